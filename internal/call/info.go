@@ -1,0 +1,23 @@
+package call
+
+import (
+	"github.com/google/uuid"
+	"go.uber.org/zap"
+)
+
+// Info is what never changes about a communicator.
+type Info struct {
+	Name         string
+	Rank         int
+	Members      []Member
+	Reproducible bool
+	GPUBackend   string
+	Logger       *zap.Logger
+}
+
+// Member is one rank of a communicator.
+type Member struct {
+	World   int       // its rank as Init numbered it
+	Node    int       // equal for the ranks of one node
+	Process uuid.UUID // equal for goroutine ranks of one process
+}

@@ -1,0 +1,22 @@
+package elem
+
+import "unsafe"
+
+// Bytes returns the memory of s. T must hold no pointers.
+func Bytes[T any](s []T) []byte {
+	var zero T
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*int(unsafe.Sizeof(zero)))
+}
+
+// Slice is the inverse of Bytes. b must be aligned for T.
+func Slice[T any](b []byte) []T {
+	var zero T
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/int(unsafe.Sizeof(zero)))
+}
+
+// Distance returns how many bytes after the start of a the slice b starts, and
+// whether the two share any memory.
+func Distance(a, b []byte) (offset int, overlap bool) {
+	offset = int(uintptr(unsafe.Pointer(unsafe.SliceData(b))) - uintptr(unsafe.Pointer(unsafe.SliceData(a))))
+	return offset, len(a) > 0 && len(b) > 0 && offset < len(a) && -offset < len(b)
+}

@@ -1,0 +1,78 @@
+// Package stats holds what communicators count.
+//
+// Payload bytes are logical, not wire traffic. For B bytes a rank (or block)
+// among n ranks, a call adds (sent, received):
+//
+//	                         root, or all     others
+//	Broadcast                B, 0             0, B
+//	Gather, Reduce           0, B(n−1)        B, 0
+//	Scatter                  B(n−1), 0        0, B
+//	AllReduce, AllGather     B, B(n−1)
+//	ReduceScatter, AllToAll  B(n−1), B(n−1)
+//	Send, Recv               the bytes delivered
+//
+// V forms count each block at its own length. Set-up traffic, sends to oneself,
+// communicators of one rank and calls that fail count no bytes.
+package stats
+
+// Snapshot is one rank's counters at one moment.
+type Snapshot struct {
+	BytesSent, BytesReceived int64
+
+	// Barriers counts every barrier. The other three count those on a Manager's
+	// Trainer, InterTrainer and World communicators.
+	Barriers, TrainerBarriers, InterTrainerBarriers, GlobalBarriers int64
+
+	// Ops breaks the payload down by operation: "allreduce", "send", and so on.
+	Ops map[string]Op
+
+	// Wire is what the transports carried, headers and set-up included.
+	Wire map[Route]Traffic
+}
+
+// Op counts the completed calls of one operation.
+type Op struct {
+	Calls, BytesSent, BytesReceived int64
+}
+
+// Route is a peer, by its world rank, and the transport that reaches it.
+type Route struct {
+	Peer      int
+	Transport string
+}
+
+// Traffic counts the bytes on a Route.
+type Traffic struct {
+	BytesSent, BytesReceived int64
+}
+
+// Add returns the sum of s and t, sharing no memory with either.
+func (s Snapshot) Add(t Snapshot) Snapshot {
+	return Snapshot{
+		BytesSent:            s.BytesSent + t.BytesSent,
+		BytesReceived:        s.BytesReceived + t.BytesReceived,
+		Barriers:             s.Barriers + t.Barriers,
+		TrainerBarriers:      s.TrainerBarriers + t.TrainerBarriers,
+		InterTrainerBarriers: s.InterTrainerBarriers + t.InterTrainerBarriers,
+		GlobalBarriers:       s.GlobalBarriers + t.GlobalBarriers,
+		Ops: merge(s.Ops, t.Ops, func(a, b Op) Op {
+			return Op{a.Calls + b.Calls, a.BytesSent + b.BytesSent, a.BytesReceived + b.BytesReceived}
+		}),
+		Wire: merge(s.Wire, t.Wire, func(a, b Traffic) Traffic {
+			return Traffic{a.BytesSent + b.BytesSent, a.BytesReceived + b.BytesReceived}
+		}),
+	}
+}
+
+func merge[K comparable, V any](a, b map[K]V, add func(V, V) V) map[K]V {
+	if len(a)+len(b) == 0 {
+		return nil
+	}
+	sum := make(map[K]V, max(len(a), len(b)))
+	for _, part := range []map[K]V{a, b} {
+		for key, value := range part {
+			sum[key] = add(sum[key], value)
+		}
+	}
+	return sum
+}
