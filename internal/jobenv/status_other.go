@@ -1,0 +1,7 @@
+//go:build !unix
+
+package jobenv
+
+import "os"
+
+func openInherited(string) *os.File { return nil }
