@@ -1,0 +1,101 @@
+// Package device says where a matrix's memory lives. Package matrix is written
+// once against [Space]; [Host] implements it for Go's heap, and engine/cuda for a
+// stream, so that neither package imports the other.
+package device
+
+import (
+	"context"
+
+	"gonum.org/v1/gonum/blas"
+
+	"github.com/lbcomm/lbcomm/async"
+	"github.com/lbcomm/lbcomm/internal/call"
+)
+
+// Space is a kind of memory and a queue of work on it: on a device, one stream.
+//
+// Unless a method says that it waits, it may return once its work is queued;
+// work takes effect in the order queued, after whatever the user has put on the
+// stream. Callers have checked shapes and bounds. Spaces are compared with ==,
+// and are safe for concurrent use.
+type Space interface {
+	// Alloc returns n > 0 bytes of undefined content, aligned for any element.
+	// Temporaries come from it in most calls and then go to Step and Post, so it
+	// should reuse what Free was given, and return memory that peers can map.
+	Alloc(n int) (Memory, error)
+
+	// Free gives back all of one Alloc, once the work queued so far is done with
+	// it. It does not wait, and works on a stream that has failed or closed.
+	Free(m Memory) error
+
+	// Zero clears m, which is not empty.
+	Zero(m Memory) error
+
+	// Copy sets dst to src. They have one shape and type, any steps, at least
+	// one element, and none in common.
+	Copy(dst, src View) error
+
+	// Add sets dst to src + beta·dst, and does not read dst if beta is 0. The
+	// views are as for Copy, of Float32 or Float64.
+	Add(dst, src View, beta float64) error
+
+	// Gemm sets c to alpha·op(a)·op(b) + beta·c at the full precision of the type,
+	// Float32 or Float64, and does not read c if beta is 0. tA and tB are NoTrans
+	// or Trans. The views are row-major: ColStep is 1, and RowStep at least
+	// max(1, Cols). c is not empty; if a and b are, it is only scaled.
+	Gemm(tA, tB blas.Transpose, alpha float64, a, b View, beta float64, c View) error
+
+	// Upload copies len(src) > 0 bytes from the host. src may be reused at once.
+	Upload(dst Memory, src []byte) error
+
+	// Download copies len(dst) > 0 bytes to the host and waits for them. It does
+	// not touch dst after it has returned, even with an error.
+	Download(ctx context.Context, dst []byte, src Memory) error
+
+	// Step makes one collective from within the body of a composed call on port,
+	// whose Runner is inner. It is what the body of cuda.AllReduce and its kin
+	// does: it may wait for peers, uses inner only until it returns, and neither
+	// validates nor counts. A body may make several Steps, and calls of its own
+	// on inner between them. The verbs are Broadcast, Reduce and AllReduce (in
+	// place), GatherV (Recv is set at the root only), AllGatherV, and AllToAllV
+	// (Sparse, with send blocks that may coincide). Buffers may be empty.
+	Step(ctx context.Context, port call.Port, inner call.Runner, c Call) error
+
+	// Post starts a Send or Recv, as port.Start does for host memory: validated,
+	// with Shape checked, and counted unless Uncounted. It takes its place among
+	// the messages at once and never waits. The transfer follows the work queued
+	// so far, but holds up neither later work nor other Posts. The request ends
+	// when the buffer has been read or filled. status may be nil.
+	Post(ctx context.Context, port call.Port, c Call, status *call.Status) *async.Request
+
+	// Fork returns a second queue on the same memory, whose work follows what has
+	// been queued here so far. A non-blocking matrix call runs on one, so forks
+	// should be pooled. What a fork allocates, it frees.
+	Fork() (Fork, error)
+}
+
+// Fork is a Space that lives for one call.
+type Fork interface {
+	Space
+	// Join waits for the fork's work, reports its first failure, and ends the
+	// fork. Even if ctx ends first, no work touches memory after Join returns.
+	Join(ctx context.Context) error
+}
+
+// Call is a communication call and its buffers.
+type Call struct {
+	Spec     call.Spec
+	Dst, Src Memory
+}
+
+// NewCall completes spec for buffers in s: with Dst and Src on the host, and
+// with Device, DstLen and SrcLen elsewhere.
+func NewCall(s Space, spec call.Spec, dst, src Memory) Call {
+	if s == Host {
+		spec.Dst, spec.Src = dst.Bytes, src.Bytes
+	} else {
+		size := spec.Type.Size()
+		spec.Device, spec.DstLen, spec.SrcLen = true, dst.Len/size, src.Len/size
+	}
+	return Call{Spec: spec, Dst: dst, Src: src}
+}

@@ -1,0 +1,84 @@
+package device
+
+import "github.com/lbcomm/lbcomm/internal/elem"
+
+// Memory is Len bytes of a Space: Bytes on the host, or from Addr on a device.
+// A device address may lie anywhere in an Alloc, or in another library's memory.
+type Memory struct {
+	Bytes []byte
+	Addr  uintptr
+	Len   int
+}
+
+// HostMemory returns b as Memory.
+func HostMemory(b []byte) Memory { return Memory{Bytes: b, Len: len(b)} }
+
+// Slice returns the n bytes from offset on.
+func (m Memory) Slice(offset, n int) Memory {
+	switch {
+	case n == 0:
+		return Memory{}
+	case m.Bytes != nil:
+		return HostMemory(m.Bytes[offset : offset+n])
+	default:
+		return Memory{Addr: m.Addr + uintptr(offset), Len: n}
+	}
+}
+
+// View is a matrix whose element (i, j) lies i·RowStep + j·ColStep elements into
+// Memory, which ends with the last of them. Steps are positive.
+type View struct {
+	Memory
+	Type             elem.Type
+	Rows, Cols       int
+	RowStep, ColStep int
+}
+
+// Packed returns the row-major matrix without padding at the start of m.
+func Packed(m Memory, t elem.Type, rows, cols int) View {
+	return View{m.Slice(0, rows*cols*t.Size()), t, rows, cols, max(1, cols), 1}
+}
+
+// Empty reports whether v has no elements.
+func (v View) Empty() bool { return v.Rows == 0 || v.Cols == 0 }
+
+// Contiguous reports whether v's Memory is just its elements, in row-major order.
+func (v View) Contiguous() bool {
+	return v.Empty() || (v.Cols == 1 || v.ColStep == 1) && (v.Rows == 1 || v.RowStep == v.Cols)
+}
+
+// PackedLen returns the bytes in v's elements.
+func (v View) PackedLen() int { return v.Rows * v.Cols * v.Type.Size() }
+
+// Range is Count indices: First, First+Step, and so on.
+type Range struct{ First, Step, Count int }
+
+// Select returns the given rows and columns of v.
+func (v View) Select(rows, cols Range) View {
+	part := View{Memory{}, v.Type, rows.Count, cols.Count, v.RowStep * rows.Step, v.ColStep * cols.Step}
+	if !part.Empty() {
+		first := rows.First*v.RowStep + cols.First*v.ColStep
+		span := (part.Rows-1)*part.RowStep + (part.Cols-1)*part.ColStep + 1
+		part.Memory = v.Slice(first*v.Type.Size(), span*v.Type.Size())
+	}
+	return part
+}
+
+// Overlaps reports whether two row-major views of one type and Space may share an
+// element. It is exact if their RowSteps are equal, as for parts of one matrix.
+func (v View) Overlaps(w View) bool {
+	offset, overlap := elem.Distance(v.Bytes, w.Bytes)
+	if v.Bytes == nil {
+		offset = int(w.Addr - v.Addr)
+		overlap = v.Len > 0 && w.Len > 0 && offset < v.Len && -offset < w.Len
+	}
+	size := v.Type.Size()
+	if !overlap || v.RowStep != w.RowStep || offset%size != 0 {
+		return overlap
+	}
+	if offset < 0 {
+		v, w, offset = w, v, -offset
+	}
+	col := offset / size % v.RowStep // of w's first element, in v's columns
+	return col < v.Cols || col+w.Cols > v.RowStep
+}
