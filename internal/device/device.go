@@ -8,7 +8,6 @@ import (
 
 	"gonum.org/v1/gonum/blas"
 
-	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/internal/call"
 )
 
@@ -20,7 +19,7 @@ import (
 // and are safe for concurrent use.
 type Space interface {
 	// Alloc returns n > 0 bytes of undefined content, aligned for any element.
-	// Temporaries come from it in most calls and then go to Step and Post, so it
+	// Temporaries come from it in most calls and then go to Run, so it
 	// should reuse what Free was given, and return memory that peers can map.
 	Alloc(n int) (Memory, error)
 
@@ -52,25 +51,20 @@ type Space interface {
 	// not touch dst after it has returned, even with an error.
 	Download(ctx context.Context, dst []byte, src Memory) error
 
-	// Step makes one collective from within the body of a composed call on port,
-	// whose Runner is inner. It is what the body of cuda.AllReduce and its kin
-	// does: it may wait for peers, uses inner only until it returns, and neither
-	// validates nor counts. A body may make several Steps, and calls of its own
-	// on inner between them. The verbs are Broadcast, Reduce and AllReduce (in
-	// place), GatherV (Recv is set at the root only), AllGatherV, and AllToAllV
-	// (Sparse, with send blocks that may coincide). Buffers may be empty.
-	Step(ctx context.Context, port call.Port, inner call.Runner, c Call) error
-
-	// Post starts a Send or Recv, as port.Start does for host memory: validated,
-	// with Shape checked, and counted unless Uncounted. It takes its place among
-	// the messages at once and never waits. The transfer follows the work queued
-	// so far, but holds up neither later work nor other Posts. The request ends
-	// when the buffer has been read or filled. status may be nil.
-	Post(ctx context.Context, port call.Port, c Call, status *call.Status) *async.Request
+	// Run makes one communication call, as cuda.AllReduce and its kin do: it is
+	// validated, counted unless Uncounted, and has all of c.Spec as its signature.
+	// On a device it takes its place in port's order and in the queue at once,
+	// and fills status, which may be nil, before the queue passes it.
+	//
+	// The verbs are Send, Recv, Broadcast, Reduce and AllReduce (in place), GatherV
+	// (Recv is set at the root only), AllGatherV, and AllToAllV (Sparse, with send
+	// blocks that may coincide). Buffers may be empty.
+	Run(ctx context.Context, port call.Port, c Call, status *call.Status) error
 
 	// Fork returns a second queue on the same memory, whose work follows what has
-	// been queued here so far. A non-blocking matrix call runs on one, so forks
-	// should be pooled. What a fork allocates, it frees.
+	// been queued here so far. Each non-blocking call and each message runs on
+	// one, so forks should be pooled, must advance independently, and must not
+	// wait in any method but Download and Join. What a fork allocates, it frees.
 	Fork() (Fork, error)
 }
 

@@ -9,7 +9,6 @@ import (
 	"gonum.org/v1/gonum/blas/blas32"
 	"gonum.org/v1/gonum/blas/blas64"
 
-	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
@@ -127,13 +126,12 @@ func (host) Download(_ context.Context, dst []byte, src Memory) error {
 	return nil
 }
 
-func (host) Step(ctx context.Context, _ call.Port, inner call.Runner, c Call) error {
-	_, err := inner.Run(ctx, c.Spec)
+func (host) Run(ctx context.Context, port call.Port, c Call, status *call.Status) error {
+	got, err := port.Run(ctx, c.Spec)
+	if status != nil {
+		*status = got
+	}
 	return err
-}
-
-func (host) Post(ctx context.Context, port call.Port, c Call, status *call.Status) *async.Request {
-	return port.Start(ctx, c.Spec, status)
 }
 
 func (h host) Fork() (Fork, error) { return h, nil }
