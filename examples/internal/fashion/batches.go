@@ -1,0 +1,25 @@
+package fashion
+
+import (
+	"iter"
+	"math/rand/v2"
+)
+
+// Batches yields the given number of mini-batches, each with its step. They walk
+// through s in an order that is shuffled anew for each pass, the same on every
+// rank. Of each batch of ranks×size images, the caller gets the size that are its own.
+func (s Set) Batches(steps, size, rank, ranks int) iter.Seq2[int, Set] {
+	return func(yield func(int, Set) bool) {
+		random := rand.New(rand.NewPCG(1, 1))
+		var queue []int
+		for step := range steps {
+			for len(queue) < ranks*size {
+				queue = append(queue, random.Perm(s.Len())...)
+			}
+			if !yield(step, s.Pick(queue[rank*size:][:size])) {
+				return
+			}
+			queue = queue[ranks*size:]
+		}
+	}
+}
