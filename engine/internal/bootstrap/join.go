@@ -1,0 +1,167 @@
+// Package bootstrap turns the processes that a launcher started into a job:
+// ranks that know each other, and can open authenticated connections.
+//
+// Join finds the rank's place and meets the others at a rendezvous, which is
+// gone when it returns, so no rank is special afterwards. A job on one machine
+// listens only on loopback and on Unix sockets that admit only its own user.
+// The token never leaves the process, except through a launcher's private channel.
+package bootstrap
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+
+	"go.uber.org/zap"
+
+	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/iface"
+	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/rendezvous"
+	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
+)
+
+// MaxRanks is the size of the largest job.
+const MaxRanks = rendezvous.MaxRanks
+
+type (
+	// Error is the type of all errors from Join and Local.
+	Error = rendezvous.Error
+	// Kind says why a job could not start.
+	Kind = rendezvous.Kind
+	// Setting is a value on which all ranks must agree.
+	Setting = rendezvous.Setting
+	// PortRange confines the TCP ports on which ranks listen.
+	PortRange = socket.PortRange
+)
+
+// The kinds of Error.
+const (
+	Invalid  = rendezvous.Invalid
+	Mismatch = rendezvous.Mismatch
+	PeerLost = rendezvous.PeerLost
+	Timeout  = rendezvous.Timeout
+	Aborted  = rendezvous.Aborted
+)
+
+// Options are the fields of engine.Config that concern start-up.
+type Options struct {
+	Rank, Size int // with Size 0 both come from the launcher; without one, the job has one rank
+	Addr       string
+	Token      string
+	HostID     string
+	Iface      string
+	Ports      PortRange
+	TLS        bool
+	Launcher   string
+	Agreed     []Setting
+	Logger     *zap.Logger
+}
+
+func (o Options) withDefaults() Options {
+	if o.Logger == nil {
+		o.Logger = zap.NewNop()
+	}
+	return o
+}
+
+// CheckPlace refuses a rank or a size that no job has.
+func CheckPlace(rank, size int) error {
+	if size < 1 || size > MaxRanks {
+		return fmt.Errorf("a job has 1 to %d ranks, not %d", MaxRanks, size)
+	}
+	if rank < 0 || rank >= size {
+		return fmt.Errorf("rank %d is not among the ranks 0 to %d of a job of %d", rank, size-1, size)
+	}
+	return nil
+}
+
+// Join waits until all ranks of the job have called it. When ctx ends it takes
+// up to a second more to learn who is missing. A failed Join leaves nothing open.
+// A process may join repeatedly, and as several ranks at once.
+func Join(ctx context.Context, o Options) (*Job, error) {
+	o = o.withDefaults()
+	point, err := locate(ctx, &o)
+	if err != nil {
+		return nil, &Error{Kind: Invalid, Err: err}
+	}
+	if o.Size == 1 {
+		jobs, err := Local(1, o)
+		if err != nil {
+			return nil, err
+		}
+		return jobs[0], nil
+	}
+	if o.Token == "" {
+		if o.Token, err = userToken(); err != nil {
+			return nil, &Error{Kind: Invalid, Ranks: []int{o.Rank}, Err: fmt.Errorf("LBCOMM_TOKEN is not set, and the token file cannot serve: %w", err)}
+		}
+	}
+	return meet(ctx, point, o)
+}
+
+func meet(ctx context.Context, point rendezvous.Point, o Options) (*Job, error) {
+	machine := socket.ThisMachine()
+	if o.HostID != "" {
+		machine.ID = o.HostID
+	}
+	var reserved uint16 // the next Join will need the rendezvous port again
+	if a, ok := point.(rendezvous.Address); ok {
+		reserved = a.Port
+	}
+	var j *Job
+	table, err := rendezvous.Attend(ctx, rendezvous.Meeting{
+		Point: point, Token: o.Token, TLS: o.TLS, Logger: o.Logger,
+		Self: rendezvous.Registration{
+			Rank: o.Rank, Size: o.Size, Machine: machine, Process: thisProcess, PID: os.Getpid(), Agreed: o.Agreed,
+		},
+		Listen: func(p rendezvous.Plan) (rendezvous.Contact, error) {
+			j = newJob(p.Job, o.Rank, o)
+			return j.listen(p, reserved)
+		},
+	})
+	if err != nil {
+		if j != nil {
+			j.Close()
+		}
+		return nil, err
+	}
+	j.Peers = make([]Peer, len(table.Members))
+	for rank, m := range table.Members {
+		host := table.Hosts[m.Host]
+		j.Peers[rank] = Peer{
+			ID: peerID(j.ID, rank), Process: m.Process, Node: host.Node, Host: host.Name, PID: m.PID,
+			stack: host.Stack, addrs: host.Addrs, port: m.Port,
+		}
+	}
+	me := j.Peers[j.Rank]
+	o.Logger.Info("joined", zap.Stringer("job", j.ID), zap.Int("rank", j.Rank), zap.Int("size", o.Size),
+		zap.Int("node", me.Node), zap.Stringers("addresses", me.addrs), zap.Uint16("port", me.port))
+	return j, nil
+}
+
+// listen opens the rank's sockets, and returns how to reach them.
+func (j *Job) listen(p rendezvous.Plan, reserved uint16) (contact rendezvous.Contact, err error) {
+	var allowed []iface.Interface
+	if p.Spread || j.options.Iface != "" {
+		if allowed, err = iface.Allowed(j.options.Iface); err != nil {
+			return contact, err
+		}
+	}
+	host := socket.Loopback
+	if p.Spread {
+		host = ""
+		if contact.Addrs, err = iface.Advertise(allowed, p.Proven); err != nil {
+			return contact, err
+		}
+	}
+	l, err := j.listener(TCP, func() (net.Listener, error) { return j.options.Ports.Listen(host, reserved) })
+	if err != nil {
+		return contact, err
+	}
+	contact.Port = socket.Port(l)
+	if socket.HasAbstract {
+		at := socket.Abstract(peerID(j.ID, j.Rank))
+		_, err = j.listener(Unix, func() (net.Listener, error) { return net.Listen(at.Network, at.Address) })
+	}
+	return contact, err
+}

@@ -1,0 +1,234 @@
+package rendezvous
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	"go.uber.org/zap"
+
+	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/handshake"
+	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
+)
+
+// grace bounds the courtesies of a failing rendezvous: waiting for ranks that
+// are about to arrive, so that they too learn the reason, and for that reason.
+const grace = time.Second
+
+// A guest is a connection to the coordinator.
+type guest struct {
+	conn net.Conn
+	*entry
+}
+
+// An event is a guest's request, or the end of its connection.
+type event struct {
+	from *guest
+	request
+	err error
+}
+
+// coordinator runs the rendezvous, beside rank 0.
+type coordinator struct {
+	size    int
+	events  chan event
+	decided chan struct{} // closed when events are no longer read
+	group   sync.WaitGroup
+
+	// The rest belongs to run's goroutine.
+	closeDoors func()
+	guests     []*guest // those that have registered
+	roster     roster
+	arrived    int // ranks below size in roster
+	planned    bool
+	contacts   int
+	fault      *failure // the first; it is announced when all have arrived, or after grace
+}
+
+// coordinate opens the rendezvous. It returns rank 0's own connection to it,
+// and a function that waits until the outcome has gone out and all is closed.
+func coordinate(ctx context.Context, m Meeting) (own net.Conn, wait func(), err error) {
+	c := &coordinator{size: m.Self.Size, events: make(chan event), decided: make(chan struct{}), roster: roster{}}
+	// Connections outlive ctx by grace, to carry the news of its end.
+	live, hangUp := context.WithCancel(context.WithoutCancel(ctx))
+	id := m.Point.id()
+	gate := &socket.Gate{
+		Token:    m.Token,
+		Expected: func(claim handshake.Claim) bool { return claim.Job == id },
+		Admit:    func(conn net.Conn, _ handshake.Claim) { c.listenTo(live, conn) },
+		Logger:   m.Logger,
+	}
+	closeDoors, err := m.Point.open(ctx, func(l net.Listener) {
+		m.Logger.Debug("rendezvous open", zap.Stringer("address", l.Addr()))
+		gate.Serve(live, l, &c.group)
+	})
+	if err != nil {
+		hangUp()
+		return nil, nil, err
+	}
+	c.closeDoors = sync.OnceFunc(closeDoors)
+	own, theirs := net.Pipe()
+	c.group.Go(func() { c.listenTo(live, theirs) })
+	c.group.Go(func() {
+		select {
+		case <-ctx.Done():
+			socket.Pause(live, grace)
+			hangUp()
+		case <-live.Done():
+		}
+	})
+	c.group.Go(func() {
+		defer hangUp()
+		outcome := c.run(live)
+		close(c.decided)
+		c.closeDoors()
+		c.announce(outcome)
+	})
+	return own, c.group.Wait, nil
+}
+
+// listenTo turns a connection's requests into events, until ctx ends.
+func (c *coordinator) listenTo(ctx context.Context, conn net.Conn) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	g := &guest{conn: conn}
+	for {
+		r, err := receive[request](conn, maxRequest)
+		select {
+		case c.events <- event{g, r, err}:
+		case <-c.decided:
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+func (c *coordinator) run(ctx context.Context) reply {
+	var patience <-chan time.Time
+	for c.contacts < c.size {
+		select {
+		case e := <-c.events:
+			if urgent := c.handle(e); urgent {
+				return c.failed()
+			}
+		case <-patience:
+			return c.failed()
+		case <-ctx.Done():
+			c.note(failf(Aborted, []int{0}, "rank 0 gave up"))
+			return c.failed()
+		}
+		switch {
+		case c.fault != nil && c.arrived == c.size:
+			return c.failed()
+		case c.fault != nil && patience == nil:
+			patience = time.After(grace)
+		case c.arrived == c.size && !c.planned:
+			if f := c.roster.disagreement(); f != nil {
+				return reply{Failure: f}
+			}
+			c.plan()
+		}
+	}
+	return reply{Table: c.roster.table()}
+}
+
+// handle records an event, and reports whether its sender cannot wait for the outcome.
+func (c *coordinator) handle(e event) (urgent bool) {
+	g := e.from
+	switch {
+	case g.entry == nil:
+		if e.err == nil && e.Register != nil {
+			c.register(g, *e.Register)
+		}
+	case e.err != nil:
+		c.note(failf(PeerLost, []int{g.Rank}, "rank %d (%v) went away during start-up: %v", g.Rank, g.entry, e.err))
+	case e.Quit != nil && e.Quit.Kind == Timeout:
+		awaited := c.roster.awaited(c.size)
+		c.note(failf(Timeout, awaited, "%s of %d did not join in time", nameRanks(awaited), c.size))
+		return true
+	case e.Quit != nil:
+		c.note(failf(e.Quit.Kind, []int{g.Rank}, "rank %d (%v) gave up: %s", g.Rank, g.entry, e.Quit.Text))
+		return true
+	case e.Contact != nil && c.planned && g.contact == nil:
+		g.contact = e.Contact
+		c.contacts++
+	}
+	return false
+}
+
+func (c *coordinator) register(g *guest, r Registration) {
+	g.entry = &entry{Registration: r}
+	c.guests = append(c.guests, g)
+	if first := c.roster[r.Rank]; first != nil {
+		c.note(failf(Invalid, []int{r.Rank}, "two processes claim rank %d: %v and %v", r.Rank, first, g.entry))
+		return
+	}
+	c.roster[r.Rank] = g.entry
+	if r.Rank < c.size {
+		c.arrived++
+	}
+	if r.Size != c.size {
+		c.note(failf(Mismatch, []int{r.Rank}, "Size is %d on rank %d and %d on rank 0", r.Size, r.Rank, c.size))
+	}
+}
+
+func (c *coordinator) note(f *failure) {
+	if c.fault == nil {
+		c.fault = f
+	}
+}
+
+// failed returns the first fault. A mismatch is judged by all who have arrived since.
+func (c *coordinator) failed() reply {
+	if c.fault.Kind == Mismatch {
+		if f := c.roster.disagreement(); f != nil {
+			return reply{Failure: f}
+		}
+	}
+	return reply{Failure: c.fault}
+}
+
+// plan ends registration. The doors close first, or a quick rank's next
+// rendezvous could mistake this one for its own.
+func (c *coordinator) plan() {
+	c.closeDoors()
+	c.planned = true
+	home := c.roster[0].Machine.Stack
+	remote := slices.IndexFunc(c.guests, func(g *guest) bool {
+		return g.Machine.Stack != home && !ipOf(g.conn.LocalAddr()).IsLoopback()
+	})
+	p := Plan{Job: uuid.New(), Spread: remote >= 0}
+	if p.Spread {
+		p.Proven = ipOf(c.guests[remote].conn.LocalAddr())
+	}
+	for _, g := range c.guests {
+		p := p
+		if g.Machine.Stack != home {
+			p.Proven = ipOf(g.conn.RemoteAddr())
+		}
+		_, _ = g.conn.Write(encode(reply{Plan: &p})) // listenTo reports a broken connection
+	}
+}
+
+func (c *coordinator) announce(outcome reply) {
+	message := encode(outcome)
+	var writers sync.WaitGroup
+	for _, g := range c.guests {
+		writers.Go(func() { _, _ = g.conn.Write(message) }) // a rank that is gone needs no news
+	}
+	writers.Wait()
+}
+
+// ipOf returns the IP address of one end of a connection. Pipes and Unix
+// sockets count as loopback.
+func ipOf(a net.Addr) netip.Addr {
+	if tcp, ok := a.(*net.TCPAddr); ok {
+		return tcp.AddrPort().Addr().Unmap()
+	}
+	return netip.IPv6Loopback()
+}

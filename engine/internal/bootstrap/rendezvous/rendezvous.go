@@ -1,0 +1,93 @@
+// Package rendezvous brings the ranks of a job together.
+//
+// Rank 0 runs a coordinator at a Point that all ranks know, and every rank,
+// rank 0 included, makes two exchanges with it:
+//
+//	Registration  ->  Plan    once all have registered and agree
+//	Contact       ->  Table   once all have opened their sockets
+//
+// The first exchange comes before any rank listens, because only then is it
+// known whether the job leaves the machine, and by which address. Either reply
+// may instead be a failure, the same for all. Then the coordinator is gone.
+package rendezvous
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+// Meeting is one rank's part in a rendezvous.
+type Meeting struct {
+	Point  Point
+	Token  string
+	TLS    bool
+	Self   Registration
+	Listen func(Plan) (Contact, error) // opens the rank's own sockets
+	Logger *zap.Logger
+}
+
+// Attend waits until all ranks have met, or for at most a second after ctx ends.
+func Attend(ctx context.Context, m Meeting) (*Table, *Error) {
+	if m.Self.Rank != 0 {
+		conn, err := seek(ctx, m)
+		if err != nil {
+			return nil, err
+		}
+		return m.converse(ctx, conn)
+	}
+	conn, wait, err := coordinate(ctx, m)
+	if err != nil {
+		kind := Invalid
+		if ctx.Err() != nil {
+			kind = kindOfEnd(ctx)
+		}
+		return nil, &Error{kind, []int{0}, fmt.Errorf("rank 0 cannot open the rendezvous at %v: %w", m.Point, err)}
+	}
+	defer wait()
+	return m.converse(ctx, conn)
+}
+
+func (m Meeting) converse(ctx context.Context, conn net.Conn) (*Table, *Error) {
+	defer conn.Close()
+	// After a failed write, the next read yields the reason or the same error.
+	send := func(r request) { _, _ = conn.Write(encode(r)) }
+	send(request{Register: &m.Self})
+	// Leaving by way of the coordinator gives all ranks the same account.
+	defer context.AfterFunc(ctx, func() {
+		_ = conn.SetDeadline(time.Now().Add(grace))
+		send(request{Quit: &failure{Kind: kindOfEnd(ctx), Text: context.Cause(ctx).Error()}})
+	})()
+	for {
+		r, err := receive[reply](conn, maxReply)
+		switch {
+		case err != nil && ctx.Err() != nil:
+			return nil, &Error{kindOfEnd(ctx), []int{0}, fmt.Errorf("rank 0 does not respond: %w", ctx.Err())}
+		case err != nil:
+			return nil, &Error{PeerLost, []int{0}, fmt.Errorf("rank 0 went away during start-up: %w", err)}
+		case r.Failure != nil && r.Failure.Kind == Aborted && errors.Is(ctx.Err(), context.Canceled):
+			return nil, &Error{Aborted, r.Failure.Ranks, fmt.Errorf("start-up was abandoned: %w", ctx.Err())}
+		case r.Failure != nil:
+			return nil, r.Failure.asError()
+		case r.Table != nil:
+			return r.Table, nil
+		case r.Plan != nil:
+			if contact, err := m.Listen(*r.Plan); err != nil {
+				send(request{Quit: &failure{Kind: Invalid, Text: err.Error()}})
+			} else {
+				send(request{Contact: &contact})
+			}
+		}
+	}
+}
+
+func kindOfEnd(ctx context.Context) Kind {
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return Timeout
+	}
+	return Aborted
+}

@@ -1,0 +1,92 @@
+package rendezvous
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/handshake"
+	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
+)
+
+// backoff paces a wait that is usually over in milliseconds, but may take minutes.
+type backoff struct{ last time.Duration }
+
+func (b *backoff) next() time.Duration {
+	b.last = min(b.last+b.last/4+time.Millisecond, 500*time.Millisecond)
+	return b.last
+}
+
+// seek connects to the coordinator, which may not be there yet. It keeps asking
+// the Point for leads and follows all at once, so a dead end delays nothing.
+func seek(ctx context.Context, m Meeting) (net.Conn, *Error) {
+	type attempt struct {
+		lead lead
+		conn net.Conn
+		err  error
+	}
+	var group sync.WaitGroup
+	defer group.Wait()
+	seeking, stop := context.WithCancel(ctx)
+	defer stop()
+	attempts := make(chan attempt)
+	follow := func(l lead) {
+		conn, err := socket.Dial(seeking, l.Endpoint, m.Token, handshake.Claim{Job: l.id, From: uint32(m.Self.Rank), TLS: m.TLS})
+		select {
+		case attempts <- attempt{l, conn, err}:
+		case <-seeking.Done():
+			if err == nil {
+				conn.Close()
+			}
+		}
+	}
+
+	var pace backoff
+	following := map[lead]bool{}
+	obstacle := errors.New("no answer")
+	for again := time.After(0); ; {
+		select {
+		case <-again:
+			leads, err := m.Point.leads(ctx)
+			if err != nil && ctx.Err() == nil {
+				obstacle = err
+			}
+			for _, l := range leads {
+				if !following[l] {
+					following[l] = true
+					group.Go(func() { follow(l) })
+				}
+			}
+			again = time.After(pace.next())
+		case a := <-attempts:
+			if a.err == nil {
+				return a.conn, nil
+			}
+			if err := m.hopeless(a.lead, a.err); err != nil {
+				return nil, err
+			}
+			if delete(following, a.lead); ctx.Err() == nil {
+				obstacle = a.err
+			}
+		case <-ctx.Done():
+			return nil, &Error{kindOfEnd(ctx), []int{0},
+				fmt.Errorf("rank %d did not find rank 0 at %v (%s): %w", m.Self.Rank, m.Point, obstacle.Error(), ctx.Err())}
+		}
+	}
+}
+
+// hopeless returns an Error if no later attempt can do better.
+func (m Meeting) hopeless(l lead, err error) *Error {
+	me := []int{m.Self.Rank}
+	if _, ok := errors.AsType[*handshake.VersionError](err); ok {
+		return &Error{Mismatch, me, fmt.Errorf("rendezvous at %s: %w", l.Address, err)}
+	}
+	if errors.Is(err, handshake.ErrToken) {
+		return &Error{Invalid, me, fmt.Errorf(
+			"rendezvous at %s: %w: either another job uses that address, or the ranks need one LBCOMM_TOKEN", l.Address, handshake.ErrToken)}
+	}
+	return nil
+}

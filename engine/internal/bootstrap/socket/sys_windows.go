@@ -1,0 +1,18 @@
+package socket
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/windows"
+)
+
+const (
+	errAddrInUse   = windows.WSAEADDRINUSE
+	errBrokenPipe  = windows.WSAECONNABORTED
+	errConnRefused = windows.WSAECONNREFUSED
+	errConnReset   = windows.WSAECONNRESET
+)
+
+// Inherited fails: launchers pass no descriptors on Windows.
+func Inherited(int) (*os.File, error) { return nil, errors.ErrUnsupported }
