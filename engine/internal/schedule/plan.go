@@ -29,6 +29,9 @@ type Request struct {
 	// Send and Recv place the blocks of a V form in Src and Dst. Offsets are
 	// never nil where Counts are not.
 	Send, Recv call.Blocks
+	// Algorithm is one of Algorithms, to use in place of the model's choice. It
+	// is ignored where it does not apply or would break Ordered.
+	Algorithm string
 }
 
 // Space is where a step's operand lives.

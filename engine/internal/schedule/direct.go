@@ -1,0 +1,87 @@
+package schedule
+
+// In the direct algorithms every member of a small group talks to every other,
+// so that a phase takes one round.
+
+// fold sets out to the left fold of a frame from every member; this one's is in.
+func (b *builder) fold(g group, out, in operand, f span) {
+	from := func(i int) operand {
+		if i == g.me {
+			return in
+		}
+		return wire(g.rank(i), g.partial(i))
+	}
+	sum, lower := out, from(0)
+	if g.n > 2 {
+		sum = b.spare(partial, f.count)
+	}
+	if g.me > 1 { // a step reads only one frame
+		held := sum
+		if !lower.Partial {
+			held = b.spare(plain, f.count)
+		}
+		b.copy(held, lower, f)
+		lower = held
+	}
+	for i := 1; i < g.n; i++ {
+		if i == g.n-1 {
+			sum = out
+		}
+		b.combine(sum, lower, from(i), f)
+		lower = sum
+	}
+}
+
+// reduceScatterDirect reduces each piece of c into the out of its member. There
+// may be fewer pieces than members. If Ordered, a piece is at most one frame.
+func (b *builder) reduceScatterDirect(g group, out, in operand, c cut) {
+	var (
+		own  span
+		star tree
+		sum  operand
+	)
+	owner := g.me < len(c.pieces)
+	if owner {
+		own = c.pieces[g.me]
+	}
+	if owner && !b.Ordered {
+		star, sum = b.treeOf(direct, g, g.me), b.sumFor(out, in, g.n-1, own.count)
+	}
+	for k := range b.frameCount(c.longest()) {
+		for d := 1; d < g.n; d++ {
+			if i := g.shift(d); i < len(c.pieces) {
+				if f, ok := b.frameOf(c.pieces[i], k); ok {
+					b.send(b.to(g.rank(i)), in, f)
+				}
+			}
+		}
+		switch f, ok := b.frameOf(own, k); {
+		case !ok || !owner:
+		case b.Ordered:
+			b.fold(g, out, in, f)
+		default:
+			b.absorb(star, out, sum, in, f)
+		}
+	}
+}
+
+// allGatherDirect copies each piece of c from the in of its member to
+// everyone's out. There may be fewer pieces than members.
+func (b *builder) allGatherDirect(g group, out, in operand, c cut) {
+	for k := range b.frameCount(c.longest()) {
+		for d := range g.n {
+			i := g.shift(-d)
+			if i >= len(c.pieces) {
+				continue
+			}
+			switch f, ok := b.frameOf(c.pieces[i], k); {
+			case !ok:
+			case i == g.me:
+				b.send(b.toOthers(g), in, f)
+				b.copy(out, in, f)
+			default:
+				b.copy(out, wire(g.rank(i), plain), f)
+			}
+		}
+	}
+}
