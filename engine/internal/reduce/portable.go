@@ -1,6 +1,10 @@
 package reduce
 
-import "github.com/lbcomm/lbcomm/internal/elem"
+import (
+	"unsafe"
+
+	"github.com/lbcomm/lbcomm/internal/elem"
+)
 
 type integer interface {
 	int8 | int16 | int32 | int64 | uint8 | uint16 | uint32 | uint64
@@ -19,8 +23,8 @@ var portableLoops = [elem.NumTypes][elem.NumOps]loop{
 	elem.Uint16:     integerLoops[uint16](averageIn64[uint16]),
 	elem.Uint32:     integerLoops[uint32](averageIn64[uint32]),
 	elem.Uint64:     integerLoops[uint64](averageIn128[uint64]),
-	elem.Float16:    halfLoops(false),
-	elem.BFloat16:   halfLoops(true),
+	elem.Float16:    halfLoops(elem.Float16),
+	elem.BFloat16:   halfLoops(elem.BFloat16),
 	elem.Float32:    floatLoops[float32](),
 	elem.Float64:    floatLoops[float64](),
 	elem.Complex64:  complexLoops[float32](),
@@ -46,61 +50,61 @@ func complexLoops[T float]() [elem.NumOps]loop {
 }
 
 // views returns its arguments as elements, all of out's length.
-func views[T ordered](out, a, b []byte) (z, x, y []T) {
+func views[T ordered](out []byte, a, b unsafe.Pointer) (z, x, y []T) {
 	z = elem.Slice[T](out)
-	return z, elem.Slice[T](a)[:len(z)], elem.Slice[T](b)[:len(z)]
+	return z, unsafe.Slice((*T)(a), len(z)), unsafe.Slice((*T)(b), len(z))
 }
 
-func sum[T ordered](out, a, b []byte, _ Form, _ int) {
+func sum[T ordered](out []byte, a, b unsafe.Pointer, _ Form, _ int) {
 	z, x, y := views[T](out, a, b)
 	for i := range z {
 		z[i] = x[i] + y[i]
 	}
 }
 
-func product[T ordered](out, a, b []byte, _ Form, _ int) {
+func product[T ordered](out []byte, a, b unsafe.Pointer, _ Form, _ int) {
 	z, x, y := views[T](out, a, b)
 	for i := range z {
 		z[i] = x[i] * y[i]
 	}
 }
 
-func minimum[T ordered](out, a, b []byte, _ Form, _ int) {
+func minimum[T ordered](out []byte, a, b unsafe.Pointer, _ Form, _ int) {
 	z, x, y := views[T](out, a, b)
 	for i := range z {
 		z[i] = min(x[i], y[i])
 	}
 }
 
-func maximum[T ordered](out, a, b []byte, _ Form, _ int) {
+func maximum[T ordered](out []byte, a, b unsafe.Pointer, _ Form, _ int) {
 	z, x, y := views[T](out, a, b)
 	for i := range z {
 		z[i] = max(x[i], y[i])
 	}
 }
 
-func and[T integer](out, a, b []byte, _ Form, _ int) {
+func and[T integer](out []byte, a, b unsafe.Pointer, _ Form, _ int) {
 	z, x, y := views[T](out, a, b)
 	for i := range z {
 		z[i] = x[i] & y[i]
 	}
 }
 
-func or[T integer](out, a, b []byte, _ Form, _ int) {
+func or[T integer](out []byte, a, b unsafe.Pointer, _ Form, _ int) {
 	z, x, y := views[T](out, a, b)
 	for i := range z {
 		z[i] = x[i] | y[i]
 	}
 }
 
-func xor[T integer](out, a, b []byte, _ Form, _ int) {
+func xor[T integer](out []byte, a, b unsafe.Pointer, _ Form, _ int) {
 	z, x, y := views[T](out, a, b)
 	for i := range z {
 		z[i] = x[i] ^ y[i]
 	}
 }
 
-func floatAverage[T float](out, a, b []byte, form Form, ranks int) {
+func floatAverage[T float](out []byte, a, b unsafe.Pointer, form Form, ranks int) {
 	if form&PartialOut != 0 {
 		sum[T](out, a, b, form, ranks)
 		return
@@ -113,7 +117,7 @@ func floatAverage[T float](out, a, b []byte, form Form, ranks int) {
 
 // complexProduct computes in float64 for both widths, as Go does. The
 // conversions around the products forbid the compiler to fuse them.
-func complexProduct[T float](out, a, b []byte, _ Form, _ int) {
+func complexProduct[T float](out []byte, a, b unsafe.Pointer, _ Form, _ int) {
 	z, x, y := views[T](out, a, b)
 	for i := 0; i+1 < len(z); i += 2 {
 		xr, xi, yr, yi := float64(x[i]), float64(x[i+1]), float64(y[i]), float64(y[i+1])

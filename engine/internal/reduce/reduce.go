@@ -11,7 +11,14 @@
 // the same bits, except that it may pick another NaN.
 package reduce
 
-import "github.com/lbcomm/lbcomm/internal/elem"
+import (
+	"math/bits"
+	"unsafe"
+
+	"github.com/lbcomm/lbcomm/internal/elem"
+)
+
+//go:generate go run -C gen . -pkg reduce -out ../avx2_amd64.s -stubs ../avx2_amd64.go -table ../avx2_table_amd64.go
 
 // Form says which arguments of [Kernel.Combine] hold partial results. The
 // others hold plain elements.
@@ -31,23 +38,54 @@ type Kernel struct {
 	// PartialSize is the bytes in one element of a partial result.
 	PartialSize int
 
+	wide     bool // PartialSize exceeds an element's size
 	portable loop
+	forms    [numForms]formKernel
 }
 
-// loop has the contract of [Kernel.Combine].
-type loop func(out, a, b []byte, form Form, ranks int)
+// formKernel is what a Kernel knows of one Form.
+type formKernel struct {
+	vector     vectorLoop // nil where there is none for this processor
+	out, a, b  uint8      // log₂ of the bytes in an element of each argument
+	stepLength uint8      // log₂ of the elements in a step of vector
+}
+
+// loop is [Kernel.Combine] after its bounds checks. The operands are bare
+// pointers so that all arguments travel in registers.
+type loop func(out []byte, a, b unsafe.Pointer, form Form, ranks int)
 
 var kernels [elem.NumTypes][elem.NumOps]Kernel
 
 func init() {
 	for t := elem.Int8; t < elem.NumTypes; t++ {
 		for op := range elem.NumOps {
-			if t.Allows(op) {
-				kernels[t][op] = Kernel{PartialSize: partialSize(t, op), portable: portableLoops[t][op]}
-			}
+			kernels[t][op] = newKernel(t, op)
 		}
 	}
 }
+
+func newKernel(t elem.Type, op elem.Op) Kernel {
+	k := Kernel{PartialSize: partialSize(t, op), portable: portableLoops[t][op]}
+	k.wide = k.PartialSize > t.Size()
+	logSize := func(partial Form) uint8 {
+		if partial != 0 {
+			return log2(k.PartialSize)
+		}
+		return log2(t.Size())
+	}
+	for form := range Form(numForms) {
+		k.forms[form] = formKernel{
+			out: logSize(form & PartialOut), a: logSize(form & PartialA), b: logSize(form & PartialB),
+			stepLength: log2(stepBytes / t.Size()),
+		}
+		if vectorsSupported() {
+			k.forms[form].vector = vectorLoops[t][op][form]
+		}
+	}
+	return k
+}
+
+func log2(powerOfTwo int) uint8 { return uint8(bits.TrailingZeros(uint(powerOfTwo))) }
 
 func partialSize(t elem.Type, op elem.Op) int {
 	switch {
@@ -75,5 +113,21 @@ func For(t elem.Type, op elem.Op) *Kernel {
 // The operands hold at least as many elements as out. out may be exactly a or b
 // if both are partial or both are not; no other overlap is allowed.
 func (k *Kernel) Combine(out, a, b []byte, form Form, ranks int) {
-	k.portable(out, a, b, form, ranks)
+	if n := len(out); n < stepBytes && !k.wide && n <= len(a) && n <= len(b) {
+		// The general case below would double the cost of a few elements.
+		k.portable(out, unsafe.Pointer(unsafe.SliceData(a)), unsafe.Pointer(unsafe.SliceData(b)), form, ranks)
+		return
+	}
+	f := &k.forms[form]
+	n := len(out) >> f.out
+	if len(a)>>f.a < n || len(b)>>f.b < n {
+		panic("reduce: an operand has fewer elements than the result")
+	}
+	done := 0
+	for f.vector != nil && (n-done)>>f.stepLength > 0 {
+		done += f.runVector(&out[done<<f.out], &a[done<<f.a], &b[done<<f.b], n-done, ranks)
+	}
+	if done < n {
+		k.portable(out[done<<f.out:], unsafe.Pointer(&a[done<<f.a]), unsafe.Pointer(&b[done<<f.b]), form, ranks)
+	}
 }

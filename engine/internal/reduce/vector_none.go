@@ -1,0 +1,7 @@
+//go:build purego || !(amd64 || arm64)
+
+package reduce
+
+func vectorsSupported() bool { return false }
+
+var vectorLoops vectorTable
