@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap"
+	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/launcher"
 	"github.com/lbcomm/lbcomm/engine/internal/settings"
 	"github.com/lbcomm/lbcomm/internal/jobenv"
 )
@@ -30,8 +31,8 @@ type Config struct {
 	Rank, Size int
 
 	// Launcher (LBCOMM_LAUNCHER) names the launcher whose variables to believe
-	// when several are nested: lbcomm, torchrun, openmpi, pmi, flux, slurm, env,
-	// kubernetes or none. The default, auto, takes the first of these that is present.
+	// when several are nested: lbcomm, torchrun, openmpi, pmi, flux, jsrun,
+	// slurm, env, kubernetes or none. The default, auto, takes the first that is present.
 	Launcher string
 
 	// Addr (LBCOMM_ADDR) is where the ranks meet: host:port on rank 0's machine,
@@ -95,7 +96,7 @@ type variable struct {
 
 func (cfg *Config) variables() []variable {
 	return []variable{
-		bind(&cfg.Launcher, "Launcher", "LBCOMM_LAUNCHER", "auto", settings.OneOf(bootstrap.Launchers()...)),
+		bind(&cfg.Launcher, "Launcher", "LBCOMM_LAUNCHER", "auto", settings.OneOf(launcher.Names()...)),
 		bind(&cfg.Addr, "Addr", jobenv.Addr, "", checkedBy(settings.ParseAddr)),
 		bind(&cfg.Token, "Token", jobenv.Token, "", settings.Text),
 		bind(&cfg.Transport, "Transport", "LBCOMM_TRANSPORT", "auto", settings.OneOf("auto", "shm", "tcp")),
@@ -204,7 +205,8 @@ func (cfg Config) bootstrapOptions() bootstrap.Options {
 	ports, _ := settings.ParsePorts(cfg.Ports) // resolve has checked it; empty gives the zero range
 	return bootstrap.Options{
 		Rank: cfg.Rank, Size: cfg.Size, Launcher: cfg.Launcher, Addr: cfg.Addr, Token: cfg.Token,
-		HostID: cfg.HostID, Iface: cfg.Iface, Ports: bootstrap.PortRange(ports), TLS: cfg.TLS, Logger: cfg.Logger,
+		HostID: cfg.HostID, Iface: cfg.Iface, Ports: bootstrap.PortRange(ports), TLS: cfg.TLS,
+		WarnAfter: cfg.WarnAfter, Logger: cfg.Logger,
 		Agreed: []bootstrap.Setting{
 			{Name: "Transport (LBCOMM_TRANSPORT)", Value: cfg.Transport},
 			{Name: "Backend (LBCOMM_BACKEND)", Value: cfg.Backend},

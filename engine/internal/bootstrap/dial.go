@@ -5,9 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
-	"slices"
 
+	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/iface"
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
 )
 
@@ -94,7 +93,7 @@ func (j *Job) dialSocket(ctx context.Context, rank int, route Route, purpose byt
 			return conn, nil
 		}
 		if err == nil {
-			err = failure // the first address is the one known to have worked
+			err = failure // the best address has the most telling error
 		}
 		if errors.Is(err, ErrRefused) {
 			break
@@ -124,14 +123,9 @@ func (j *Job) endpoints(p *Peer, route Route) ([]socket.Endpoint, error) {
 	case len(p.addrs) == 0 || p.stack == me.stack:
 		return []socket.Endpoint{socket.TCP(socket.Loopback, p.port)}, nil
 	}
-	var shared, foreign []socket.Endpoint
-	for _, theirs := range p.addrs {
-		to := socket.TCP(theirs.String(), p.port)
-		if slices.ContainsFunc(me.addrs, func(mine netip.Addr) bool { return mine.Is4() == theirs.Is4() }) {
-			shared = append(shared, to)
-		} else {
-			foreign = append(foreign, to)
-		}
+	var endpoints []socket.Endpoint
+	for _, addr := range iface.Order(p.addrs, me.addrs) {
+		endpoints = append(endpoints, socket.TCP(addr.String(), p.port))
 	}
-	return append(shared, foreign...), nil
+	return endpoints, nil
 }

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -54,7 +55,12 @@ type Options struct {
 	TLS        bool
 	Launcher   string
 	Agreed     []Setting
+	WarnAfter  time.Duration // if positive, how long Join waits before it logs for whom
 	Logger     *zap.Logger
+
+	// Broadcast, if set, takes the place of Addr, Token and PMI. A process that
+	// uses MPI needs it, because the launcher's only PMI session is then MPI's.
+	Broadcast BroadcastFunc
 }
 
 func (o Options) withDefaults() Options {
@@ -81,6 +87,9 @@ func CheckPlace(rank, size int) error {
 func Join(ctx context.Context, o Options) (*Job, error) {
 	o = o.withDefaults()
 	point, err := locate(ctx, &o)
+	if err != nil && ctx.Err() != nil {
+		return nil, &Error{Kind: rendezvous.KindOfEnd(ctx), Err: fmt.Errorf("%w: %w", err, ctx.Err())}
+	}
 	if err != nil {
 		return nil, &Error{Kind: Invalid, Err: err}
 	}
@@ -104,19 +113,15 @@ func meet(ctx context.Context, point rendezvous.Point, o Options) (*Job, error) 
 	if o.HostID != "" {
 		machine.ID = o.HostID
 	}
-	var reserved uint16 // the next Join will need the rendezvous port again
-	if a, ok := point.(rendezvous.Address); ok {
-		reserved = a.Port
-	}
 	var j *Job
 	table, err := rendezvous.Attend(ctx, rendezvous.Meeting{
-		Point: point, Token: o.Token, TLS: o.TLS, Logger: o.Logger,
+		Point: point, Token: o.Token, TLS: o.TLS, WarnAfter: o.WarnAfter, Logger: o.Logger,
 		Self: rendezvous.Registration{
 			Rank: o.Rank, Size: o.Size, Machine: machine, Process: thisProcess, PID: os.Getpid(), Agreed: o.Agreed,
 		},
 		Listen: func(p rendezvous.Plan) (rendezvous.Contact, error) {
 			j = newJob(p.Job, o.Rank, o)
-			return j.listen(p, reserved)
+			return j.listen(p, point.Reserved())
 		},
 	})
 	if err != nil {
@@ -141,14 +146,15 @@ func meet(ctx context.Context, point rendezvous.Point, o Options) (*Job, error) 
 
 // listen opens the rank's sockets, and returns how to reach them.
 func (j *Job) listen(p rendezvous.Plan, reserved uint16) (contact rendezvous.Contact, err error) {
+	spread := len(p.Proven) > 0
 	var allowed []iface.Interface
-	if p.Spread || j.options.Iface != "" {
+	if spread || j.options.Iface != "" {
 		if allowed, err = iface.Allowed(j.options.Iface); err != nil {
 			return contact, err
 		}
 	}
 	host := socket.Loopback
-	if p.Spread {
+	if spread {
 		host = ""
 		if contact.Addrs, err = iface.Advertise(allowed, p.Proven); err != nil {
 			return contact, err
@@ -160,8 +166,7 @@ func (j *Job) listen(p rendezvous.Plan, reserved uint16) (contact rendezvous.Con
 	}
 	contact.Port = socket.Port(l)
 	if socket.HasAbstract {
-		at := socket.Abstract(peerID(j.ID, j.Rank))
-		_, err = j.listener(Unix, func() (net.Listener, error) { return net.Listen(at.Network, at.Address) })
+		_, err = j.listener(Unix, socket.Abstract(peerID(j.ID, j.Rank)).Listen)
 	}
 	return contact, err
 }

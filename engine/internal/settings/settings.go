@@ -19,11 +19,11 @@ func fold(s string) string { return strings.ToLower(strings.TrimSpace(s)) }
 // Text parses a value whose case matters.
 func Text(s string) (string, error) { return strings.TrimSpace(s), nil }
 
-// Int parses a decimal number.
-func Int(s string) (int, error) {
+// Count parses a decimal number that is not negative.
+func Count(s string) (int, error) {
 	n, err := strconv.Atoi(fold(s))
-	if err != nil {
-		return 0, errors.New("want a whole number")
+	if err != nil || n < 0 {
+		return 0, errors.New("want a whole number, 0 or more")
 	}
 	return n, nil
 }
@@ -53,7 +53,7 @@ func OneOf(words ...string) func(string) (string, error) {
 const Never time.Duration = -1
 
 // Longer words come first: at any position, the first match wins.
-var unitWords = strings.NewReplacer(" ", "",
+var unitWords = strings.NewReplacer(
 	"milliseconds", "ms", "msec", "ms",
 	"seconds", "s", "second", "s", "secs", "s", "sec", "s",
 	"minutes", "m", "minute", "m", "mins", "m", "min", "m",
@@ -68,7 +68,7 @@ func Duration(s string) (time.Duration, error) {
 	if seconds, err := strconv.ParseFloat(s, 64); err == nil && math.Abs(seconds) < math.MaxInt64/float64(time.Second) {
 		return time.Duration(seconds * float64(time.Second)), nil
 	}
-	d, err := time.ParseDuration(unitWords.Replace(s))
+	d, err := time.ParseDuration(strings.ReplaceAll(unitWords.Replace(s), " ", ""))
 	if err != nil {
 		return 0, errors.New("want a duration such as 30 (seconds), 500ms, 10m or 1h30m, or never")
 	}

@@ -2,6 +2,7 @@ package rendezvous
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -35,6 +36,7 @@ type event struct {
 // coordinator runs the rendezvous, beside rank 0.
 type coordinator struct {
 	size    int
+	log     *zap.Logger
 	events  chan event
 	decided chan struct{} // closed when events are no longer read
 	group   sync.WaitGroup
@@ -52,7 +54,7 @@ type coordinator struct {
 // coordinate opens the rendezvous. It returns rank 0's own connection to it,
 // and a function that waits until the outcome has gone out and all is closed.
 func coordinate(ctx context.Context, m Meeting) (own net.Conn, wait func(), err error) {
-	c := &coordinator{size: m.Self.Size, events: make(chan event), decided: make(chan struct{}), roster: roster{}}
+	c := &coordinator{size: m.Self.Size, log: m.Logger, events: make(chan event), decided: make(chan struct{}), roster: roster{}}
 	// Connections outlive ctx by grace, to carry the news of its end.
 	live, hangUp := context.WithCancel(context.WithoutCancel(ctx))
 	id := m.Point.id()
@@ -62,7 +64,7 @@ func coordinate(ctx context.Context, m Meeting) (own net.Conn, wait func(), err 
 		Admit:    func(conn net.Conn, _ handshake.Claim) { c.listenTo(live, conn) },
 		Logger:   m.Logger,
 	}
-	closeDoors, err := m.Point.open(ctx, func(l net.Listener) {
+	closeDoors, err := m.Point.open(func(l net.Listener) {
 		m.Logger.Debug("rendezvous open", zap.Stringer("address", l.Addr()))
 		gate.Serve(live, l, &c.group)
 	})
@@ -83,7 +85,7 @@ func coordinate(ctx context.Context, m Meeting) (own net.Conn, wait func(), err 
 	})
 	c.group.Go(func() {
 		defer hangUp()
-		outcome := c.run(live)
+		outcome := c.run(live, m)
 		close(c.decided)
 		c.closeDoors()
 		c.announce(outcome)
@@ -108,7 +110,8 @@ func (c *coordinator) listenTo(ctx context.Context, conn net.Conn) {
 	}
 }
 
-func (c *coordinator) run(ctx context.Context) reply {
+func (c *coordinator) run(ctx context.Context, m Meeting) reply {
+	late := m.lateness()
 	var patience <-chan time.Time
 	for c.contacts < c.size {
 		select {
@@ -116,6 +119,8 @@ func (c *coordinator) run(ctx context.Context) reply {
 			if urgent := c.handle(e); urgent {
 				return c.failed()
 			}
+		case <-late:
+			c.log.Warn(fmt.Sprintf("start-up has waited %v at %v for %s of %d", m.WarnAfter, m.Point, nameRanks(c.roster.awaited(c.size)), c.size))
 		case <-patience:
 			return c.failed()
 		case <-ctx.Done():
@@ -164,6 +169,7 @@ func (c *coordinator) handle(e event) (urgent bool) {
 func (c *coordinator) register(g *guest, r Registration) {
 	g.entry = &entry{Registration: r}
 	c.guests = append(c.guests, g)
+	c.log.Debug("registered", zap.Int("rank", r.Rank), zap.Stringer("process", g.entry))
 	if first := c.roster[r.Rank]; first != nil {
 		c.note(failf(Invalid, []int{r.Rank}, "two processes claim rank %d: %v and %v", r.Rank, first, g.entry))
 		return
@@ -198,37 +204,30 @@ func (c *coordinator) failed() reply {
 func (c *coordinator) plan() {
 	c.closeDoors()
 	c.planned = true
-	home := c.roster[0].Machine.Stack
-	remote := slices.IndexFunc(c.guests, func(g *guest) bool {
-		return g.Machine.Stack != home && !ipOf(g.conn.LocalAddr()).IsLoopback()
-	})
-	p := Plan{Job: uuid.New(), Spread: remote >= 0}
-	if p.Spread {
-		p.Proven = ipOf(c.guests[remote].conn.LocalAddr())
-	}
+	p := Plan{Job: uuid.New(), Home: c.roster[0].Machine.Stack}
 	for _, g := range c.guests {
-		p := p
-		if g.Machine.Stack != home {
-			p.Proven = ipOf(g.conn.RemoteAddr())
+		if ip, crossed := p.crossing(g.conn, g.Machine); crossed && !slices.Contains(p.Proven, ip) {
+			p.Proven = append(p.Proven, ip)
 		}
-		_, _ = g.conn.Write(encode(reply{Plan: &p})) // listenTo reports a broken connection
 	}
+	c.announce(reply{Plan: &p})
 }
 
-func (c *coordinator) announce(outcome reply) {
-	message := encode(outcome)
+func (c *coordinator) announce(r reply) {
+	message := encode(r)
 	var writers sync.WaitGroup
 	for _, g := range c.guests {
-		writers.Go(func() { _, _ = g.conn.Write(message) }) // a rank that is gone needs no news
+		writers.Go(func() { _, _ = g.conn.Write(message) }) // listenTo reports a broken connection
 	}
 	writers.Wait()
 }
 
-// ipOf returns the IP address of one end of a connection. Pipes and Unix
-// sockets count as loopback.
-func ipOf(a net.Addr) netip.Addr {
-	if tcp, ok := a.(*net.TCPAddr); ok {
-		return tcp.AddrPort().Addr().Unmap()
+// crossing reports whether a guest's connection runs between machines, and if
+// so the address of the given end.
+func (p *Plan) crossing(end net.Conn, guest socket.Machine) (netip.Addr, bool) {
+	tcp, ok := end.LocalAddr().(*net.TCPAddr)
+	if !ok || tcp.IP.IsLoopback() || guest.Stack == p.Home {
+		return netip.Addr{}, false
 	}
-	return netip.IPv6Loopback()
+	return tcp.AddrPort().Addr().Unmap(), true
 }

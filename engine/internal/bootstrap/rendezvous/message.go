@@ -37,11 +37,11 @@ type Registration struct {
 // Plan tells a rank what it needs to open its sockets.
 type Plan struct {
 	Job uuid.UUID
-	// Spread is false if loopback connects all ranks.
-	Spread bool
-	// Proven is an address of the rank's machine that has carried traffic to
-	// or from another machine during the rendezvous, if any has.
-	Proven netip.Addr
+	// Proven holds the addresses of the rank's machine that have carried traffic
+	// to or from another during the rendezvous. If loopback connects all ranks, it is empty.
+	Proven []netip.Addr
+	// Home is the Stack of rank 0's machine.
+	Home uuid.UUID
 }
 
 // Contact is where a rank listens.

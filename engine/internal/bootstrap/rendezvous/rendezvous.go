@@ -16,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"time"
 
 	"go.uber.org/zap"
@@ -29,6 +30,16 @@ type Meeting struct {
 	Self   Registration
 	Listen func(Plan) (Contact, error) // opens the rank's own sockets
 	Logger *zap.Logger
+	// WarnAfter, if positive, is how long to wait before logging for whom.
+	WarnAfter time.Duration
+}
+
+// lateness fires once, when a warning is due.
+func (m Meeting) lateness() <-chan time.Time {
+	if m.WarnAfter <= 0 {
+		return nil
+	}
+	return time.After(m.WarnAfter)
 }
 
 // Attend waits until all ranks have met, or for at most a second after ctx ends.
@@ -42,11 +53,7 @@ func Attend(ctx context.Context, m Meeting) (*Table, *Error) {
 	}
 	conn, wait, err := coordinate(ctx, m)
 	if err != nil {
-		kind := Invalid
-		if ctx.Err() != nil {
-			kind = kindOfEnd(ctx)
-		}
-		return nil, &Error{kind, []int{0}, fmt.Errorf("rank 0 cannot open the rendezvous at %v: %w", m.Point, err)}
+		return nil, &Error{Invalid, []int{0}, fmt.Errorf("rank 0 cannot open the rendezvous at %v: %w", m.Point, err)}
 	}
 	defer wait()
 	return m.converse(ctx, conn)
@@ -60,13 +67,13 @@ func (m Meeting) converse(ctx context.Context, conn net.Conn) (*Table, *Error) {
 	// Leaving by way of the coordinator gives all ranks the same account.
 	defer context.AfterFunc(ctx, func() {
 		_ = conn.SetDeadline(time.Now().Add(grace))
-		send(request{Quit: &failure{Kind: kindOfEnd(ctx), Text: context.Cause(ctx).Error()}})
+		send(request{Quit: &failure{Kind: KindOfEnd(ctx), Text: context.Cause(ctx).Error()}})
 	})()
 	for {
 		r, err := receive[reply](conn, maxReply)
 		switch {
 		case err != nil && ctx.Err() != nil:
-			return nil, &Error{kindOfEnd(ctx), []int{0}, fmt.Errorf("rank 0 does not respond: %w", ctx.Err())}
+			return nil, &Error{KindOfEnd(ctx), []int{0}, fmt.Errorf("rank 0 does not respond: %w", ctx.Err())}
 		case err != nil:
 			return nil, &Error{PeerLost, []int{0}, fmt.Errorf("rank 0 went away during start-up: %w", err)}
 		case r.Failure != nil && r.Failure.Kind == Aborted && errors.Is(ctx.Err(), context.Canceled):
@@ -76,6 +83,9 @@ func (m Meeting) converse(ctx context.Context, conn net.Conn) (*Table, *Error) {
 		case r.Table != nil:
 			return r.Table, nil
 		case r.Plan != nil:
+			if ip, crossed := r.Plan.crossing(conn, m.Self.Machine); crossed {
+				r.Plan.Proven = []netip.Addr{ip}
+			}
 			if contact, err := m.Listen(*r.Plan); err != nil {
 				send(request{Quit: &failure{Kind: Invalid, Text: err.Error()}})
 			} else {
@@ -85,7 +95,8 @@ func (m Meeting) converse(ctx context.Context, conn net.Conn) (*Table, *Error) {
 	}
 }
 
-func kindOfEnd(ctx context.Context) Kind {
+// KindOfEnd classifies a context that has ended.
+func KindOfEnd(ctx context.Context) Kind {
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return Timeout
 	}

@@ -47,11 +47,16 @@ func seek(ctx context.Context, m Meeting) (net.Conn, *Error) {
 	var pace backoff
 	following := map[lead]bool{}
 	obstacle := errors.New("no answer")
+	explain := func() string {
+		return fmt.Sprintf("rank %d cannot find rank 0 at %v (%v); if rank 0 is running, set LBCOMM_ADDR to an address of its machine that all ranks can reach",
+			m.Self.Rank, m.Point, obstacle)
+	}
+	late := m.lateness()
 	for again := time.After(0); ; {
 		select {
 		case <-again:
-			leads, err := m.Point.leads(ctx)
-			if err != nil && ctx.Err() == nil {
+			leads, err := m.Point.leads()
+			if err != nil {
 				obstacle = err
 			}
 			for _, l := range leads {
@@ -71,9 +76,10 @@ func seek(ctx context.Context, m Meeting) (net.Conn, *Error) {
 			if delete(following, a.lead); ctx.Err() == nil {
 				obstacle = a.err
 			}
+		case <-late:
+			m.Logger.Warn(explain())
 		case <-ctx.Done():
-			return nil, &Error{kindOfEnd(ctx), []int{0},
-				fmt.Errorf("rank %d did not find rank 0 at %v (%s): %w", m.Self.Rank, m.Point, obstacle.Error(), ctx.Err())}
+			return nil, &Error{KindOfEnd(ctx), []int{0}, fmt.Errorf("%s: %w", explain(), ctx.Err())}
 		}
 	}
 }

@@ -19,7 +19,7 @@ type PortRange struct{ First, Last uint16 }
 // stands for all addresses.
 func (r PortRange) Listen(host string, reserved uint16) (net.Listener, error) {
 	if r == (PortRange{}) {
-		return net.Listen("tcp", TCP(host, 0).Address)
+		return TCP(host, 0).Listen()
 	}
 	n := int(r.Last-r.First) + 1
 	start := rand.IntN(n) // so that a node's ranks do not all contend for the first
@@ -28,7 +28,7 @@ func (r PortRange) Listen(host string, reserved uint16) (net.Listener, error) {
 		if port == reserved {
 			continue
 		}
-		if l, err := net.Listen("tcp", TCP(host, port).Address); !InUse(err) {
+		if l, err := TCP(host, port).Listen(); !InUse(err) {
 			return l, err
 		}
 	}

@@ -28,6 +28,9 @@ const retryPause = 10 * time.Millisecond
 // Endpoint is an address as net.Dial takes it. Network is "tcp" or "unix".
 type Endpoint struct{ Network, Address string }
 
+// Listen binds the endpoint.
+func (e Endpoint) Listen() (net.Listener, error) { return net.Listen(e.Network, e.Address) }
+
 // Dial connects to an endpoint and proves the claim. An acceptor that is slow
 // or frozen makes it wait for ctx. The connection has no deadline or keep-alive.
 func Dial(ctx context.Context, to Endpoint, token string, claim handshake.Claim) (net.Conn, error) {

@@ -16,16 +16,18 @@ const (
 	errConnReset   = unix.ECONNRESET
 )
 
-// Inherited returns a copy of a socket that the launcher left open. The
-// original stays open for the next call, but no child process inherits it.
-func Inherited(fd int) (*os.File, error) {
+// Inherited passes a socket that the launcher left open to net.FileConn or
+// net.FileListener. The original stays open, but no child process inherits it.
+func Inherited[S any](fd int, open func(*os.File) (S, error)) (none S, _ error) {
 	if _, err := unix.Getsockname(fd); err != nil {
-		return nil, fmt.Errorf("descriptor %d: %w", fd, err)
+		return none, fmt.Errorf("descriptor %d: %w", fd, err)
 	}
 	unix.CloseOnExec(fd)
-	dup, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	dup, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0) // a File would close fd
 	if err != nil {
-		return nil, fmt.Errorf("descriptor %d: %w", fd, err)
+		return none, fmt.Errorf("descriptor %d: %w", fd, err)
 	}
-	return os.NewFile(uintptr(dup), "inherited socket"), nil
+	f := os.NewFile(uintptr(dup), "inherited socket")
+	defer f.Close()
+	return open(f)
 }

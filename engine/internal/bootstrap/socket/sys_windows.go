@@ -15,4 +15,6 @@ const (
 )
 
 // Inherited fails: launchers pass no descriptors on Windows.
-func Inherited(int) (*os.File, error) { return nil, errors.ErrUnsupported }
+func Inherited[S any](int, func(*os.File) (S, error)) (none S, _ error) {
+	return none, errors.ErrUnsupported
+}

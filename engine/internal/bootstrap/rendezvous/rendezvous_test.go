@@ -1,0 +1,97 @@
+package rendezvous
+
+import (
+	"bytes"
+	"context"
+	"net"
+	"net/netip"
+	"testing"
+
+	"github.com/google/uuid"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/zap"
+
+	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
+	"github.com/lbcomm/lbcomm/internal/testkit"
+)
+
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+func meeting(p Point, rank, size int) Meeting {
+	return Meeting{
+		Point: p, Token: "secret", Logger: zap.NewNop(), Self: Registration{Rank: rank, Size: size},
+		Listen: func(Plan) (Contact, error) { return Contact{}, nil },
+	}
+}
+
+func attend(ctx context.Context, m Meeting) <-chan *Error {
+	done := make(chan *Error, 1)
+	go func() {
+		_, err := Attend(ctx, m)
+		done <- err
+	}()
+	return done
+}
+
+func TestRankThatDiesAfterRegisteringIsBlamed(t *testing.T) {
+	ctx, point := testkit.Context(t), Named{Name: uuid.NewString()}
+	survivors := []<-chan *Error{attend(ctx, meeting(point, 0, 3)), attend(ctx, meeting(point, 2, 3))}
+	dying := meeting(point, 1, 3)
+	conn, failed := seek(ctx, dying)
+	require.Nil(t, failed)
+	_, err := conn.Write(encode(request{Register: &dying.Self}))
+	require.NoError(t, err)
+	_, err = receive[reply](conn, maxReply)
+	require.NoError(t, err)
+	conn.Close()
+	for _, done := range survivors {
+		err := <-done
+		require.NotNil(t, err)
+		assert.Equal(t, PeerLost, err.Kind)
+		assert.Equal(t, []int{1}, err.Ranks)
+	}
+}
+
+func TestLossOfTheCoordinatorBlamesRankZero(t *testing.T) {
+	mine, theirs := net.Pipe()
+	theirs.Close()
+	_, err := meeting(nil, 1, 2).converse(testkit.Context(t), mine)
+	require.NotNil(t, err)
+	assert.Equal(t, PeerLost, err.Kind)
+	assert.Equal(t, []int{0}, err.Ranks)
+}
+
+// Two jobs with one token and the same ports are kept apart by their names.
+func TestNamedJobsShareAHost(t *testing.T) {
+	var ranks []<-chan *Error
+	for range 2 {
+		point := Named{Name: uuid.NewString(), Hosts: []string{socket.Loopback}, Ports: socket.PortRange{First: 22000, Last: 22003}}
+		for rank := range 3 {
+			ranks = append(ranks, attend(testkit.Context(t), meeting(point, rank, 3)))
+		}
+	}
+	for _, done := range ranks {
+		assert.Nil(t, <-done)
+	}
+}
+
+func TestLengthIsCheckedBeforeAllocating(t *testing.T) {
+	_, err := receive[request](bytes.NewReader([]byte{0xff, 0xff, 0xff, 0xff}), maxRequest)
+	assert.ErrorContains(t, err, "exceeds the limit")
+}
+
+func TestLargestTableFitsAReply(t *testing.T) {
+	r := roster{}
+	addrs := []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")}
+	for rank := range MaxRanks {
+		machine := socket.Machine{Name: string(make([]byte, 255)), Stack: uuid.New()}
+		r[rank] = &entry{Registration{Machine: machine, Process: uuid.New(), PID: 1 << 22}, &Contact{addrs, 65535}}
+	}
+	assert.Less(t, len(encode(reply{Table: r.table()})), maxReply)
+}
+
+func TestNameRanks(t *testing.T) {
+	assert.Equal(t, "rank 2", nameRanks([]int{2}))
+	assert.Equal(t, "ranks 0,1,4-6,9", nameRanks([]int{0, 1, 4, 5, 6, 9}))
+}
