@@ -3,7 +3,10 @@ package schedule
 func (b *builder) allToAll() {
 	g := b.t.everyone()
 	if b.method == bruck {
-		b.allToAllBruck(g)
+		held := b.transpose(g)
+		for i := range g.n {
+			b.copy(output, held, b.blockRun(g.shift(-i), i, 1))
+		}
 		return
 	}
 	// Among a few ranks the empty frames cost no more than the barrier that
@@ -27,21 +30,23 @@ func (b *builder) allToAll() {
 		}
 		switch i := partner(round); {
 		case i == g.me:
-			own := input
-			own.origin = take[i].offset - give[i].offset
-			b.copy(output, own, take[i])
+			b.copy(output, input.skip(give[i].offset-take[i].offset), take[i])
 		case !sparse || take[i].left > 0:
 			b.copy(output, wire(i, plain), take[i])
 		}
 	}
 }
 
-// allToAllBruck numbers the blocks by how far they have to go, and in round k
-// moves on by 2^k all those whose number has bit k set.
-func (b *builder) allToAllBruck(g group) {
-	run := func(offset, slot, blocks int) span {
-		return span{offset * b.Count, slot * b.Count, blocks * b.Count, blocks * b.Count}
-	}
+// blockRun returns a span that is given in whole blocks.
+func (b *builder) blockRun(offset, slot, blocks int) span {
+	return span{offset * b.Count, slot * b.Count, blocks * b.Count, blocks * b.Count}
+}
+
+// transpose is Bruck's all-to-all. It numbers the blocks by how far they have to
+// go, and in round k moves on by 2^k all those whose number has bit k set. Block
+// i of the result is then the one from the member i places before this one.
+func (b *builder) transpose(g group) operand {
+	run := b.blockRun
 	held, packed := b.store(plain, b.whole(run(0, 0, g.n))), b.store(plain, b.whole(run(0, 0, g.n/2)))
 	b.copy(held, input, run(g.me, 0, g.n-g.me))
 	b.copy(held, input, run(0, g.n-g.me, g.me))
@@ -49,9 +54,8 @@ func (b *builder) allToAllBruck(g group) {
 		// each visits the runs of blocks that move, with their place among the packed.
 		each := func(visit func(at operand, blocks span)) (moved int) {
 			for i := d; i < g.n; i += 2 * d {
-				at, n := packed, min(d, g.n-i)
-				at.origin = (i - moved) * b.Count
-				visit(at, run(0, i, n))
+				n := min(d, g.n-i)
+				visit(packed.skip((moved-i)*b.Count), run(0, i, n))
 				moved += n
 			}
 			return moved
@@ -61,7 +65,5 @@ func (b *builder) allToAllBruck(g group) {
 		b.copy(packed, wire(g.shift(-d), plain), frame)
 		each(func(at operand, blocks span) { b.copy(held, at, blocks) })
 	}
-	for i := range g.n {
-		b.copy(output, held, run(g.shift(-i), i, 1))
-	}
+	return held
 }

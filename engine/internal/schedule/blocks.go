@@ -71,6 +71,9 @@ func (b *builder) reduceScatter() {
 		b.reduceScatterRing(g, out, input, c)
 	case b.method == halving:
 		b.reduceScatterInCore(out, c)
+	case b.method == bruck:
+		held := b.transpose(g)
+		b.foldLeft(output, g.n, b.blockRun(0, 0, 1), func(i int) operand { return held.skip(g.shift(-i) * b.Count) })
 	default:
 		t := b.treeOf(nomial, g, g.n-1)
 		results := b.subtreeStore(t, out, c)

@@ -85,6 +85,12 @@ func (o operand) holding(block span) operand {
 	return o
 }
 
+// skip returns o as if it began count elements later.
+func (o operand) skip(count int) operand {
+	o.origin -= count
+	return o
+}
+
 func (b *builder) sizeOf(isPartial bool) int {
 	if isPartial {
 		return b.PartialSize

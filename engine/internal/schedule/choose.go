@@ -95,16 +95,13 @@ func (b *builder) choose() choice {
 	if twoLevel != nil {
 		methods = twoLevel
 	}
-	if b.t.size == 1 || b.t.size == 2 && b.t.nodes() == 1 || len(methods) == 1 {
+	if b.t.size <= 2 && b.t.nodes() == 1 || len(methods) == 1 { // no other has fewer rounds or bytes
 		c, _ := b.size(methods[0], false, d)
 		return c
 	}
-	// On a small node ranks often outnumber cores, and a round then costs far
-	// more than the model knows.
-	fewRounds := b.t.nodes() == 1 && b.t.size <= sharedMemory.directRanks
 	best, least := choice{}, int64(math.MaxInt64)
 	for _, m := range methods {
-		if fewRounds && m != direct && m != split && m != pairwise {
+		if !b.advisable(m) {
 			continue
 		}
 		if c, ok := b.size(m, twoLevel != nil, d); ok {
@@ -114,6 +111,15 @@ func (b *builder) choose() choice {
 		}
 	}
 	return best
+}
+
+// advisable rules out methods for costs that the model does not see.
+func (b *builder) advisable(m method) bool {
+	if b.t.nodes() > 1 {
+		return m != split || b.Ordered // a ring moves as few bytes over two connections
+	}
+	// Where ranks outnumber cores, each round waits for the scheduler.
+	return b.t.size > sharedMemory.directRanks || m == direct || m == split || m == pairwise
 }
 
 // reach returns how many ranks run the method of c, and over what.
@@ -137,7 +143,7 @@ func (b *builder) size(m method, twoLevel bool, d data) (c choice, ok bool) {
 		frame = splitPiece
 	case m == chain && b.Ordered:
 		frame = chainChunk
-	case m == gatherFold || m == bruck && b.Verb == call.AllToAll:
+	case m == gatherFold || b.transposes(m):
 		frame = MaxFrame
 	}
 
@@ -165,7 +171,7 @@ func (b *builder) size(m method, twoLevel bool, d data) (c choice, ok bool) {
 		case window > 0 && b.Verb.Reduces():
 			pass = window / b.t.size
 		}
-		ok = ok && (c.joined || m != bruck || b.Verb != call.AllToAll)
+		ok = ok && (c.joined || !b.transposes(m))
 	}
 	if m == gatherFold {
 		ok = bytes <= packWindow && n*d.total*b.ElemSize <= storeWindow
@@ -176,6 +182,11 @@ func (b *builder) size(m method, twoLevel bool, d data) (c choice, ok bool) {
 	c.frame, c.passes = frame/b.PartialSize, max(1, ceilDiv(d.longest, most))
 	c.stride = min(most, max(1, ceilDiv(ceilDiv(d.longest, c.passes), b.line()))*b.line())
 	return c, ok
+}
+
+// transposes reports whether m is Bruck's all-to-all, which holds all blocks at once.
+func (b *builder) transposes(m method) bool {
+	return m == bruck && (b.Verb == call.AllToAll || b.Verb == call.ReduceScatter)
 }
 
 // vectorPass returns the bytes that a lane of Reduce or AllReduce takes in a pass.
@@ -203,7 +214,7 @@ func (b *builder) blockWindow(c choice) int {
 	switch {
 	case c.method == direct || c.method == pairwise || c.method == ring:
 		return 0
-	case b.Verb == call.AllToAll || b.Verb.Reduces() && c.twoLevel:
+	case b.transposes(c.method) || b.Verb.Reduces() && c.twoLevel:
 		return packWindow
 	case b.Verb == call.AllGather && !b.needsPacking(c.twoLevel):
 		return joinWindow
@@ -221,12 +232,13 @@ type load struct {
 }
 
 // time prices the rounds of a pass, and the work of its busiest rank.
-func (l load) time(rounds, frames, moved, combined int64) int64 {
+func (l *link) time(rounds, frames, moved, combined int64) int64 {
+	frames = max(frames, moved/int64(l.chunk))
 	return rounds*l.round + frames*l.frame + moved*l.move + combined*l.combine
 }
 
 // sends returns how many sends it takes to reach so many peers.
-func (l load) sends(peers int64) int64 {
+func (l *link) sends(peers int64) int64 {
 	if l.fanout {
 		return 1
 	}
@@ -243,8 +255,11 @@ func (b *builder) cost(c choice, d data) int64 {
 		l.extra = int64(b.t.size)
 	}
 	passes := int64(c.passes)
+	if b.transposes(c.method) {
+		return l.log * l.time(1, 2, l.bytes, l.bytes) // packing costs about as much as reducing
+	}
 	if c.method == gatherFold || c.method == chain && b.Ordered {
-		return passes * l.inOrder(c.method, max(l.extra, count/int64(c.frame), 1))
+		return passes * l.inOrder(c.method, max(l.extra, count/int64(c.frame), 1), b.Verb != call.Reduce)
 	}
 	switch b.Verb {
 	case call.Barrier, call.AllReduce:
@@ -254,11 +269,12 @@ func (b *builder) cost(c choice, d data) int64 {
 	case call.ReduceScatter, call.ReduceScatterV:
 		return passes * (l.reduceScatter(c.method) + l.funnel(c))
 	case call.AllGather, call.AllGatherV:
-		return passes * (l.allGather(c.method) + l.funnel(c))
-	case call.AllToAll:
-		if c.method == bruck {
-			return l.log * l.time(1, 2, l.bytes, l.bytes)
+		lead := int64(0)
+		if c.method != direct { // the others send nothing until their own block is in place
+			lead = l.bytes / int64(b.t.size) * sharedMemory.move
 		}
+		return passes * (lead + l.allGather(c.method) + l.funnel(c))
+	case call.AllToAll:
 		return passes * l.time(1, 2*(l.n-1), 2*l.others(l.bytes), 0)
 	}
 	if c.method == direct { // Gather and Scatter
@@ -275,7 +291,7 @@ func (l load) funnel(c choice) int64 {
 	if !c.twoLevel || c.method == ring {
 		return 0
 	}
-	return load{link: &sharedMemory}.time(2, l.extra, 2*l.bytes, 0)
+	return sharedMemory.time(2, l.extra, 2*l.bytes, 0)
 }
 
 // pairing is the time to reduce a vector into a power of two of ranks, or to return it.
@@ -328,7 +344,7 @@ func (l load) allReduce(m method) int64 {
 // levels of the tree, and the others follow at the pace of its busiest rank.
 func (l load) rooted(m method, reduces bool, passes int64) int64 {
 	if m == split {
-		return passes * (l.reduceScatter(m) + l.time(1, l.n, l.bytes, 0))
+		return passes * (l.reduceScatter(m) + l.time(1, l.n-1, l.others(l.bytes), 0))
 	}
 	// A level has so many children to a parent, and the busiest rank so many in all.
 	levels, children, busiest := int64(1), l.n-1, l.n-1
@@ -347,17 +363,17 @@ func (l load) rooted(m method, reduces bool, passes int64) int64 {
 	} else if combined = l.bytes; m != direct {
 		bytes = l.wide
 	}
-	if levels > 1 && m != nomial {
-		busiest++ // it has a parent too
-	}
-	return levels*l.time(1, children+1, (children+1)*bytes, children*combined) +
+	return levels*l.time(1, children, children*bytes, children*combined) +
 		(passes-1)*l.time(0, busiest, busiest*bytes, busiest*combined)
 }
 
-// inOrder is the time of a left fold over many ranks, less that of returning its result.
-func (l load) inOrder(m method, frames int64) int64 {
-	if m == gatherFold {
-		return l.time(l.log, 2*l.log, 2*l.n*l.bytes, l.n*l.bytes)
+// inOrder is the time of a left fold over many ranks, whose result may go back to all.
+func (l load) inOrder(m method, frames int64, returns bool) (time int64) {
+	if returns {
+		time = l.time(l.log, 2*l.log, 2*l.bytes, 0)
 	}
-	return (l.n - 2 + frames) * l.time(1, 2, 2*l.wide/frames, l.bytes/frames)
+	if m == gatherFold {
+		return time + l.time(l.log, 2*l.log, 2*l.n*l.bytes, l.n*l.bytes)
+	}
+	return time + (l.n-2+frames)*l.time(1, 2, 2*l.wide/frames, l.bytes/frames)
 }

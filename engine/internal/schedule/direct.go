@@ -5,17 +5,21 @@ package schedule
 
 // fold sets out to the left fold of a frame from every member; this one's is in.
 func (b *builder) fold(g group, out, in operand, f span) {
-	from := func(i int) operand {
+	b.foldLeft(out, g.n, f, func(i int) operand {
 		if i == g.me {
 			return in
 		}
 		return wire(g.rank(i), g.partial(i))
-	}
+	})
+}
+
+// foldLeft sets a frame of out to the left fold of n ≥ 2 operands.
+func (b *builder) foldLeft(out operand, n int, f span, from func(i int) operand) {
 	sum, lower := out, from(0)
-	if g.n > 2 {
+	if n > 2 {
 		sum = b.spare(partial, f.count)
 	}
-	if g.me > 1 { // a step reads only one frame
+	if lower.Space == Wire && from(1).Space == Wire { // a step reads only one frame
 		held := sum
 		if !lower.Partial {
 			held = b.spare(plain, f.count)
@@ -23,8 +27,8 @@ func (b *builder) fold(g group, out, in operand, f span) {
 		b.copy(held, lower, f)
 		lower = held
 	}
-	for i := 1; i < g.n; i++ {
-		if i == g.n-1 {
+	for i := 1; i < n; i++ {
+		if i == n-1 {
 			sum = out
 		}
 		b.combine(sum, lower, from(i), f)

@@ -42,7 +42,7 @@ var (
 	allReduces     = []method{direct, doubling, ring, halving, split, nomial}
 	foldsInOrder   = []method{direct, split, gatherFold, chain}
 	allGathers     = repertoire{flat: []method{direct, bruck, ring}, twoLevel: []method{bruck, ring}}
-	reduceScatters = repertoire{[]method{direct, halving, ring}, []method{halving, ring}, []method{direct, gatherFold, chain}}
+	reduceScatters = []method{direct, halving, ring}
 )
 
 var repertoires = [call.Send]repertoire{
@@ -50,8 +50,8 @@ var repertoires = [call.Send]repertoire{
 	call.Broadcast:      {flat: trees, twoLevel: trees},
 	call.Reduce:         {[]method{direct, split, nomial, binary, chain}, trees, foldsInOrder},
 	call.AllReduce:      {allReduces, allReduces, foldsInOrder},
-	call.ReduceScatter:  reduceScatters,
-	call.ReduceScatterV: reduceScatters,
+	call.ReduceScatter:  {reduceScatters, []method{halving, ring}, []method{direct, bruck, gatherFold, chain}},
+	call.ReduceScatterV: {reduceScatters, []method{halving, ring}, []method{direct, gatherFold, chain}},
 	call.AllGather:      allGathers,
 	call.AllGatherV:     allGathers,
 	call.Gather:         {flat: []method{direct, nomial}},

@@ -59,17 +59,8 @@ func (b *builder) reduceInOrder(root int, out operand, c cut) {
 		b.spans = append(b.spans, span{slot: i * all.count, count: all.count, left: all.count})
 	}
 	inputs := b.gatherToLeader(t, input, cut{pieces: b.spans[first:], joined: true})
-	if !t.isRoot() {
-		return
-	}
-	sum, lower := b.sumFor(out, inputs, g.n-1, all.count), inputs
-	for i := 1; i < g.n; i++ {
-		if i == g.n-1 {
-			sum = out
-		}
-		inputs.origin -= all.count
-		b.combine(sum, lower, inputs, all)
-		lower = sum
+	if t.isRoot() {
+		b.foldLeft(out, g.n, all, func(i int) operand { return inputs.skip(i * all.count) })
 	}
 }
 

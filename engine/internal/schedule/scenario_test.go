@@ -102,10 +102,17 @@ func (sc scenario) prepare() (*simulator, []part) {
 	s := &simulator{terms: terms{known: map[formula]term{}}, elemSize: sc.ElemSize, partialSize: sc.PartialSize}
 	s.ranks = make([]process, len(sc.nodes))
 	parts := make([]part, len(sc.nodes))
+	var topology *Topology
 	for r := range parts {
+		if r < 10 {
+			topology = NewTopology(r, sc.nodes)
+		} else { // a thousand of them would take most of the test's time
+			topology.rank = r
+			topology.node, _ = topology.locate(r)
+		}
 		p, args := &s.ranks[r], sc.part(r)
 		parts[r] = args
-		p.plan.Build(NewTopology(r, sc.nodes), &args.Request)
+		p.plan.Build(topology, &args.Request)
 		src, dst := buffer{new(memory), 0, args.src * sc.ElemSize}, buffer{new(memory), 0, args.dst * sc.ElemSize}
 		if sc.inPlace && sc.Verb != call.AllToAllV {
 			src.memory, src.base, dst.base = dst.memory, args.srcAt*sc.ElemSize, args.dstAt*sc.ElemSize
@@ -144,7 +151,7 @@ func (sc scenario) checkPlans(s *simulator) error {
 		switch {
 		case p.plan.Algorithm != first.Algorithm || p.plan.Stride != first.Stride:
 			return fmt.Errorf("rank %d runs %s by %d, rank 0 %s by %d", r, p.plan.Algorithm, p.plan.Stride, first.Algorithm, first.Stride)
-		case p.plan.Scratch > 1<<20+1<<10:
+		case p.plan.Scratch > 1<<20:
 			return fmt.Errorf("rank %d needs %d bytes of scratch", r, p.plan.Scratch)
 		case !sc.Verb.Rooted() && heard < n:
 			return fmt.Errorf("rank %d hears from only %d ranks", r, heard)

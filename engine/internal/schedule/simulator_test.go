@@ -17,6 +17,7 @@ type message struct {
 	partial     bool
 	values      []stretch
 	heard       *big.Int
+	hops        int
 }
 
 // process is one rank of a simulation.
@@ -30,6 +31,7 @@ type process struct {
 
 	waiting, mostWaiting int // frames in the inbox
 	bytesSent            int
+	hops                 int // in the longest chain of frames that has reached it
 }
 
 // simulator runs all ranks' plans on symbolic values, by the rules of plan.go.
@@ -157,7 +159,7 @@ func (s *simulator) execute(r int, step *Step, count int) error {
 				return errors.New("sends to itself")
 			}
 			queue, to := s.channel(r, peer), &s.ranks[peer]
-			*queue = append(*queue, message{step.Count, step.Left, step.A.Partial, values, p.heard})
+			*queue = append(*queue, message{step.Count, step.Left, step.A.Partial, values, p.heard, p.hops + 1})
 			to.waiting++
 			to.mostWaiting = max(to.mostWaiting, to.waiting)
 			p.bytesSent += count * s.sizeOf(step.A)
@@ -200,7 +202,7 @@ func (s *simulator) load(r int, step *Step, ref Ref, count int) ([]stretch, erro
 		queue := s.channel(step.Peer, r)
 		m := (*queue)[0]
 		*queue = (*queue)[:copy(*queue, (*queue)[1:])]
-		p.waiting--
+		p.waiting, p.hops = p.waiting-1, max(p.hops, m.hops)
 		s.wake(step.Peer)
 		if p.pass == 0 {
 			p.heard = new(big.Int).Or(p.heard, m.heard)
