@@ -98,7 +98,8 @@ type Port interface {
 	Info() *Info
 
 	// Attachment returns the value stored under key, made by create on first use.
-	// Its Close runs when the communicator closes, after its calls have ended.
+	// Its Close runs when the communicator closes, after its calls have ended. On a
+	// nil or closed one it is never stored, so create must acquire nothing.
 	Attachment(key any, create func() Closer) Closer
 
 	// SetRole says which of the barrier counters this communicator adds to.

@@ -1,0 +1,98 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/lbcomm/lbcomm/engine/internal/bootstrap"
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
+	"github.com/lbcomm/lbcomm/engine/internal/progress"
+)
+
+const initOp = "init"
+
+// Init joins the job that cfg or a launcher describes, and returns its world
+// communicator once all ranks have joined. With neither, the job has one rank.
+// ctx bounds only the joining. A process may Init repeatedly.
+func Init(ctx context.Context, cfg Config) (*Comm, error) {
+	cfg, err := cfg.usable(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, cfg.Timeout)
+		defer cancel()
+	}
+	job, err := bootstrap.Join(ctx, cfg.bootstrapOptions())
+	if err != nil {
+		return nil, startError(err)
+	}
+	world := start(job, cfg, worldLayout(len(job.Peers)))
+	if missing := world.member.endpoint.Watch(ctx); len(missing) > 0 {
+		f := fault.New(kindOf(ctx.Err()), missing, "%s joined, then did not answer", fault.RankList(missing))
+		err = world.group.Fail(f, initOp, false)
+	} else if f := world.checkReach(world.settings.transport, world.group.Members); f != nil {
+		err = explain("", f.In(initOp, 0))
+	}
+	if err != nil {
+		_ = world.Close()
+		return nil, err
+	}
+	return world, nil
+}
+
+// usable returns cfg resolved, or why no job can start with it.
+func (cfg Config) usable(ctx context.Context) (Config, error) {
+	cfg, err := cfg.resolve()
+	switch {
+	case err != nil:
+	case ctx == nil:
+		err = errNilContext
+	case cfg.Backend != "builtin":
+		err = fmt.Errorf("the %s back end is not part of this program", cfg.Backend)
+	default:
+		return cfg, nil
+	}
+	return Config{}, localError(fault.Invalid, initOp, err)
+}
+
+func startError(err error) error {
+	kinds := map[bootstrap.Kind]fault.Kind{
+		bootstrap.Invalid: fault.Invalid, bootstrap.Mismatch: fault.Mismatch,
+		bootstrap.PeerLost: fault.PeerLost, bootstrap.Timeout: fault.TimedOut,
+	}
+	failure, ok := errors.AsType[*bootstrap.Error](err)
+	if !ok {
+		return localError(fault.Aborted, initOp, err)
+	}
+	return explain("", fault.New(kinds[failure.Kind], failure.Ranks, "%v", err).Because(failure.Err).In(initOp, 0))
+}
+
+// A layout is the members of a world and their contexts. Goroutine ranks share one.
+type layout struct {
+	ranks    []int
+	contexts []uint32
+}
+
+func worldLayout(size int) layout {
+	l := layout{make([]int, size), slices.Repeat([]uint32{progress.FirstContext}, size)}
+	for rank := range l.ranks {
+		l.ranks[rank] = rank
+	}
+	return l
+}
+
+// start returns the world communicator of a rank that has joined.
+func start(job *bootstrap.Job, cfg Config, world layout) *Comm {
+	cfg.Logger = cfg.Logger.With(zap.Int("rank", job.Rank))
+	endpoint, group := progress.New(job, progress.Options{Logger: cfg.Logger, WarnAfter: cfg.WarnAfter, Explain: explain})
+	m := &member{rank: job.Rank, config: cfg, endpoint: endpoint, comms: make(map[*Comm]struct{})}
+	settings := commSettings{name: "world", timeout: cfg.Timeout}
+	WithTransport(cfg.Transport).apply(&settings)
+	return m.open(group, nil, world.ranks, world.contexts, settings)
+}

@@ -1,0 +1,83 @@
+// Package fault describes why a call failed, in a form that crosses the wire.
+package fault
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Kind selects the sentinel that a Fault matches.
+type Kind uint8
+
+// The kinds.
+const (
+	Aborted Kind = iota
+	Invalid
+	Mismatch
+	PeerLost
+	Closed
+	TimedOut
+	Canceled
+	NumKinds
+)
+
+// Fault is a failure. It is never changed once made.
+type Fault struct {
+	Kind  Kind
+	Op    string // the call that failed first; empty if the cause lies outside any
+	Seq   uint64 // that call's number on its communicator; 0 if it is no collective
+	Ranks []int  // the world ranks at fault, ascending
+	Text  string
+	Cause error `json:"-"` // known only on the rank where it began
+}
+
+// maxText keeps a user's long cause from outgrowing a control message.
+const maxText = 4096
+
+// New returns a Fault that lies outside any call.
+func New(kind Kind, ranks []int, format string, args ...any) *Fault {
+	text := fmt.Sprintf(format, args...)
+	if len(text) > maxText {
+		text = strings.ToValidUTF8(text[:maxText], "") + "…"
+	}
+	return &Fault{Kind: kind, Ranks: slices.Compact(slices.Sorted(slices.Values(ranks))), Text: text}
+}
+
+// In returns f as the failure of a call, unless it already is one's.
+func (f *Fault) In(op string, seq uint64) *Fault {
+	if f.Op != "" {
+		return f
+	}
+	named := *f
+	named.Op, named.Seq = op, seq
+	return &named
+}
+
+// Because returns f with the error behind it.
+func (f *Fault) Because(cause error) *Fault {
+	caused := *f
+	caused.Cause = cause
+	return &caused
+}
+
+// RankList spells ascending ranks for a message: "rank 2", "ranks 0,1,4-9".
+func RankList(ranks []int) string {
+	if len(ranks) == 1 {
+		return "rank " + strconv.Itoa(ranks[0])
+	}
+	var parts []string
+	for i := 0; i < len(ranks); {
+		run := 1
+		for i+run < len(ranks) && ranks[i+run] == ranks[i]+run {
+			run++
+		}
+		if run < 4 {
+			parts, i = append(parts, strconv.Itoa(ranks[i])), i+1
+		} else {
+			parts, i = append(parts, fmt.Sprintf("%d-%d", ranks[i], ranks[i+run-1])), i+run
+		}
+	}
+	return "ranks " + strings.Join(parts, ",")
+}

@@ -1,0 +1,179 @@
+package health
+
+import (
+	"crypto/tls"
+	"errors"
+	"net"
+	"os"
+	"slices"
+	"syscall"
+)
+
+// A conn is a control connection, or one being dialled. Sending only queues, so
+// a frozen peer holds up nobody.
+type conn struct {
+	peer    *peer
+	net     net.Conn // nil while dialling
+	queue   []*message
+	writing bool // a goroutine is dialling, or emptying the queue
+}
+
+func (c *conn) hasNews() bool {
+	return slices.ContainsFunc(c.queue, func(m *message) bool { return len(m.Notices) > 0 && !m.Leaving })
+}
+
+func (c *conn) close() {
+	if secure, ok := c.net.(*tls.Conn); ok {
+		_ = secure.NetConn().Close() // without the farewell of TLS, which can block
+	} else if c.net != nil {
+		_ = c.net.Close()
+	}
+}
+
+// Accept takes over a connection that another rank's Monitor dialled.
+func (m *Monitor) Accept(connection net.Conn, from int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	c := &conn{peer: m.peerLocked(from), net: connection}
+	if m.ctx.Err() != nil {
+		c.close()
+		return
+	}
+	c.peer.conns = append(c.peer.conns, c)
+	m.workers.Go(func() { m.read(c) })
+	if m.leaving {
+		m.enqueueLocked(c, m.farewellLocked())
+	} else {
+		m.enqueueLocked(c, &message{})
+	}
+}
+
+func (m *Monitor) connsLocked(yield func(*conn) bool) {
+	for _, p := range m.peers {
+		for _, c := range p.conns {
+			if !yield(c) {
+				return
+			}
+		}
+	}
+}
+
+func (m *Monitor) anyConnLocked(match func(*conn) bool) bool {
+	for c := range m.connsLocked {
+		if match(c) {
+			return true
+		}
+	}
+	return false
+}
+
+// connLocked returns a connection to p, which it starts to dial if need be.
+func (m *Monitor) connLocked(p *peer) *conn {
+	if len(p.conns) == 0 {
+		p.conns = append(p.conns, &conn{peer: p})
+		m.enqueueLocked(p.conns[0], &message{})
+	}
+	return p.conns[0]
+}
+
+func (m *Monitor) sendLocked(p *peer, msg *message) {
+	if !p.isGone() && !m.leaving {
+		m.enqueueLocked(m.connLocked(p), msg)
+	}
+}
+
+func (m *Monitor) enqueueLocked(c *conn, msg *message) {
+	c.queue = append(c.queue, msg)
+	if !c.writing && m.ctx.Err() == nil {
+		c.writing = true
+		m.workers.Go(func() { m.write(c) })
+	}
+}
+
+func (m *Monitor) write(c *conn) {
+	if c.net == nil && !m.connect(c) {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for len(c.queue) > 0 {
+		msg := c.queue[0]
+		c.queue = c.queue[1:]
+		m.mu.Unlock()
+		_ = writeMessage(c.net, msg) // the reader finds out what became of the connection
+		m.mu.Lock()
+	}
+	c.writing = false
+	m.signalLocked()
+}
+
+func (m *Monitor) connect(c *conn) bool {
+	connection, err := m.dial(m.ctx, c.peer.rank)
+	if err != nil {
+		m.drop(c, err)
+		return false
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if c.net = connection; m.ctx.Err() != nil {
+		c.close()
+	}
+	m.workers.Go(func() { m.read(c) })
+	return true
+}
+
+func (m *Monitor) read(c *conn) {
+	for {
+		msg, err := readMessage(c.net)
+		if err != nil {
+			m.drop(c, err)
+			return
+		}
+		for _, n := range msg.Notices {
+			m.hear(n, c.peer.rank)
+		}
+		var answer Answer
+		if msg.Question != nil {
+			answer = m.handler.Answer(c.peer.rank, msg.Question)
+		}
+
+		m.mu.Lock()
+		c.peer.greeted = true
+		switch {
+		case msg.Leaving:
+			c.peer.markGone(0)
+			c.close()
+		case msg.Question != nil:
+			m.enqueueLocked(c, &message{ID: msg.ID, Answer: &answer})
+		case msg.Answer != nil && m.asked[msg.ID] != nil:
+			m.asked[msg.ID] <- msg.Answer
+			delete(m.asked, msg.ID)
+		}
+		m.signalLocked()
+		m.mu.Unlock()
+	}
+}
+
+// drop forgets a connection that has ended, or was refused, and draws the
+// conclusion once the peer has no other.
+func (m *Monitor) drop(c *conn, cause error) {
+	m.mu.Lock()
+	p := c.peer
+	c.close()
+	p.conns = slices.DeleteFunc(p.conns, func(other *conn) bool { return other == c })
+	lost := false
+	switch {
+	case len(p.conns) > 0 || p.isGone() || m.leaving:
+	case os.IsTimeout(cause) || errors.Is(cause, syscall.EHOSTUNREACH) || errors.Is(cause, syscall.ENETUNREACH):
+		p.greeted = false // the network is cut, which is only silence
+	case p.greeted:
+		lost = true
+	case c.net == nil:
+		p.markGone(lastWords)
+	}
+	m.signalLocked()
+	m.mu.Unlock()
+	if lost {
+		m.hear(notice{Lost: p.rank}, m.rank)
+	}
+}

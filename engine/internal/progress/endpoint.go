@@ -1,0 +1,178 @@
+// Package progress runs one rank's operations over its links.
+//
+// An operation is a resumable state machine. Whoever waits for one advances all
+// of them, on its own goroutine; a background goroutine does so when nobody
+// waits. One mutex, the Endpoint's, guards everything in this package, and
+// unexported methods expect it to be held unless they say otherwise.
+package progress
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/lbcomm/lbcomm/engine/internal/bootstrap"
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
+	"github.com/lbcomm/lbcomm/engine/internal/health"
+	"github.com/lbcomm/lbcomm/engine/internal/transport"
+	"github.com/lbcomm/lbcomm/engine/internal/transport/shm"
+	"github.com/lbcomm/lbcomm/engine/internal/transport/tcp"
+	"github.com/lbcomm/lbcomm/internal/jobenv"
+)
+
+// Options are an Endpoint's settings.
+type Options struct {
+	Logger    *zap.Logger
+	WarnAfter time.Duration // not positive for never
+	// Explain turns a fault on the named communicator into the user's error.
+	Explain func(comm string, f *fault.Fault) error
+}
+
+// Endpoint is one rank of a job. It lasts until its last Group closes.
+type Endpoint struct {
+	Options
+	job        *bootstrap.Job
+	monitor    *health.Monitor
+	shm        *shm.Sender
+	tcp        *tcp.Network
+	ctx        context.Context // ends the workers
+	cancel     context.CancelFunc
+	workers    sync.WaitGroup
+	stopStatus func()
+
+	waiters                     atomic.Int32
+	wakeWaiters, wakeBackground chan struct{}
+	pace                        pace
+
+	mu          sync.Mutex
+	groups      map[uint32]*Group // by context
+	lastContext uint32
+	lost        []int // world ranks
+	troubled    bool  // a group has failed
+	links       map[linkKey]*link
+	open        []*link   // those that can carry frames
+	busy        []*Group  // those with an operation to advance
+	unflushed   []*link   // those that hold back output
+	owing       []*stream // those that could not return credit
+	moved       bool      // the current pass has changed something
+	frame       transport.Frame
+	spareOps    []*op
+	scratch     [][]byte
+}
+
+const (
+	// FirstContext is the context of every rank's first Group.
+	FirstContext = 1
+	// worldID names that group in news of its failure.
+	worldID = 1
+)
+
+// New starts the rank that job describes, and returns its first Group, still to
+// be opened.
+func New(job *bootstrap.Job, options Options) (*Endpoint, *Group) {
+	e := &Endpoint{
+		Options: options, job: job,
+		wakeWaiters: make(chan struct{}, 1), wakeBackground: make(chan struct{}, 1),
+		groups: make(map[uint32]*Group), links: make(map[linkKey]*link),
+	}
+	e.ctx, e.cancel = context.WithCancel(context.Background())
+	e.shm, e.tcp = shm.NewSender(e.wake), tcp.NewNetwork(e.wake)
+	e.monitor = health.New(job.Rank, len(job.Peers), e.dialHealth, (*witness)(e))
+	for rank := range job.Peers {
+		e.pace.sharesProcess = e.pace.sharesProcess || rank != job.Rank && e.inProcess(rank)
+	}
+	world := e.reserve(worldID)
+	job.Serve(e.accept)
+	e.workers.Go(e.background)
+	e.stopStatus = jobenv.ServeStatus(e.status)
+	return e, world
+}
+
+// Watch returns once this rank's death would be noticed, or when ctx ends, with
+// the ranks that have not answered.
+func (e *Endpoint) Watch(ctx context.Context) (missing []int) {
+	return e.monitor.Watch(ctx, func(rank int) bool { return !e.inProcess(rank) })
+}
+
+// Peers returns the job's ranks.
+func (e *Endpoint) Peers() []bootstrap.Peer { return e.job.Peers }
+
+func (e *Endpoint) inProcess(rank int) bool {
+	return e.job.Peers[rank].Process == e.job.Peers[e.job.Rank].Process
+}
+
+// FailLike fails all of e's groups and tells nobody: with the fault that culprit
+// knows for the same communicator if there is one, and otherwise with f.
+func (e *Endpoint) FailLike(culprit *Endpoint, f *fault.Fault) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, g := range e.groups {
+		if known := culprit.monitor.Fault(g.id); known != nil {
+			g.fail(known)
+		} else {
+			g.fail(f)
+		}
+	}
+}
+
+const (
+	// farewellWait bounds the wait for peers to note that this rank is leaving.
+	farewellWait = time.Second
+	// lingerWait bounds the wait for peers to take what was sent. Only one that
+	// is frozen or cut off takes so long, and after a failure that is likely.
+	lingerWait, troubledLingerWait = 30 * time.Second, time.Second
+)
+
+// shutDown ends the Endpoint. It is called once, without the lock.
+func (e *Endpoint) shutDown() {
+	e.stopStatus()
+	ctx, cancel := context.WithTimeout(e.ctx, farewellWait)
+	defer cancel()
+	e.monitor.Leave(ctx)
+	e.linger()
+
+	e.cancel()
+	_ = e.job.Close()
+	e.workers.Wait()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, l := range slices.Clone(e.open) {
+		e.retire(l, context.Canceled)
+	}
+	e.shm.Close()
+	e.tcp.Close()
+	e.spareOps, e.scratch = nil, nil
+}
+
+// linger waits, without the lock, until closing the links would lose nothing.
+func (e *Endpoint) linger() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	limit := lingerWait
+	if e.troubled {
+		limit = troubledLingerWait
+	}
+	e.retryFor(limit, func() bool {
+		e.drain() // a peer that is closing too needs this rank to read
+		delivered := true
+		for _, l := range e.open {
+			delivered = l.Shutdown() && delivered
+		}
+		return delivered
+	})
+}
+
+// retryFor repeats attempt, releasing the lock between tries, until it succeeds
+// or the limit has passed. It serves closing, where no wake-up is to be had.
+func (e *Endpoint) retryFor(limit time.Duration, attempt func() bool) {
+	deadline := time.Now().Add(limit)
+	for pause := 50 * time.Microsecond; !attempt() && time.Now().Before(deadline); pause = min(2*pause, 5*time.Millisecond) {
+		e.mu.Unlock()
+		time.Sleep(pause)
+		e.mu.Lock()
+	}
+}

@@ -1,0 +1,81 @@
+package progress
+
+import (
+	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/stats"
+)
+
+// A ledger is a group's counters. They are plain integers under the lock that a
+// call holds anyway.
+type ledger struct {
+	byVerb [call.NumVerbs]stats.Op
+	byName map[string]*stats.Op
+}
+
+func (l *ledger) account(verb call.Verb, name string) *stats.Op {
+	if name == "" {
+		return &l.byVerb[verb]
+	}
+	if l.byName[name] == nil {
+		if l.byName == nil {
+			l.byName = make(map[string]*stats.Op)
+		}
+		l.byName[name] = new(stats.Op)
+	}
+	return l.byName[name]
+}
+
+func (l *ledger) enter(c *Call) {
+	if c.Counted {
+		account := l.account(c.Verb, c.Name)
+		account.Calls++
+		account.BytesSent += c.Sent
+		account.BytesReceived += c.Received
+	}
+}
+
+// Count adds bytes, but no call, to an operation's counters.
+func (g *Group) Count(verb call.Verb, name string, sent, received int64) {
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	account := g.ledger.account(verb, name)
+	account.BytesSent += sent
+	account.BytesReceived += received
+}
+
+// Stats returns the group's counters, but for the kinds of barrier.
+func (g *Group) Stats() stats.Snapshot {
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	total := stats.Snapshot{Barriers: g.ledger.byVerb[call.Barrier].Calls}
+	add := func(name string, op stats.Op) {
+		if op != (stats.Op{}) {
+			total = total.Add(stats.Snapshot{BytesSent: op.BytesSent, BytesReceived: op.BytesReceived, Ops: map[string]stats.Op{name: op}})
+		}
+	}
+	for verb, op := range g.ledger.byVerb {
+		add(call.Verb(verb).String(), op)
+	}
+	for name, op := range g.ledger.byName {
+		add(name, *op)
+	}
+	for l, s := range g.streams {
+		if s.wire != (stats.Traffic{}) && l.peer != g.e.job.Rank {
+			if total.Wire == nil {
+				total.Wire = make(map[stats.Route]stats.Traffic)
+			}
+			total.Wire[stats.Route{Peer: l.peer, Transport: l.transportName()}] = s.wire
+		}
+	}
+	return total
+}
+
+// ResetStats zeroes the group's counters.
+func (g *Group) ResetStats() {
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	g.ledger = ledger{}
+	for _, s := range g.streams {
+		s.wire = stats.Traffic{}
+	}
+}

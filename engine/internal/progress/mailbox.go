@@ -1,0 +1,179 @@
+package progress
+
+import (
+	"errors"
+
+	"github.com/lbcomm/lbcomm/engine/internal/transport"
+)
+
+const (
+	// maxOffers bounds the messages from one peer that wait for a receive with
+	// their payload still at the sender. Further sends wait their turn there.
+	maxOffers = 1 << 16
+	// sharedFragment is a message's frame in shared memory: small, so that the
+	// receiver copies one out while the sender copies the next in.
+	sharedFragment = 32 << 10
+)
+
+// A mailbox is the messages of one stream. One that fits a frame and the credit
+// goes eagerly. Any other is offered, and its payload follows once a receive has
+// accepted it, so that data frames never need to be set aside.
+type mailbox struct {
+	users  int  // pending messages bound to the stream
+	listed bool // it is in the group's active list
+
+	outbox     queue[*op]     // sends that the peer does not know of
+	offered    map[uint32]*op // sends that wait to be accepted
+	streaming  queue[*op]     // accepted sends
+	offersSent uint32
+
+	accepting  queue[*op] // receives whose acceptFrame is still to be sent
+	filling    queue[*op] // receives in the order of their acceptance, which data follows
+	offersSeen uint32
+	offersHeld int
+}
+
+func (s *stream) eagerLimit() int {
+	if s.link.purpose == forNearLink {
+		return 2 * sharedFragment
+	}
+	return transport.MaxPayload
+}
+
+func (s *stream) advanceMailbox() {
+	g := s.group
+	for s.outbox.len() > 0 && s.announce(s.outbox.front()) {
+	}
+	if s.users > 0 {
+		g.e.pump(s.link)
+	}
+	for !g.halted && s.accepting.len() > 0 {
+		g.e.stage(acceptFrame, nil).Seq = s.accepting.front().offer
+		if !g.e.transmit(s) {
+			break
+		}
+		s.filling.push(s.accepting.take(0))
+	}
+	// A window's worth in one pass leaves other calls their share.
+	for sent := 0; !g.halted && s.streaming.len() > 0 && sent < window; sent += len(g.e.frame.Payload) {
+		if !s.sendData(s.streaming.front()) {
+			break
+		}
+	}
+}
+
+// announce sends the oldest message of the outbox, or an offer of it.
+func (s *stream) announce(o *op) bool {
+	g := s.group
+	eager := len(o.data) <= s.eagerLimit() && s.hasCredit(&s.messages, len(o.data))
+	if g.halted || !eager && len(s.offered) >= maxOffers {
+		return false
+	}
+	kind, payload := offerFrame, []byte(nil)
+	if eager {
+		kind, payload = eagerFrame, o.data
+	}
+	h := g.e.stage(kind, payload)
+	h.Type, h.Flags, h.Seq, h.Sig, h.Total = uint8(o.Type), o.flags(), uint32(o.Tag), o.columns(), uint64(o.Count)
+	if eager && !s.transmitOn(&s.messages) || !eager && !g.e.transmit(s) {
+		return false
+	}
+	s.outbox.take(0)
+	if eager {
+		g.finish(o, nil)
+		return true
+	}
+	if s.offered == nil {
+		s.offered = make(map[uint32]*op)
+	}
+	o.committed, o.offer, s.offered[s.offersSent] = true, s.offersSent, o
+	s.offersSent++
+	return true
+}
+
+func (s *stream) sendData(o *op) bool {
+	n := min(len(o.data), transport.MaxPayload)
+	if s.link.shared {
+		n = min(n, sharedFragment)
+	}
+	s.group.e.stage(dataFrame, o.data[:n]).Seq = o.offer
+	if !s.group.e.transmit(s) {
+		return false
+	}
+	if o.data = o.data[n:]; len(o.data) == 0 {
+		s.group.finish(s.streaming.take(0), nil)
+	}
+	return true
+}
+
+// accept asks for the payload of an offer that a receive has matched.
+func (s *stream) accept(o *op, offer uint32) {
+	o.offer = offer
+	s.offersHeld--
+	s.accepting.push(o)
+}
+
+func (s *stream) handleEager(h *transport.Header) (more bool, err error) {
+	g, l := s.group, s.link
+	s.messages.acked = h.Ack
+	if l.filling == nil {
+		o := g.claim(s, h)
+		if o == nil {
+			return s.park(h, &s.messages, &g.arrived)
+		}
+		if !g.match(o, s, h) {
+			return true, nil
+		}
+		l.filling = o
+	}
+	if o, size := l.filling, h.Len; l.ReadInto(o.data) {
+		l.filling = nil
+		g.e.consume(s, size)
+		s.repay(&s.messages, int(size))
+		g.finish(o, nil)
+	}
+	return false, nil
+}
+
+func (s *stream) handleOffer(h *transport.Header) (more bool, err error) {
+	g, offer := s.group, s.offersSeen
+	s.offersSeen++
+	if s.offersHeld++; s.offersHeld > maxOffers {
+		return false, errors.New("too many offers")
+	}
+	if o := g.claim(s, h); o == nil {
+		p := newParked(s, h, nil)
+		p.offer = offer
+		g.arrived.push(p)
+	} else if g.match(o, s, h) {
+		s.accept(o, offer)
+	}
+	g.e.consume(s, h.Len)
+	return true, nil
+}
+
+func (s *stream) handleAccept(h *transport.Header) (more bool, err error) {
+	o := s.offered[h.Seq]
+	if o == nil {
+		return false, errors.New("it accepted a message that was not offered")
+	}
+	delete(s.offered, h.Seq)
+	s.streaming.push(o)
+	s.group.e.consume(s, h.Len)
+	return true, nil
+}
+
+func (s *stream) handleData(h *transport.Header) (more bool, err error) {
+	o, size := s.filling.front(), h.Len
+	if o == nil || o.offer != h.Seq || int(size) > len(o.data) {
+		return false, errors.New("data that no receive accepted")
+	}
+	if !s.link.ReadInto(o.data[:size]) {
+		return false, nil
+	}
+	s.group.e.consume(s, size)
+	if o.data = o.data[size:]; len(o.data) == 0 {
+		s.group.finish(s.filling.take(0), nil)
+	}
+	return false, nil // one frame in a pass lets this rank's own sends keep pace
+}

@@ -1,0 +1,170 @@
+package progress
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"sync"
+
+	"github.com/lbcomm/lbcomm/engine/internal/schedule"
+	"github.com/lbcomm/lbcomm/engine/internal/transport"
+	"github.com/lbcomm/lbcomm/stats"
+)
+
+const (
+	// frameCost is the credit that a frame takes beyond its payload.
+	frameCost = 128
+	// window bounds what one lane's receiver may have to hold. Credit returns by
+	// halves, so a sender always has the frames that plans count on.
+	window = 2 * schedule.Buffered * (transport.MaxPayload + frameCost)
+)
+
+// A lane is the flow control of one kind of traffic on a stream, in both
+// directions. The counts are cumulative, and wrap.
+type lane struct {
+	sent, acked    uint32
+	consumed, told uint32
+	held           uint32 // the cost of the frames parked here
+}
+
+func cost(payload int) uint32 { return uint32(payload + frameCost) }
+
+func (l *lane) admits(payload int) bool { return l.sent-l.acked+cost(payload) <= window }
+
+// A stream is one communicator's traffic with one peer. Each has credit of its
+// own, so what a rank has not asked for yet can be set aside, in bounded memory,
+// and never blocks the link for another.
+type stream struct {
+	group   *Group
+	link    *link
+	rank    int    // the peer's in the group
+	context uint32 // the group's at the peer
+	wire    stats.Traffic
+	owing   bool
+
+	steps        lane
+	early        queue[*parked] // steps that arrived before their turn
+	awaitingStep bool           // the running collective needs the next step
+
+	messages lane
+	mailbox
+
+	// The peer has closed the group, after sending this rank so many frames in all.
+	closed      bool
+	closedAfter uint64
+	// broken means that the link is dead though the peer is not.
+	broken bool
+}
+
+// A parked frame has been copied out of its link.
+type parked struct {
+	transport.Header
+	payload []byte
+	from    *stream
+	offer   uint32 // for an offerFrame, its number
+}
+
+// parking holds spare frames, by the bit length of their capacity less one.
+var parking [bits.UintSize]sync.Pool
+
+func sizeClass(n int) int { return bits.Len(uint(max(n, 64) - 1)) }
+
+func newParked(s *stream, h *transport.Header, payload []byte) *parked {
+	class := sizeClass(len(payload))
+	p, _ := parking[class].Get().(*parked)
+	if p == nil {
+		p = &parked{payload: make([]byte, 1<<class)}
+	}
+	p.Header, p.from, p.payload = *h, s, append(p.payload[:0], payload...)
+	return p
+}
+
+func (p *parked) recycle() {
+	p.from = nil
+	parking[sizeClass(cap(p.payload))].Put(p)
+}
+
+// handle deals with the oldest frame of s's link, and reports whether to go on
+// to the next.
+func (s *stream) handle(h *transport.Header) (more bool, err error) {
+	switch h.Kind {
+	case stepFrame:
+		return s.park(h, &s.steps, &s.early)
+	case eagerFrame:
+		return s.handleEager(h)
+	case offerFrame:
+		return s.handleOffer(h)
+	case acceptFrame:
+		return s.handleAccept(h)
+	case dataFrame:
+		return s.handleData(h)
+	case creditFrame:
+		s.steps.acked, s.messages.acked = h.Ack, h.Seq
+		s.group.e.consume(s, h.Len)
+		return true, nil
+	default:
+		return false, fmt.Errorf("a frame of kind %d", h.Kind)
+	}
+}
+
+// park sets the oldest frame aside, if all of it has arrived.
+func (s *stream) park(h *transport.Header, lane *lane, into *queue[*parked]) (bool, error) {
+	if lane.held+cost(int(h.Len)) > window {
+		return false, errors.New("more frames than its credit allows")
+	}
+	payload, whole := s.link.Payload()
+	if whole {
+		lane.held += cost(len(payload))
+		into.push(newParked(s, h, payload))
+		s.group.e.consume(s, h.Len)
+	}
+	return whole, nil
+}
+
+// unpark ends a frame that park set aside.
+func (s *stream) unpark(p *parked, lane *lane) {
+	n := len(p.payload)
+	p.recycle()
+	lane.held -= cost(n)
+	s.group.e.moved = true
+	s.repay(lane, n)
+}
+
+// repay notes a consumed frame. Credit mostly returns in the Ack of a frame that
+// goes the other way; if none has for half a window, it gets its own.
+func (s *stream) repay(lane *lane, payload int) {
+	lane.consumed += cost(payload)
+	if e := s.group.e; lane.consumed-lane.told >= window/2 && !s.owing && !s.sendCredit() {
+		s.owing, e.owing = true, append(e.owing, s)
+	}
+}
+
+func (s *stream) sendCredit() bool {
+	e := s.group.e
+	h := e.stage(creditFrame, nil)
+	h.Ack, h.Seq = s.steps.consumed, s.messages.consumed
+	if !e.transmit(s) {
+		return false
+	}
+	s.steps.told, s.messages.told = s.steps.consumed, s.messages.consumed
+	return true
+}
+
+// transmitOn sends e.frame against a lane's credit, which admits it.
+func (s *stream) transmitOn(lane *lane) bool {
+	e := s.group.e
+	if e.frame.Ack = lane.consumed; !e.transmit(s) {
+		return false
+	}
+	lane.sent, lane.told = lane.sent+cost(len(e.frame.Payload)), lane.consumed
+	return true
+}
+
+// hasCredit reports whether a lane admits a payload, looking on the link for
+// returned credit if need be. That may send frames, so it precedes stage.
+func (s *stream) hasCredit(lane *lane, payload int) bool {
+	if !lane.admits(payload) {
+		s.group.e.pump(s.link)
+	}
+	return lane.admits(payload) && !s.group.halted
+}

@@ -1,0 +1,222 @@
+package progress
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
+)
+
+// tick is how often the watchdog looks. Calls read no clock and set no timer, so
+// a timeout fires up to two ticks late.
+const tick = 100 * time.Millisecond
+
+// inspect is the watchdog's round. It takes the lock.
+func (e *Endpoint) inspect() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.moved = false
+	e.drain()
+	e.advance()
+	now := time.Now()
+	for _, g := range e.groups {
+		if g.byRank != nil && !g.halted {
+			g.inspectCalls(now)
+		}
+		if g.byRank != nil && !g.halted {
+			g.inspectMessages(now)
+		}
+	}
+	if e.moved && e.hasWork() {
+		e.wake()
+	}
+}
+
+// watch updates the notes on o, which has come as far as milestone. It returns
+// whether o has stood still since the last round, and expires it if it is due.
+func (g *Group) watch(o *op, milestone int, now time.Time) (stalled bool) {
+	if o.since.IsZero() {
+		o.since, o.stalledSince = now, now
+	}
+	if milestone != o.milestone {
+		o.milestone, o.stalledSince = milestone, now
+	}
+	if g.Timeout > 0 && now.Sub(o.since) >= g.Timeout {
+		g.expire(o, fmt.Sprintf("timed out after %v", g.Timeout))
+		return false
+	}
+	return o.stalledSince.Before(now)
+}
+
+// running returns the collective that is taking steps, or the composed call
+// between two of its own.
+func (g *Group) running() *op {
+	if g.inner != nil {
+		return g.inner
+	}
+	return g.calls.front()
+}
+
+func (g *Group) inspectCalls(now time.Time) {
+	oldest := g.started + 1
+	if o := g.calls.front(); o != nil {
+		oldest = o.seq
+	}
+	for _, s := range g.streams {
+		// A frame that outlives its call was sent by a rank that made another.
+		if p := s.early.front(); p != nil && widen(p.Seq, oldest) < oldest {
+			g.investigate(widen(p.Seq, oldest), s)
+			return
+		}
+	}
+
+	o, running := g.calls.front(), g.running()
+	if o == nil || !g.watch(o, running.pass<<24+running.step, now) {
+		g.callInquiry.rest()
+		return
+	}
+	if s := running.blockedOn; s != nil {
+		if f := s.unreachable(); f != nil {
+			g.condemn(f.In(o.Operation(), o.seq))
+			return
+		}
+	}
+	if g.callInquiry.due(now) {
+		g.inquire(&g.callInquiry, o, g.witnesses(running.blockedOn))
+	}
+}
+
+func (g *Group) inspectMessages(now time.Time) {
+	var longest *op
+	var awaited []int
+	for i := len(g.pending) - 1; i >= 0 && !g.halted; i-- {
+		o := g.pending[i]
+		if !g.watch(o, len(o.data), now) {
+			continue
+		}
+		if f := g.hopeless(o); f != nil {
+			g.abandonAlone(o, f)
+			continue
+		}
+		if longest == nil || o.since.Before(longest.since) {
+			longest = o
+		}
+		if o.stream == nil || !slices.Contains(awaited, o.stream.rank) {
+			awaited = append(awaited, g.awaitedBy(o)...)
+		}
+	}
+	if longest == nil || g.halted {
+		g.messageInquiry.rest()
+	} else if g.messageInquiry.due(now) {
+		slices.Sort(awaited)
+		g.inquire(&g.messageInquiry, longest, slices.Compact(awaited))
+	}
+}
+
+// awaitedBy returns the group's ranks that could end a message, or none where a
+// receive from any source has too many to ask.
+func (g *Group) awaitedBy(o *op) []int {
+	if o.stream != nil {
+		return []int{o.stream.rank}
+	}
+	return g.witnesses(nil)
+}
+
+// hopeless returns a fault if no rank is left that could end a message.
+func (g *Group) hopeless(o *op) *fault.Fault {
+	if o.stream != nil {
+		return o.stream.unreachable()
+	}
+	var gone []int
+	for _, rank := range g.awaitedBy(o) {
+		if g.streamTo(rank).unreachable() == nil {
+			return nil
+		}
+		gone = append(gone, g.Members[rank])
+	}
+	if gone == nil {
+		return nil
+	}
+	return fault.New(fault.PeerLost, gone, "every other rank has closed")
+}
+
+// abandonAlone ends a message whose peer has closed. The rest of the group may
+// need nothing from that peer, so it goes on.
+func (g *Group) abandonAlone(o *op, f *fault.Fault) {
+	if s := o.stream; !g.withdraw(o) {
+		if s.broken {
+			g.condemn(f.In(o.Operation(), 0))
+			return
+		}
+		if s.offered[o.offer] == o {
+			delete(s.offered, o.offer)
+		}
+		s.streaming.remove(o)
+		s.accepting.remove(o)
+		s.filling.remove(o)
+	}
+	g.finish(o, f)
+}
+
+// unreachable returns a fault if nothing more can come of the stream.
+func (s *stream) unreachable() *fault.Fault {
+	e, l := s.group.e, s.link
+	silent := l.state == unused || l.state == yielded || l.state == dead
+	switch {
+	case s.broken:
+		return fault.New(fault.PeerLost, []int{l.peer}, "the link from rank %d to rank %d broke: %v", e.job.Rank, l.peer, l.err)
+	case s.closed && e.frames(l.peer, received) >= s.closedAfter:
+		return fault.New(fault.PeerLost, []int{l.peer}, "rank %d has closed the communicator", l.peer)
+	case silent && e.monitor.Gone(l.peer):
+		return fault.New(fault.PeerLost, []int{l.peer}, "rank %d has closed the communicator and left the job", l.peer)
+	default:
+		return nil
+	}
+}
+
+func sent(l *link) uint64     { return l.sent }
+func received(l *link) uint64 { return l.received }
+
+// frames adds up a count over the links to a world rank.
+func (e *Endpoint) frames(peer int, count func(*link) uint64) (total uint64) {
+	for _, purpose := range []byte{forNearLink, forTCPLink} {
+		if l := e.links[linkKey{peer, purpose}]; l != nil {
+			total += count(l)
+		}
+	}
+	return total
+}
+
+// expire ends a call whose time is up, with the ranks that kept it waiting.
+func (g *Group) expire(o *op, why string) {
+	if o.Verb.Collective() {
+		g.establishTimeout(o, why)
+		return
+	}
+	awaited := g.worldRanks(g.awaitedBy(o))
+	suspects := slices.DeleteFunc(slices.Clone(g.messageInquiry.suspects), func(s diagnosis.Suspect) bool {
+		return !slices.Contains(awaited, s.Rank)
+	})
+	g.abandon(o, timeout(why, suspects, awaited))
+}
+
+// timeout blames the suspects or, if there are none, the ranks that were awaited.
+func timeout(why string, suspects []diagnosis.Suspect, awaited []int) *fault.Fault {
+	if ranks, accusation := diagnosis.Accuse(suspects); ranks != nil {
+		return fault.New(fault.TimedOut, ranks, "%s: %s", why, accusation)
+	}
+	if awaited == nil {
+		return fault.New(fault.TimedOut, nil, "%s", why)
+	}
+	slices.Sort(awaited)
+	return fault.New(fault.TimedOut, awaited, "%s while waiting for %s", why, fault.RankList(awaited))
+}
+
+func (g *Group) worldRanks(ranks []int) (world []int) {
+	for _, rank := range ranks {
+		world = append(world, g.Members[rank])
+	}
+	return world
+}

@@ -1,0 +1,72 @@
+package progress
+
+import (
+	"slices"
+
+	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
+	"github.com/lbcomm/lbcomm/engine/internal/health"
+)
+
+// A witness is an Endpoint as its health.Monitor sees it. Its methods take the lock.
+type witness Endpoint
+
+func (e *Endpoint) groupByID(id uint64) *Group {
+	for _, g := range e.groups {
+		if g.id == id {
+			return g
+		}
+	}
+	return nil
+}
+
+func (w *witness) Failed(comm uint64, f *fault.Fault) {
+	e := (*Endpoint)(w)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if g := e.groupByID(comm); g != nil {
+		g.fail(f)
+	}
+}
+
+func (w *witness) Lost(rank int) {
+	e := (*Endpoint)(w)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if slices.Contains(e.lost, rank) || rank < 0 || rank >= len(e.job.Peers) {
+		return
+	}
+	e.lost = append(e.lost, rank)
+	for _, g := range e.groups {
+		g.noteLost(rank)
+	}
+}
+
+func (w *witness) Answer(from int, q *health.Question) health.Answer {
+	e := (*Endpoint)(w)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	g := e.groupByID(q.Comm)
+	switch {
+	case g == nil:
+		return health.Answer{Report: diagnosis.Report{
+			Presence: diagnosis.Departed, Closed: true, Frames: e.frames(from, sent), Fault: e.monitor.Fault(q.Comm),
+		}}
+	case q.Proposal == nil:
+		return health.Answer{Report: g.report(q.Seq)}
+	case q.Proposal.Round >= 0 && q.Proposal.Round < len(g.rounds):
+		return g.rounds[q.Proposal.Round].Answer(q.Proposal)
+	default:
+		return health.Answer{}
+	}
+}
+
+func (g *Group) report(seq uint64) diagnosis.Report {
+	r := diagnosis.Report{Fault: g.fault, Entered: seq > 0 && g.started >= seq, Call: g.recall(seq)}
+	if o := g.calls.front(); o != nil && o.seq <= seq {
+		r.Waiting, r.Suspects = true, g.callInquiry.suspects
+	} else if !r.Entered {
+		r.Doing = g.e.doing()
+	}
+	return r
+}

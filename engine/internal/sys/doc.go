@@ -1,0 +1,4 @@
+// Package sys holds the system calls of the data path: anonymous shared memory,
+// sockets read and written outside Go's poller, and yielding the processor.
+// Where the system lacks them, Available is false and constructors fail.
+package sys

@@ -1,0 +1,163 @@
+package shm
+
+import (
+	"fmt"
+	"io"
+	"sync/atomic"
+
+	"github.com/lbcomm/lbcomm/engine/internal/transport"
+)
+
+// Link is a transport.Link over a segment.
+type Link struct {
+	out, in *ring
+
+	pool      *pool
+	joined    bool
+	sent      uint32
+	reclaimed uint32 // a lower bound on out.consumed, read again only when short of room
+	slotOf    [ringCells]int
+	slotsHeld int
+	blocked   bool // a Send was refused since the last Arm
+
+	peerSlots *slots
+	received  uint32
+	err       error
+
+	peerDied atomic.Bool
+	wakePeer func()
+	release  func()
+}
+
+// Send implements transport.Link.
+func (l *Link) Send(f *transport.Frame) bool {
+	bulk := len(f.Payload) > smallSize
+	if !l.hasRoom(bulk) {
+		if l.reclaim(); !l.hasRoom(bulk) {
+			l.blocked = true
+			return false
+		}
+	}
+	index := l.sent % ringCells
+	c := &l.out.cells[index]
+	slot := noSlot
+	if bulk {
+		l.pool.join(l)
+		if slot = l.pool.stage(f); slot == noSlot {
+			return false
+		}
+		l.slotsHeld++
+		c.slot = uint32(slot)
+	} else {
+		copy(c.inline(len(f.Payload)), f.Payload)
+	}
+	l.slotOf[index] = slot
+	l.sent++
+	c.header = f.Header
+	c.stamp.Store(l.sent)
+	l.rouse(&l.out.readerAsleep)
+	return true
+}
+
+func (l *Link) hasRoom(bulk bool) bool {
+	return l.sent-l.reclaimed < ringCells && (!bulk || l.slotsHeld < linkSlots)
+}
+
+// reclaim frees the cells and slots that the peer has finished with.
+func (l *Link) reclaim() { l.reclaimUpTo(l.out.consumed.Load()) }
+
+func (l *Link) reclaimUpTo(consumed uint32) {
+	for ; l.reclaimed != consumed && l.reclaimed != l.sent; l.reclaimed++ {
+		if slot := l.slotOf[l.reclaimed%ringCells]; slot != noSlot {
+			l.slotsHeld--
+			l.pool.release(slot)
+		}
+	}
+}
+
+// rouse wakes the peer if it set the flag. It follows an atomic store, and the
+// sleeper looks again after setting the flag, so one of the two sees the other.
+func (l *Link) rouse(asleep *atomic.Bool) {
+	if asleep.Load() && asleep.Swap(false) {
+		l.wakePeer()
+	}
+}
+
+// Flush implements transport.Link. Send holds nothing back.
+func (l *Link) Flush() bool { return true }
+
+func (l *Link) oldest() *cell { return &l.in.cells[l.received%ringCells] }
+
+// Peek implements transport.Link.
+func (l *Link) Peek() *transport.Header {
+	c := l.oldest()
+	if c.stamp.Load() != l.received+1 {
+		// The last frame may have arrived between the two loads.
+		if (l.in.closed.Load() || l.peerDied.Load()) && c.stamp.Load() != l.received+1 {
+			l.err = io.EOF
+		}
+		return nil
+	}
+	if c.header.Len > smallSize {
+		if l.err = c.header.Check(); l.err == nil && c.slot >= poolSlots {
+			l.err = fmt.Errorf("a frame names slot %d of %d", c.slot, poolSlots)
+		}
+		if l.err != nil {
+			return nil
+		}
+	}
+	return &c.header
+}
+
+// Payload implements transport.Link.
+func (l *Link) Payload() ([]byte, bool) {
+	c := l.oldest()
+	if n := int(c.header.Len); n <= smallSize {
+		return c.inline(n), true
+	}
+	return l.peerSlots[c.slot][:c.header.Len], true
+}
+
+// ReadInto implements transport.Link.
+func (l *Link) ReadInto(dst []byte) bool {
+	payload, ok := l.Payload()
+	copy(dst, payload)
+	return ok
+}
+
+// Next implements transport.Link.
+func (l *Link) Next() {
+	l.received++
+	l.in.consumed.Store(l.received)
+	l.rouse(&l.in.writerAsleep)
+}
+
+// Arm implements transport.Link.
+func (l *Link) Arm() {
+	l.in.readerAsleep.Store(true)
+	if l.blocked {
+		l.blocked = false
+		l.out.writerAsleep.Store(true)
+	}
+}
+
+// Err implements transport.Link.
+func (l *Link) Err() error { return l.err }
+
+// Shutdown implements transport.Link. The peer's own mappings keep the frames.
+func (l *Link) Shutdown() bool {
+	l.out.closed.Store(true)
+	l.rouse(&l.out.readerAsleep)
+	return true
+}
+
+// Close implements transport.Link.
+func (l *Link) Close() {
+	l.Shutdown()
+	if l.err != nil {
+		// Only a peer that is gone is sure not to read these slots.
+		l.reclaimUpTo(l.sent)
+	}
+	l.pool.leave(l)
+	l.release()
+}

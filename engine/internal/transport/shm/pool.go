@@ -1,0 +1,146 @@
+package shm
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/lbcomm/lbcomm/engine/internal/sys"
+	"github.com/lbcomm/lbcomm/engine/internal/transport"
+)
+
+const (
+	poolSlots = 64
+	poolSize  = poolSlots * transport.MaxPayload
+	// linkSlots is the most that one link holds, so that a frozen peer cannot
+	// take the pool from the others.
+	linkSlots = 8
+	noSlot    = -1
+)
+
+// slots is a pool's memory as writer and readers see it.
+type slots [poolSlots][]byte
+
+func slotsAt(mapping []byte) *slots {
+	s := new(slots)
+	for i := range s {
+		s[i] = mapping[i*transport.MaxPayload:][:transport.MaxPayload]
+	}
+	return s
+}
+
+// A pool stages one sender's bulk payloads. It takes a new slot only when all
+// those used before are still being read, so it stays small and in cache.
+type pool struct {
+	slots   *slots
+	links   []*Link
+	used    int
+	free    []int
+	readers [poolSlots]int
+
+	// The newest payload counts as a reader of its slot, so that it can go to
+	// another peer without a second copy.
+	newest        int
+	newestContent uint64
+}
+
+func newPool(s *slots) *pool { return &pool{slots: s, newest: noSlot, free: make([]int, 0, poolSlots)} }
+
+// stage returns a slot that holds f's payload for one more reader, or noSlot.
+func (p *pool) stage(f *transport.Frame) int {
+	if p.newest == noSlot || f.Content != p.newestContent {
+		p.release(p.newest)
+		if p.newest = p.take(); p.newest == noSlot {
+			return noSlot
+		}
+		copy(p.slots[p.newest], f.Payload)
+		p.newestContent, p.readers[p.newest] = f.Content, 1
+	}
+	p.readers[p.newest]++
+	return p.newest
+}
+
+func (p *pool) take() int {
+	for i := 0; i < len(p.links) && len(p.free) == 0; i++ {
+		if l := p.links[i]; l.slotsHeld > 0 {
+			l.reclaim()
+		}
+	}
+	if last := len(p.free) - 1; last >= 0 {
+		slot := p.free[last]
+		p.free = p.free[:last]
+		return slot
+	}
+	if p.used == poolSlots {
+		for _, l := range p.links {
+			l.blocked = true
+		}
+		return noSlot
+	}
+	if p.slots[p.used] == nil {
+		p.slots[p.used] = make([]byte, transport.MaxPayload)
+	}
+	p.used++
+	return p.used - 1
+}
+
+func (p *pool) release(slot int) {
+	if slot == noSlot {
+		return
+	}
+	if p.readers[slot]--; p.readers[slot] == 0 {
+		p.free = append(p.free, slot)
+	}
+}
+
+// join enrols a link at its first bulk frame.
+func (p *pool) join(l *Link) {
+	if !l.joined {
+		l.joined, p.links = true, append(p.links, l)
+	}
+}
+
+func (p *pool) leave(l *Link) {
+	p.links = slices.DeleteFunc(p.links, func(other *Link) bool { return other == l })
+}
+
+// Sender is what all of one rank's links share. The links and Close are used by
+// one goroutine at a time; Open and Loopback may run beside them.
+type Sender struct {
+	wake func()
+	heap *pool // read by goroutine ranks, where the race detector sees it
+
+	mu      sync.Mutex // guards making the mapped pool
+	mapped  *pool      // read by other processes
+	memory  *sys.Memory
+	mapping []byte
+}
+
+// NewSender returns a Sender whose links call wake to end their rank's sleep.
+func NewSender(wake func()) *Sender { return &Sender{wake: wake, heap: newPool(new(slots))} }
+
+func (s *Sender) mapPool() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.mapped != nil {
+		return nil
+	}
+	memory, err := sys.NewMemory(poolSize)
+	if err != nil {
+		return err
+	}
+	mapping, err := memory.Map(0, poolSize, true)
+	if err != nil {
+		memory.Close()
+		return err
+	}
+	s.mapped, s.memory, s.mapping = newPool(slotsAt(mapping)), memory, mapping
+	return nil
+}
+
+// Close releases the pool, after the links. Peers can still read what was sent.
+func (s *Sender) Close() {
+	if s.mapped != nil {
+		sys.Unmap(s.mapping)
+		s.memory.Close()
+	}
+}

@@ -1,0 +1,63 @@
+// Package shm links ranks of one node through shared memory, and goroutine
+// ranks of one process through the same structures on the heap.
+//
+// Each direction is a ring of cells with one writer and one reader. A small
+// payload travels in its cell. A larger one is staged in the sender's Pool,
+// where the receiver reads it in place.
+package shm
+
+import (
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/lbcomm/lbcomm/engine/internal/transport"
+)
+
+const (
+	cacheLine = 64
+	// apart keeps two words from the adjacent-line prefetcher as well.
+	apart = 2 * cacheLine
+
+	ringCells = 32
+	tinySize  = cacheLine - 8 - transport.HeaderSize
+	smallSize = 1024
+)
+
+// A cell holds one frame. A tiny payload shares the stamp's cache line, so the
+// whole frame crosses between cores in one transfer.
+type cell struct {
+	stamp  atomic.Uint32 // 1 + the number of frames before this one; stored last
+	slot   uint32        // where the pool holds a payload above smallSize
+	header transport.Header
+	tiny   [tinySize]byte
+	small  [smallSize]byte
+}
+
+// inline returns where the cell holds a payload of n ≤ smallSize bytes.
+func (c *cell) inline(n int) []byte {
+	if n <= tinySize {
+		return c.tiny[:n]
+	}
+	return c.small[:n]
+}
+
+type ring struct {
+	consumed atomic.Uint32 // frames that the reader has finished with
+	_        [apart - 4]byte
+
+	// An end sets its flag before it sleeps. The other end clears it and wakes it.
+	readerAsleep, writerAsleep atomic.Bool
+	closed                     atomic.Bool // the writer has sent its last frame
+	_                          [apart - 12]byte
+
+	cells [ringCells]cell
+}
+
+// A segment is both directions of a link. The dialler writes ring 0.
+type segment [2]ring
+
+const segmentSize = int(unsafe.Sizeof(segment{}))
+
+func segmentAt(mapping []byte) *segment {
+	return (*segment)(unsafe.Pointer(&mapping[:segmentSize][0]))
+}

@@ -1,0 +1,158 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/elem"
+)
+
+// NoColor is the colour of a rank that joins none of a Split's communicators.
+const NoColor = -1
+
+// Split is a collective that gives the ranks of each colour a communicator of
+// their own, ordered by key and then by rank. Colours are not negative, except
+// NoColor, which gives nil, nil. A split opens no connection.
+func (c *Comm) Split(ctx context.Context, color, key int, opts ...CommOption) (*Comm, error) {
+	return c.split(ctx, "split", "/"+strconv.Itoa(color), color, key, opts)
+}
+
+// Dup is a collective that returns a communicator of the same ranks, whose calls
+// are independent of c's.
+func (c *Comm) Dup(ctx context.Context, opts ...CommOption) (*Comm, error) {
+	return c.split(ctx, "dup", "/dup", 0, 0, opts)
+}
+
+// A bid is what a rank brings to a split.
+type bid struct{ color, key, context, transport, world int64 }
+
+func (c *Comm) split(ctx context.Context, op, suffix string, color, key int, opts []CommOption) (*Comm, error) {
+	spec := call.Spec{Verb: call.AllGather, Name: op, Type: elem.Uint8, Uncounted: true}
+	if c.isNil() {
+		return nil, c.refuse(&spec, errNilComm)
+	}
+	settings := c.settings.derive(suffix, opts)
+	if color < NoColor {
+		settings.err = fmt.Errorf("the colour is %d, and must be 0 or more, or NoColor", color)
+	}
+	if settings.err != nil {
+		return nil, c.refuse(&spec, settings.err)
+	}
+	group := c.group.Derive(color)
+	if group == nil {
+		return nil, c.refuse(&spec, ErrClosed)
+	}
+
+	bids := make([]bid, c.Size())
+	bids[c.Rank()] = bid{int64(color), int64(key), int64(group.Context()), int64(settings.transport), int64(c.member.rank)}
+	spec.Dst, spec.Src = elem.Bytes(bids), elem.Bytes(bids[c.Rank():][:1])
+	_, err := c.run(ctx, &spec)
+	var mine layout
+	if err == nil {
+		var f *fault.Fault
+		if mine, f = c.divide(bids, color); f != nil {
+			err = c.group.Fail(f, op, false)
+		}
+	}
+	if err != nil || color == NoColor {
+		group.Close()
+		return nil, err
+	}
+	return c.member.open(group, c, mine.ranks, mine.contexts, settings), nil
+}
+
+// divide returns the ranks of one colour. It checks all colours, so that every
+// rank comes to the same verdict.
+func (c *Comm) divide(bids []bid, color int) (mine layout, _ *fault.Fault) {
+	slices.SortStableFunc(bids, func(a, b bid) int { return cmp.Or(cmp.Compare(a.color, b.color), cmp.Compare(a.key, b.key)) })
+	for len(bids) > 0 {
+		var part layout
+		var byTransport [tcpOnly + 1][]int
+		first := bids[0]
+		for ; len(bids) > 0 && bids[0].color == first.color; bids = bids[1:] {
+			b := bids[0]
+			part.ranks, part.contexts = append(part.ranks, int(b.world)), append(part.contexts, uint32(b.context))
+			byTransport[b.transport] = append(byTransport[b.transport], int(b.world))
+		}
+		if first.color == NoColor {
+			continue
+		}
+		if f := cmp.Or(checkOneTransport(byTransport[:]), c.checkReach(transportChoice(first.transport), part.ranks)); f != nil {
+			return layout{}, f
+		}
+		if first.color == int64(color) {
+			mine = part
+		}
+	}
+	return mine, nil
+}
+
+// checkOneTransport blames the ranks that did not choose the most popular one.
+func checkOneTransport(byTransport [][]int) *fault.Fault {
+	popular := 0
+	for choice, ranks := range byTransport {
+		if len(ranks) > len(byTransport[popular]) {
+			popular = choice
+		}
+	}
+	others := slices.Concat(slices.Concat(byTransport[:popular]...), slices.Concat(byTransport[popular+1:]...))
+	if len(others) == 0 {
+		return nil
+	}
+	slices.Sort(others)
+	return fault.New(fault.Mismatch, others, "%s chose another transport than the %s of %s", fault.RankList(others),
+		transportNames[popular], fault.RankList(slices.Sorted(slices.Values(byTransport[popular]))))
+}
+
+// checkReach refuses shared memory alone for world ranks that span nodes.
+func (c *Comm) checkReach(transport transportChoice, ranks []int) *fault.Fault {
+	if transport != shmOnly {
+		return nil
+	}
+	peers := c.member.endpoint.Peers()
+	if i := slices.IndexFunc(ranks, func(rank int) bool { return peers[rank].Node != peers[ranks[0]].Node }); i >= 0 {
+		return fault.New(fault.Invalid, ranks[i:i+1],
+			"the transport is shm, but ranks %d and %d are on different nodes; use auto or tcp", ranks[0], ranks[i])
+	}
+	return nil
+}
+
+// Shrink returns a communicator of c's living ranks, in order. All of them call
+// it, and all get the same ranks, even if another dies meanwhile; the result may
+// then have failed already, and can be shrunk in turn. It works on a failed
+// communicator, and leaves c as it is. A rank that has closed c counts as gone,
+// and a frozen one is waited for.
+func (c *Comm) Shrink(ctx context.Context, opts ...CommOption) (*Comm, error) {
+	const op = "shrink"
+	if c.isNil() {
+		return nil, localError(fault.Invalid, op, errNilComm)
+	}
+	if ctx == nil {
+		return nil, localError(fault.Invalid, op, errNilContext)
+	}
+	// A bad option must not keep the others waiting, so it is reported afterwards.
+	settings := c.settings.derive("/shrunk", opts)
+	group, survivors, err := c.group.Shrink(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var living layout
+	for _, s := range survivors {
+		living.ranks, living.contexts = append(living.ranks, s.Rank), append(living.contexts, s.Value)
+	}
+	shrunk := c.member.open(group, c, living.ranks, living.contexts, settings)
+	f := c.checkReach(settings.transport, living.ranks)
+	if settings.err != nil {
+		f = c.invalid(settings.err)
+	}
+	if f != nil {
+		defer shrunk.Close()
+		return nil, group.Fail(f, op, false)
+	}
+	return shrunk, nil
+}
