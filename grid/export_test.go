@@ -1,0 +1,3 @@
+package grid
+
+var DefaultHeight = defaultHeight
