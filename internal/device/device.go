@@ -47,8 +47,8 @@ type Space interface {
 	// Upload copies len(src) > 0 bytes from the host. src may be reused at once.
 	Upload(dst Memory, src []byte) error
 
-	// Download copies len(dst) > 0 bytes to the host and waits for them. It does
-	// not touch dst after it has returned, even with an error.
+	// Download copies len(dst) > 0 bytes to the host and waits for them. It fails
+	// if earlier work has, and does not touch dst after it has returned.
 	Download(ctx context.Context, dst []byte, src Memory) error
 
 	// Run makes one communication call, as cuda.AllReduce and its kin do: it is

@@ -1,0 +1,175 @@
+package matrix
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"hash/fnv"
+	"slices"
+	"sync"
+
+	"github.com/lbcomm/lbcomm/async"
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/grid"
+	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/device"
+	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/gridlink"
+)
+
+// bridge makes a composed call among the members of several grids.
+//
+// No communicator joins just those ranks, and none can be split off without the
+// ranks that stay away. So the call is made of messages on the newest grid's view,
+// and the bridge supplies what a collective would: an order, a check of the
+// signature, and failure on all ranks.
+type bridge struct {
+	view    gridlink.Comm
+	port    call.Port // view's
+	members []int     // ranks of view, ascending
+	rank    int       // this rank's index in members, or -1
+}
+
+// One tag serves all calls, because two ranks make their common calls in one order.
+const bridgeTag = 0
+
+func newBridge(grids []*grid.Grid) *bridge {
+	newest := slices.MaxFunc(grids, func(g, h *grid.Grid) int { return gridlink.Of(g).Serial - gridlink.Of(h).Serial })
+	b := &bridge{view: gridlink.Of(newest).View}
+	for _, g := range grids {
+		b.members = append(b.members, gridlink.Of(g).Ranks...)
+	}
+	slices.Sort(b.members)
+	b.members = slices.Compact(b.members)
+	b.port = call.Of(b.view)
+	b.rank = slices.Index(b.members, b.port.Info().Rank)
+	return b
+}
+
+// gridRanks returns each member's rank in g, or -1.
+func (b *bridge) gridRanks(g *grid.Grid) []int {
+	ranks := slices.Repeat([]int{-1}, len(b.members))
+	for gridRank, viewRank := range gridlink.Of(g).Ranks {
+		member, _ := slices.BinarySearch(b.members, viewRank)
+		ranks[member] = gridRank
+	}
+	return ranks
+}
+
+// queue is attached to a view, and runs this rank's calls on it one at a time.
+type queue struct {
+	mu   sync.Mutex
+	last chan struct{} // closed when the latest call has ended
+}
+
+type queueKey struct{}
+
+func (*queue) Close() error { return nil }
+
+// turn is a place in a queue.
+type turn struct{ previous, done chan struct{} }
+
+func (b *bridge) enter() turn {
+	q := b.port.Attachment(queueKey{}, func() call.Closer {
+		q := &queue{last: make(chan struct{})}
+		close(q.last)
+		return q
+	}).(*queue)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	t := turn{q.last, make(chan struct{})}
+	q.last = t.done
+	return t
+}
+
+// compose runs work in its turn. Its steps are all sparse AllToAllVs, and end
+// before they return, also on a device.
+func (b *bridge) compose(ctx context.Context, t turn, s device.Space, whole call.Spec, work steps) (err error) {
+	defer close(t.done)
+	select {
+	case <-t.previous:
+		err = b.agree(ctx, whole)
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	if mismatch, ok := err.(disagreement); ok { //nolint:errorlint // agree returns it bare
+		return mismatch.OpError // every member knows, and an abort could overtake the news
+	}
+	if err == nil {
+		err = work(ctx, s, b.allToAll)
+	}
+	if err != nil {
+		b.view.Abort(err)
+	}
+	return failure(whole.Name, err)
+}
+
+func (b *bridge) startCompose(ctx context.Context, s device.Space, whole call.Spec, work steps) *async.Request {
+	fork, err := s.Fork()
+	if err != nil {
+		return ended(b.port.Refuse(whole, err))
+	}
+	t := b.enter()
+	return async.Go(func() error {
+		err := b.compose(ctx, t, fork, whole, work)
+		return failure(whole.Name, cmp.Or(err, fork.Join(ctx)))
+	})
+}
+
+type disagreement struct{ *engine.OpError }
+
+// agree gives every member the hash of each one's signature, by Bruck's allgather.
+func (b *bridge) agree(ctx context.Context, whole call.Spec) error {
+	hash := fnv.New64a()
+	fmt.Fprintln(hash, whole.Name, whole.Type, whole.Detail)
+	n := len(b.members)
+	hashes := make([]uint64, n) // from this rank on, cyclically
+	hashes[0] = hash.Sum64()
+	for have := 1; have < n; have *= 2 {
+		more := min(have, n-have)
+		if err := async.WaitAll(
+			b.post(ctx, device.Host, call.Recv, (b.rank+have)%n, elem.Uint64, device.HostMemory(elem.Bytes(hashes[have:have+more]))),
+			b.post(ctx, device.Host, call.Send, (b.rank+n-have)%n, elem.Uint64, device.HostMemory(elem.Bytes(hashes[:more]))),
+		); err != nil {
+			return err
+		}
+	}
+	blamed, _ := gridlink.Dissenters(slices.Concat(hashes[n-b.rank:], hashes[:n-b.rank]))
+	if len(blamed) == 0 {
+		return nil
+	}
+	for i, member := range blamed {
+		blamed[i] = b.port.Info().Members[b.members[member]].World
+	}
+	return disagreement{&engine.OpError{Op: whole.Name, Ranks: blamed,
+		Err: fmt.Errorf("%w: this rank's call is of %v, %s", engine.ErrMismatch, whole.Type, whole.Detail)}}
+}
+
+func (b *bridge) allToAll(ctx context.Context, s device.Space, spec call.Spec, dst, src device.Memory) error {
+	var requests []*async.Request
+	size := spec.Type.Size()
+	postAll := func(verb call.Verb, blocks call.Blocks, buffer device.Memory) {
+		for i := range b.members {
+			// Each rank starts at its neighbour, so that not all turn to one peer at once.
+			if peer := (b.rank + i) % len(b.members); blocks.Counts[peer] > 0 {
+				block := buffer.Slice(blocks.Offsets[peer]*size, blocks.Counts[peer]*size)
+				requests = append(requests, b.post(ctx, s, verb, peer, spec.Type, block))
+			}
+		}
+	}
+	postAll(call.Recv, spec.Recv, dst)
+	postAll(call.Send, spec.Send, src)
+	return async.WaitAll(requests...)
+}
+
+func (b *bridge) post(ctx context.Context, s device.Space, verb call.Verb, peer int, t elem.Type, buffer device.Memory) *async.Request {
+	spec := call.Spec{Verb: verb, Type: t, Root: b.members[peer], Tag: bridgeTag, Uncounted: true}
+	message := device.NewCall(s, spec, buffer, device.Memory{})
+	if verb == call.Send {
+		message = device.NewCall(s, spec, device.Memory{}, buffer)
+	}
+	if s == device.Host {
+		return b.port.Start(ctx, message.Spec, nil)
+	}
+	return startOnFork(ctx, s, b.port, spec, func(fork device.Space) error { return fork.Run(ctx, b.port, message, nil) })
+}

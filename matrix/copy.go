@@ -1,0 +1,89 @@
+package matrix
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/device"
+)
+
+// Copy copies the local part of src to that of dst, which has the same shape and
+// does not overlap it. Each may be on the host or on a device. A host src may be
+// reused, and a host dst is filled, when Copy returns.
+func Copy[T engine.Number](ctx context.Context, dst, src Matrix[T]) error {
+	to, err := locate(dst)
+	if err != nil {
+		return invalid("copy", err)
+	}
+	from, err := locate(src)
+	switch {
+	case err != nil:
+		return invalid("copy", err)
+	case to.Rows != from.Rows || to.Cols != from.Cols:
+		return invalid("copy", fmt.Errorf("dst is %d×%d and src %d×%d; they must be alike", to.Rows, to.Cols, from.Rows, from.Cols))
+	case to.Empty():
+		return nil
+	case to.space != from.space:
+		return failure("copy", copyBetween(ctx, to, from))
+	case to.Overlaps(from.View):
+		return invalid("copy", errors.New("dst and src overlap"))
+	}
+	return failure("copy", to.space.Copy(to.View, from.View))
+}
+
+// copyBetween copies from one Space to another, through the host's memory.
+func copyBetween(ctx context.Context, dst, src located) error {
+	return src.withPacked(true, false, func(from device.Memory) error {
+		return dst.withPacked(false, true, func(to device.Memory) error {
+			switch {
+			case src.space == device.Host:
+				return dst.space.Upload(to, from.Bytes)
+			case dst.space == device.Host:
+				return src.space.Download(ctx, to.Bytes, from)
+			}
+			relay := make([]byte, from.Len)
+			if err := src.space.Download(ctx, relay, from); err != nil {
+				return err
+			}
+			return dst.space.Upload(to, relay)
+		})
+	})
+}
+
+// pack returns m's elements without padding: m's own memory if it has none, or
+// else a temporary, which is filled if reads is set. Pass it to unpack afterwards.
+func (m located) pack(reads bool) (device.Memory, error) {
+	if m.Contiguous() {
+		return m.Memory, nil
+	}
+	packed, err := m.space.Alloc(m.PackedLen())
+	if err == nil && reads {
+		if err = m.space.Copy(device.Packed(packed, m.Type, m.Rows, m.Cols), m.View); err != nil {
+			free(m.space, packed, &err)
+		}
+	}
+	return packed, err
+}
+
+// unpack releases what pack returned, after copying it to m if writes is set and
+// the work on it, whose outcome is err, succeeded.
+func (m located) unpack(packed device.Memory, writes bool, err error) error {
+	if m.Contiguous() {
+		return err
+	}
+	if err == nil && writes {
+		err = m.space.Copy(m.View, device.Packed(packed, m.Type, m.Rows, m.Cols))
+	}
+	free(m.space, packed, &err)
+	return err
+}
+
+func (m located) withPacked(reads, writes bool, work func(device.Memory) error) error {
+	packed, err := m.pack(reads)
+	if err != nil {
+		return err
+	}
+	return m.unpack(packed, writes, work(packed))
+}

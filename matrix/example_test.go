@@ -1,0 +1,98 @@
+package matrix_test
+
+import (
+	"context"
+	"fmt"
+
+	"gonum.org/v1/gonum/blas"
+	"gonum.org/v1/gonum/mat"
+
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/grid"
+	"github.com/lbcomm/lbcomm/matrix"
+)
+
+// A view of a gonum matrix is summed in place; the last column stays as it was.
+func ExampleAllReduce() {
+	err := engine.RunLocal(context.Background(), 3, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
+		m := mat.NewDense(2, 3, []float64{1, 2, 0.5, 3, 4, 0.5})
+		if err := matrix.AllReduce(ctx, c, matrix.FromGonum(m).Slice(0, 2, 0, 2), engine.Sum); err != nil {
+			return err
+		}
+		if c.Rank() == 0 {
+			fmt.Println(m.RawRowView(0), m.RawRowView(1))
+		}
+		return nil
+	})
+	if err != nil {
+		fmt.Println(err)
+	}
+	// Output: [3 6 0.5] [9 12 0.5]
+}
+
+func ExampleRedistribute() {
+	err := engine.RunLocal(context.Background(), 6, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
+		g, err := grid.New(ctx, c, 2)
+		if err != nil {
+			return err
+		}
+		defer g.Close()
+		byColumn, err := matrix.NewDist[float64](g, 5, 7, matrix.Layout{Rows: matrix.Star, Cols: matrix.VC})
+		if err != nil {
+			return err
+		}
+		if err := byColumn.Fill(func(i, j int) float64 { return float64(10*i + j) }); err != nil {
+			return err
+		}
+		byElement, err := matrix.NewDist[float64](g, 5, 7, matrix.Layout{Rows: matrix.MC, Cols: matrix.MR})
+		if err != nil {
+			return err
+		}
+		if err := matrix.Redistribute(ctx, byElement, byColumn); err != nil {
+			return err
+		}
+		if c.Rank() == 3 {
+			fmt.Println(mat.Formatted(matrix.ToGonum(byElement.Local())))
+		}
+		return nil
+	})
+	if err != nil {
+		fmt.Println(err)
+	}
+	// Output:
+	// ⎡11  14⎤
+	// ⎣31  34⎦
+}
+
+// Each rank holds some columns of X, and all get X·Xᵀ.
+func ExampleGemm() {
+	err := engine.RunLocal(context.Background(), 4, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
+		g, err := grid.New(ctx, c, 0)
+		if err != nil {
+			return err
+		}
+		defer g.Close()
+		x, err := matrix.NewDist[float32](g, 2, 100, matrix.Layout{Rows: matrix.Star, Cols: matrix.VC})
+		if err != nil {
+			return err
+		}
+		if err := x.Fill(func(i, _ int) float32 { return float32(i + 1) }); err != nil {
+			return err
+		}
+		gram, err := matrix.NewDist[float32](g, 2, 2, matrix.Layout{Rows: matrix.Star, Cols: matrix.Star})
+		if err != nil {
+			return err
+		}
+		if err := matrix.Gemm(ctx, blas.NoTrans, blas.Trans, 1, x, x, 0, gram); err != nil {
+			return err
+		}
+		if c.Rank() == 0 {
+			fmt.Println(gram.Local().Raw())
+		}
+		return nil
+	})
+	if err != nil {
+		fmt.Println(err)
+	}
+	// Output: [100 200 200 400] 2
+}

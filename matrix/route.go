@@ -1,0 +1,132 @@
+package matrix
+
+import (
+	"slices"
+
+	"github.com/lbcomm/lbcomm/internal/call"
+)
+
+// block is the elements that go between this rank and a peer.
+type block struct {
+	peer int
+	share
+}
+
+// route is one rank's part in moving a matrix from one distribution to another.
+//
+// There is no case for each pair of layouts. What p sends q is the intersection
+// of p's old share and q's new one, which is a strided submatrix of both their
+// local parts. Permutations, all-to-alls within grid rows, allgathers and scatters
+// are the patterns that those intersections happen to form.
+type route struct {
+	dst, src distribution
+	// sum adds up the copies of each element in src, rather than taking one.
+	sum bool
+	// local is set on all ranks if none needs another.
+	local bool
+
+	// verb is AllToAllV, unless the blocks form an AllGatherV or a Broadcast of
+	// all ranks of one grid.
+	verb call.Verb
+	root int
+
+	sends    []block // by peer, without this rank
+	receives []block // by peer, with this rank
+}
+
+// newRoute is a pure function, which gives the n ranks matching routes.
+func newRoute(dst, src distribution, sum bool, rank, n int) route {
+	r := route{dst: dst, src: src, sum: sum, verb: call.AllToAllV}
+	if r.local = src.covers(dst, n) && (!sum || src.copies() == 1); r.local {
+		if mine := dst.shareOf(rank); !mine.none() {
+			r.receives = []block{{rank, mine}}
+		}
+		return r
+	}
+
+	needs := make([]share, n)
+	holders := make(map[share][]int)
+	for p := range n {
+		needs[p] = dst.shareOf(p)
+		if held := src.shareOf(p); !held.none() {
+			holders[held] = append(holders[held], p)
+		}
+	}
+	for held, ranks := range holders {
+		if held == src.shareOf(rank) || held.meets(needs[rank]) {
+			r.connect(held, ranks, needs, rank)
+		}
+	}
+	byPeer := func(a, b block) int { return a.peer - b.peer }
+	slices.SortFunc(r.sends, byPeer)
+	slices.SortFunc(r.receives, byPeer)
+
+	if dst.gridRanks == nil && !sum && src.copies() == 1 && !slices.ContainsFunc(needs, func(s share) bool { return s != everything }) {
+		r.verb = call.AllGatherV
+		if only := holders[everything]; only != nil {
+			r.verb, r.root = call.Broadcast, only[0]
+		}
+	}
+	return r
+}
+
+// connect adds rank's blocks of one share, which the holders have.
+func (r *route) connect(held share, holders []int, needs []share, rank int) {
+	link := func(from, to int) {
+		switch rank {
+		case to:
+			r.receives = append(r.receives, block{from, held.intersect(needs[to])})
+		case from:
+			r.sends = append(r.sends, block{to, held.intersect(needs[to])})
+		}
+	}
+	if len(holders) == 1 && holders[0] != rank {
+		link(holders[0], rank)
+		return
+	}
+	var lacking []int
+	for q, need := range needs {
+		switch {
+		case !held.meets(need):
+		case r.sum:
+			for _, p := range holders {
+				link(p, q)
+			}
+		case r.src.shareOf(q) == held:
+			link(q, q)
+		default:
+			lacking = append(lacking, q)
+		}
+	}
+	// Each holder serves an equal run of ranks, which tends to be the nearest.
+	for i, q := range lacking {
+		link(holders[i*len(holders)/len(lacking)], q)
+	}
+}
+
+// tile returns the size of the pieces in which to move a window cols wide, so that
+// no rank packs or receives more than limit elements at a time.
+func (r *route) tile(cols, limit int) (tileRows, tileCols int) {
+	src, dst := r.src.largest(), r.dst.largest()
+	dstLimit := limit
+	if r.sum {
+		dstLimit = max(1, limit/r.src.copies())
+	}
+	tileCols = min(cols, limit*src.cols.stride, dstLimit*dst.cols.stride)
+	tileRows = min(limit/src.cols.count(tileCols)*src.rows.stride, dstLimit/dst.cols.count(tileCols)*dst.rows.stride)
+	return tileRows, tileCols
+}
+
+// newRoutes returns the routes to take in turn. Where dst has several copies of
+// each element, one leg would make a lone holder send them all, or every copy
+// receive every term of a sum. Then the first leg serves one copy of each
+// element, and the second is an allgather among the copies.
+func newRoutes(dst, src distribution, sum bool, rank, n int) []route {
+	direct := newRoute(dst, src, sum, rank, n)
+	lone := src.copies() == 1 && src.largest() == everything
+	if direct.local || dst.copies() == 1 || !sum && (!lone || direct.verb == call.Broadcast) {
+		return []route{direct}
+	}
+	once := dst.in(dst.refined())
+	return []route{newRoute(once, src, sum, rank, n), newRoute(dst, once, false, rank, n)}
+}

@@ -1,0 +1,103 @@
+package matrix
+
+import "math"
+
+// index is one of the three of C(i,j) = Σₖ A(i,k)·B(k,j).
+type index int
+
+const (
+	indexI index = iota
+	indexJ
+	indexK
+)
+
+// factor is a matrix of a product, and the indices of its rows and columns.
+type factor struct {
+	operand
+	rowIndex, colIndex index
+}
+
+func (f factor) has(x index) bool { return f.rowIndex == x || f.colIndex == x }
+
+// product is C = op(A)·op(B) among n ranks.
+type product struct {
+	a, b, c factor
+	extent  [3]int // by index
+	n       int
+}
+
+// scheme is a member of the SUMMA family. It deals each index over C's grid; a rank
+// multiplies its parts of A and B, and ranks that differ only in k add up theirs.
+//
+// The index along is not dealt, but walked in panels. The matrix without that index
+// is stationary: C for indexK, A for indexJ and B for indexI.
+type scheme struct {
+	axes  [3]Axis // by index
+	along index
+}
+
+// need returns the distribution in which s multiplies f.
+func (p *product) need(s scheme, f factor) distribution {
+	return p.c.in(Layout{s.axes[f.rowIndex], s.axes[f.colIndex]})
+}
+
+// inPlace reports whether s can work on f's own memory.
+func (p *product) inPlace(s scheme, f factor) bool { return f.equals(p.need(s, f), p.n) }
+
+// choose returns the cheapest scheme. It is a pure function of shared facts.
+func (p *product) choose() scheme {
+	best := scheme{[3]Axis{p.c.Rows, p.c.Cols, Star}, indexK}
+	if p.a.covers(p.need(best, p.a), p.n) && p.b.covers(p.need(best, p.b), p.n) {
+		return best // no communication at all, even if ranks repeat each other's work
+	}
+	least := p.cost(best)
+	for _, along := range []index{indexK, indexJ, indexI} {
+		for _, stationary := range []Layout{{MC, MR}, {MR, MC}, {VC, Star}, {Star, VC}, {VR, Star}, {Star, VR}} {
+			s := scheme{along: along}
+			s.axes[(along+1)%3], s.axes[(along+2)%3] = stationary.Rows, stationary.Cols
+			if cost := p.cost(s); cost < least {
+				best, least = s, cost
+			}
+		}
+	}
+	return best
+}
+
+// The costs of an element, in multiply-adds. Only their rough size matters.
+const (
+	copyCost     = 4
+	transferCost = 32
+)
+
+// cost estimates the time of the busiest rank. Every term is converted before it is
+// added, so that no processor fuses the operations and rounds differently.
+func (p *product) cost(s scheme) float64 {
+	var local [3]float64
+	for x, axis := range s.axes {
+		local[x] = float64(p.c.cycleOf(axis, 0).count(p.extent[x]))
+	}
+	cost := float64(local[indexI] * local[indexJ] * local[indexK])
+	for _, f := range []factor{p.a, p.b} {
+		elements := local[f.rowIndex] * local[f.colIndex]
+		if need := p.need(s, f); !f.covers(need, p.n) {
+			cost += float64(transferCost * elements)
+		} else if !need.covers(f.distribution, p.n) {
+			cost += float64(copyCost * elements)
+		}
+	}
+	if !p.accumulatesInC(s) {
+		// The terms go to one copy of C, and from there to any others.
+		held := p.c.largest()
+		result := float64(held.rows.count(p.c.rows)) * float64(held.cols.count(p.c.cols))
+		cost += float64(transferCost * math.Max(local[indexI]*local[indexJ], result))
+		if p.c.copies() > 1 {
+			cost += float64(transferCost * result)
+		}
+	}
+	return cost
+}
+
+// accumulatesInC reports whether each rank computes just its part of C, in full.
+func (p *product) accumulatesInC(s scheme) bool {
+	return p.c.cycleOf(s.axes[indexK], 0).stride == 1 && p.inPlace(s, p.c)
+}
