@@ -3,7 +3,6 @@ package engine
 import (
 	"errors"
 	"sync"
-	"sync/atomic"
 
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
 	"github.com/lbcomm/lbcomm/engine/internal/progress"
@@ -18,7 +17,6 @@ type Comm struct {
 	group    *progress.Group
 	member   *member
 	settings commSettings
-	role     atomic.Uint32 // a call.Role
 	info     func() *call.Info
 
 	// Guarded by member.mu.
@@ -81,16 +79,7 @@ func (c *Comm) Stats() stats.Snapshot {
 	if c.isNil() {
 		return stats.Snapshot{}
 	}
-	s := c.group.Stats()
-	switch call.Role(c.role.Load()) {
-	case call.WorldRole:
-		s.GlobalBarriers = s.Barriers
-	case call.TrainerRole:
-		s.TrainerBarriers = s.Barriers
-	case call.InterTrainerRole:
-		s.InterTrainerBarriers = s.Barriers
-	}
-	return s
+	return c.group.Stats()
 }
 
 // Abort fails the communicator on all its ranks with ErrAborted, unless it has

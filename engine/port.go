@@ -175,7 +175,7 @@ func (p *port) Attachment(key any, create func() call.Closer) call.Closer {
 	return attachment
 }
 
-func (p *port) SetRole(r call.Role) { p.role.Store(uint32(r)) }
+func (p *port) SetRole(r call.Role) { p.group.SetRole(r) }
 
 func (p *port) NewFamily() call.Family {
 	p.member.mu.Lock()

@@ -10,6 +10,9 @@ import (
 type ledger struct {
 	byVerb [call.NumVerbs]stats.Op
 	byName map[string]*stats.Op
+
+	role     call.Role
+	barriers [call.InterTrainerRole + 1]int64 // by the role at the time
 }
 
 func (l *ledger) account(verb call.Verb, name string) *stats.Op {
@@ -31,6 +34,9 @@ func (l *ledger) enter(c *Call) {
 		account.Calls++
 		account.BytesSent += c.Sent
 		account.BytesReceived += c.Received
+		if account == &l.byVerb[call.Barrier] {
+			l.barriers[l.role]++
+		}
 	}
 }
 
@@ -43,11 +49,23 @@ func (g *Group) Count(verb call.Verb, name string, sent, received int64) {
 	account.BytesReceived += received
 }
 
-// Stats returns the group's counters, but for the kinds of barrier.
+// SetRole says which kind of barrier the group counts from now on.
+func (g *Group) SetRole(r call.Role) {
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	g.ledger.role = r
+}
+
+// Stats returns the group's counters.
 func (g *Group) Stats() stats.Snapshot {
 	g.e.mu.Lock()
 	defer g.e.mu.Unlock()
-	total := stats.Snapshot{Barriers: g.ledger.byVerb[call.Barrier].Calls}
+	total := stats.Snapshot{
+		Barriers:             g.ledger.byVerb[call.Barrier].Calls,
+		TrainerBarriers:      g.ledger.barriers[call.TrainerRole],
+		InterTrainerBarriers: g.ledger.barriers[call.InterTrainerRole],
+		GlobalBarriers:       g.ledger.barriers[call.WorldRole],
+	}
 	add := func(name string, op stats.Op) {
 		if op != (stats.Op{}) {
 			total = total.Add(stats.Snapshot{BytesSent: op.BytesSent, BytesReceived: op.BytesReceived, Ops: map[string]stats.Op{name: op}})
@@ -74,7 +92,7 @@ func (g *Group) Stats() stats.Snapshot {
 func (g *Group) ResetStats() {
 	g.e.mu.Lock()
 	defer g.e.mu.Unlock()
-	g.ledger = ledger{}
+	g.ledger = ledger{role: g.ledger.role}
 	for _, s := range g.streams {
 		s.wire = stats.Traffic{}
 	}
