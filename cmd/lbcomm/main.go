@@ -45,7 +45,7 @@ func rootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(runCommand(), superviseCommand())
+	root.AddCommand(runCommand(), benchCommand(), superviseCommand())
 	return root
 }
 

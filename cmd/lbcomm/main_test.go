@@ -74,7 +74,7 @@ func TestCompletion(t *testing.T) {
 }
 
 func TestBadCommandLines(t *testing.T) {
-	for line, want := range map[string]string{
+	requireRefused(t, map[string]string{
 		"rnu":                                "Did you mean this?",
 		"run -n 2":                           "no PROGRAM",
 		"run prog -n 2":                      "no -n",
@@ -89,7 +89,12 @@ func TestBadCommandLines(t *testing.T) {
 		"run -n 2 --addr localhost:0 prog":   "want HOST:PORT",
 		"run -n 2 --addr file: prog":         "want HOST:PORT",
 		"run -n 2 --nodes 2 --node-rank 1 p": "needs --addr",
-	} {
+	})
+}
+
+// requireRefused checks that each command line gets its error.
+func requireRefused(t *testing.T, errorsByLine map[string]string) {
+	for line, want := range errorsByLine {
 		got := finish(t, tool(t, strings.Fields(line)...))
 		require.Equal(t, 2, got.status, line)
 		require.Contains(t, got.stderr, want, line)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/lbcomm/lbcomm/cmd/lbcomm/internal/cores"
+	"github.com/lbcomm/lbcomm/internal/cores"
 )
 
 func TestNoDescendantIsLeft(t *testing.T) {

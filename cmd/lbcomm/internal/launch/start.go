@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lbcomm/lbcomm/cmd/lbcomm/internal/cores"
+	"github.com/lbcomm/lbcomm/internal/cores"
 	"github.com/lbcomm/lbcomm/internal/jobenv"
 )
 
