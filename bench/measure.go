@@ -1,0 +1,111 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lbcomm/lbcomm/internal/bytesize"
+)
+
+// commandLimit is far beyond any driver's run, so reaching it means a hang.
+const commandLimit = 10 * time.Minute
+
+// measure runs the contenders in turn, round after round, and returns their medians.
+// A peer that fails ends the run: leaving it out would flatter lbcomm.
+func (r rig) measure(ctx context.Context, s suite, wanted bytesize.List, rounds int) ([]row, error) {
+	sizes, libraries := s.sizes(wanted), r.libraries
+	if len(sizes) == 0 {
+		return nil, nil
+	}
+	if s.cost != "" {
+		libraries = libraries[:1]
+	}
+	// The drivers want a size even for a barrier, which reports 0.
+	asked := sizes
+	if s.op == "barrier" {
+		asked = bytesize.List{4}
+	}
+	var contenders []contender
+	for _, l := range libraries {
+		contenders = append(contenders, l.contenders(s, asked.String(), s.ranks > r.cores)...)
+	}
+
+	samples := make([][][]float64, len(contenders)) // by contender, round and size
+	for round := range rounds {
+		log.Printf("%s: round %d of %d", s.name, round+1, rounds)
+		for turn := range contenders {
+			i := (turn + round) % len(contenders) // nobody always runs first
+			text, err := output(ctx, contenders[i].env, contenders[i].command...)
+			if err != nil {
+				return nil, err
+			}
+			values, err := parseDriver(text, sizes)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", strings.Join(contenders[i].command, " "), err)
+			}
+			samples[i] = append(samples[i], values)
+		}
+	}
+
+	var rows []row
+	for k, size := range sizes {
+		for i, c := range contenders {
+			values := make([]float64, rounds)
+			for round := range values {
+				values[round] = samples[i][round][k]
+			}
+			rows = append(rows, row{s.name, size, c.library, c.setting, rounds, median(values)})
+		}
+	}
+	return rows, nil
+}
+
+// output runs a command with extra environment, and returns its stdout.
+func output(ctx context.Context, env []string, command ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, commandLimit)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	cmd.Env = append(cmd.Environ(), env...)
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	// gloobench's ranks are reached only through their process group.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
+	cmd.WaitDelay = 5 * time.Second
+	stdout, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s%s", strings.Join(slices.Concat(env, command), " "), err, stdout, &stderr)
+	}
+	return string(stdout), nil
+}
+
+// isolateNetwork moves the calling goroutine, and so the commands that it starts, into
+// a network namespace that has only loopback. No library can then pick a slower interface.
+func isolateNetwork() error {
+	runtime.LockOSThread()
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		return err
+	}
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(socket)
+	loopback, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	loopback.SetUint16(unix.IFF_UP)
+	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, loopback)
+}

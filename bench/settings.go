@@ -1,0 +1,106 @@
+//go:build linux
+
+package main
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// The libraries.
+const (
+	ours    = "lbcomm"
+	openMPI = "openmpi"
+	mpich   = "mpich"
+	gloo    = "gloo"
+)
+
+var peerNames = []string{openMPI, mpich, gloo}
+
+// library is a built driver and the way to start it.
+type library struct {
+	name, version    string
+	launcher, driver string
+}
+
+// contender is a library at one of its settings.
+type contender struct {
+	library, setting string
+	command, env     []string
+}
+
+// keepHeap stops glibc from returning the MPIs' large temporary buffers to the
+// kernel, which they would otherwise fault in again at every call.
+const keepHeap = "GLIBC_TUNABLES=glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=1073741824"
+
+// contenders returns the library's settings for s. crowded says that ranks outnumber cores.
+func (l library) contenders(s suite, sizes string, crowded bool) []contender {
+	ranks := strconv.Itoa(s.ranks)
+	launch, driver := []string{l.launcher, "-n", ranks}, []string{l.driver, s.op, sizes}
+	switch l.name {
+	case openMPI:
+		flags := openMPIFlags(s.transport, crowded)
+		var large []string
+		if s.op == "allreduce" { // a segmented ring
+			large = strings.Fields("--mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_allreduce_algorithm 5 " +
+				"--mca coll_tuned_allreduce_algorithm_segmentsize 262144")
+		}
+		return []contender{
+			{l.name, "default", slices.Concat(launch, flags, driver), nil},
+			{l.name, "large", slices.Concat(launch, flags, large, driver), []string{keepHeap}},
+		}
+	case mpich:
+		flags, env := mpichSettings(s.transport, crowded)
+		command := slices.Concat(launch, flags, driver)
+		return []contender{
+			{l.name, "default", command, env},
+			{l.name, "large", command, append(slices.Clip(env), keepHeap)},
+		}
+	case gloo:
+		// Gloo has only TCP, which it may also bring to a shared-memory suite.
+		var all []contender
+		for _, algorithm := range []string{"ring", "bcube", "chunked", "hd"} {
+			if s.op == "allreduce" {
+				all = append(all, contender{l.name, algorithm, []string{l.driver, ranks, algorithm, sizes}, nil})
+			}
+		}
+		return all
+	}
+	command := []string{l.launcher, "bench", s.op, "-n", ranks, "--method", "peers", "--transport", s.transport, "--sizes", sizes}
+	if s.alloc {
+		command = append(command, "--alloc")
+	}
+	if s.cost != "" {
+		command = []string{l.launcher, "run", "-n", ranks, l.driver, s.cost, s.transport}
+	}
+	return []contender{{l.name, "default", command, nil}}
+}
+
+func openMPIFlags(transport string, crowded bool) []string {
+	flags := "--mca pml ob1 --mca btl self,sm"
+	if transport == tcp {
+		flags = "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo"
+	}
+	if crowded {
+		flags += " --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
+	} else {
+		flags += " --bind-to core"
+	}
+	if os.Geteuid() == 0 {
+		flags += " --allow-run-as-root"
+	}
+	return strings.Fields(flags)
+}
+
+func mpichSettings(transport string, crowded bool) (flags, env []string) {
+	flags = []string{"-launcher", "fork", "-iface", "lo"}
+	if transport == tcp {
+		env = []string{"MPIR_CVAR_NOLOCAL=1", "MPIR_CVAR_CH4_NETMOD=ofi", "FI_PROVIDER=tcp"}
+	}
+	if crowded {
+		return flags, append(env, "MPIR_CVAR_CH4_PROGRESS_THROTTLE=1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=0")
+	}
+	return append(flags, "-bind-to", "core"), env
+}
