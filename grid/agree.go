@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"slices"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
@@ -19,9 +20,6 @@ type request struct{ height, members, listHash int64 }
 // agree returns nil on all ranks of c if all asked for the same, valid grid.
 func agree(ctx context.Context, c *engine.Comm, ranks []int, height int) error {
 	spec := call.Spec{Verb: call.AllGather, Name: "grid", Type: elem.Int64, Uncounted: true}
-	if c == nil {
-		return call.Of(c).Refuse(spec, errors.New("the communicator is nil"))
-	}
 	list := fnv.New64a()
 	fmt.Fprint(list, ranks)
 	all := make([]request, c.Size())
@@ -43,7 +41,8 @@ func agree(ctx context.Context, c *engine.Comm, ranks []int, height int) error {
 	for i, rank := range dissenters {
 		dissenters[i] = c.WorldRank(rank)
 	}
-	return &engine.OpError{Op: spec.Name, Ranks: dissenters, Err: fmt.Errorf("%w: %w", engine.ErrInvalid, cause)}
+	slices.Sort(dissenters)
+	return &engine.OpError{Op: spec.Name, Comm: c.Name(), Ranks: dissenters, Err: fmt.Errorf("%w: %w", engine.ErrInvalid, cause)}
 }
 
 func disagreement(all []request, a, b int) error {

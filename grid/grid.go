@@ -36,11 +36,9 @@ func init() {
 // New arranges all ranks of c in height rows. Height 0 takes the smallest divisor
 // of their number n that is at least ⌊√n⌋, as LBANN does.
 func New(ctx context.Context, c *engine.Comm, height int) (*Grid, error) {
-	var ranks []int
-	if c != nil {
-		for rank := range c.Size() {
-			ranks = append(ranks, rank)
-		}
+	ranks := make([]int, c.Size())
+	for rank := range ranks {
+		ranks[rank] = rank
 	}
 	return NewSubset(ctx, c, ranks, height)
 }
@@ -87,7 +85,7 @@ func (*origin) Close() error { return nil }
 
 // connect makes the communicators of grid rank q, which is -1 for a viewer.
 func (g *Grid) connect(ctx context.Context, c *engine.Comm, q int) (err error) {
-	prefix := call.Of(c).Info().Name + "/grid"
+	prefix := c.Name() + "/grid"
 	split := func(parent *engine.Comm, color, key int, suffix string) (child *engine.Comm) {
 		if err == nil {
 			child, err = parent.Split(ctx, color, key, engine.WithName(prefix+suffix))

@@ -24,24 +24,23 @@ import (
 // and the bridge supplies what a collective would: an order, a check of the
 // signature, and failure on all ranks.
 type bridge struct {
-	view    gridlink.Comm
-	port    call.Port // view's
-	members []int     // ranks of view, ascending
+	name    string    // of the call
+	port    call.Port // of the view
+	members []int     // ranks of the view, ascending
 	rank    int       // this rank's index in members, or -1
 }
 
 // One tag serves all calls, because two ranks make their common calls in one order.
 const bridgeTag = 0
 
-func newBridge(grids []*grid.Grid) *bridge {
+func newBridge(name string, grids []*grid.Grid) *bridge {
 	newest := slices.MaxFunc(grids, func(g, h *grid.Grid) int { return gridlink.Of(g).Serial - gridlink.Of(h).Serial })
-	b := &bridge{view: gridlink.Of(newest).View}
+	b := &bridge{name: name, port: call.Of(gridlink.Of(newest).View)}
 	for _, g := range grids {
 		b.members = append(b.members, gridlink.Of(g).Ranks...)
 	}
 	slices.Sort(b.members)
 	b.members = slices.Compact(b.members)
-	b.port = call.Of(b.view)
 	b.rank = slices.Index(b.members, b.port.Info().Rank)
 	return b
 }
@@ -84,24 +83,34 @@ func (b *bridge) enter() turn {
 
 // compose runs work in its turn. Its steps are all sparse AllToAllVs, and end
 // before they return, also on a device.
-func (b *bridge) compose(ctx context.Context, t turn, s device.Space, whole call.Spec, work steps) (err error) {
+func (b *bridge) compose(ctx context.Context, t turn, s device.Space, whole call.Spec, work steps) error {
 	defer close(t.done)
+	if ctx == nil {
+		return b.port.Refuse(whole, errNilContext)
+	}
 	select {
 	case <-t.previous:
-		err = b.agree(ctx, whole)
 	case <-ctx.Done():
-		err = context.Cause(ctx)
+		return b.fail(whole, ctx.Err())
 	}
-	if mismatch, ok := err.(disagreement); ok { //nolint:errorlint // agree returns it bare
-		return mismatch.OpError // every member knows, and an abort could overtake the news
+	blamed, err := b.dissenters(ctx, whole)
+	if len(blamed) > 0 {
+		// Every member finds the same, so the view need not fail.
+		return &engine.OpError{Op: b.name, Ranks: blamed, Err: fmt.Errorf("%w: world ranks %v differ from the rest; this rank passed %v, %s",
+			engine.ErrMismatch, blamed, whole.Type, whole.Detail)}
 	}
 	if err == nil {
 		err = work(ctx, s, b.allToAll)
 	}
 	if err != nil {
-		b.view.Abort(err)
+		return b.fail(whole, err)
 	}
-	return failure(whole.Name, err)
+	return nil
+}
+
+// fail fails the view on all its ranks. Unlike Abort, it gives them cause's sentinel.
+func (b *bridge) fail(whole call.Spec, cause error) error {
+	return b.port.Compose(context.Background(), whole, func(context.Context, call.Runner) error { return cause })
 }
 
 func (b *bridge) startCompose(ctx context.Context, s device.Space, whole call.Spec, work steps) *async.Request {
@@ -116,10 +125,9 @@ func (b *bridge) startCompose(ctx context.Context, s device.Space, whole call.Sp
 	})
 }
 
-type disagreement struct{ *engine.OpError }
-
-// agree gives every member the hash of each one's signature, by Bruck's allgather.
-func (b *bridge) agree(ctx context.Context, whole call.Spec) error {
+// dissenters returns the world ranks whose call differs from most members'. Each
+// member gets the hash of every signature, by Bruck's allgather.
+func (b *bridge) dissenters(ctx context.Context, whole call.Spec) ([]int, error) {
 	hash := fnv.New64a()
 	fmt.Fprintln(hash, whole.Name, whole.Type, whole.Detail)
 	n := len(b.members)
@@ -131,18 +139,15 @@ func (b *bridge) agree(ctx context.Context, whole call.Spec) error {
 			b.post(ctx, device.Host, call.Recv, (b.rank+have)%n, elem.Uint64, device.HostMemory(elem.Bytes(hashes[have:have+more]))),
 			b.post(ctx, device.Host, call.Send, (b.rank+n-have)%n, elem.Uint64, device.HostMemory(elem.Bytes(hashes[:more]))),
 		); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	blamed, _ := gridlink.Dissenters(slices.Concat(hashes[n-b.rank:], hashes[:n-b.rank]))
-	if len(blamed) == 0 {
-		return nil
-	}
 	for i, member := range blamed {
 		blamed[i] = b.port.Info().Members[b.members[member]].World
 	}
-	return disagreement{&engine.OpError{Op: whole.Name, Ranks: blamed,
-		Err: fmt.Errorf("%w: this rank's call is of %v, %s", engine.ErrMismatch, whole.Type, whole.Detail)}}
+	slices.Sort(blamed)
+	return blamed, nil
 }
 
 func (b *bridge) allToAll(ctx context.Context, s device.Space, spec call.Spec, dst, src device.Memory) error {
@@ -163,7 +168,7 @@ func (b *bridge) allToAll(ctx context.Context, s device.Space, spec call.Spec, d
 }
 
 func (b *bridge) post(ctx context.Context, s device.Space, verb call.Verb, peer int, t elem.Type, buffer device.Memory) *async.Request {
-	spec := call.Spec{Verb: verb, Type: t, Root: b.members[peer], Tag: bridgeTag, Uncounted: true}
+	spec := call.Spec{Verb: verb, Name: b.name, Type: t, Root: b.members[peer], Tag: bridgeTag, Uncounted: true}
 	message := device.NewCall(s, spec, buffer, device.Memory{})
 	if verb == call.Send {
 		message = device.NewCall(s, spec, device.Memory{}, buffer)

@@ -87,7 +87,7 @@ func newOperation[T engine.Number](c *engine.Comm, m Matrix[T], spec call.Spec) 
 		o.space = device.Host
 	}
 	o.spec.Type, o.spec.Shape = o.Type, call.Shape{Matrix: true, Rows: o.Rows, Cols: o.Cols}
-	root := c != nil && c.Rank() == spec.Root
+	root := c.Rank() == spec.Root
 	switch spec.Verb {
 	case call.Broadcast:
 		o.reads, o.writes = root, !root

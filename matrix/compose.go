@@ -3,12 +3,15 @@ package matrix
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/future"
 )
+
+var errNilContext = errors.New("the context is nil")
 
 // step makes one collective of a composed call, on buffers in s. It counts no bytes.
 type step func(ctx context.Context, s device.Space, spec call.Spec, dst, src device.Memory) error
@@ -24,11 +27,8 @@ func compose(ctx context.Context, port call.Port, s device.Space, whole call.Spe
 	if s == device.Host {
 		return port.Compose(ctx, whole, work.body)
 	}
-	// This counts the call and gives peers its signature, even if no step follows.
-	// No stream waits for it, so it may outlive ctx.
-	head := port.StartCompose(context.WithoutCancel(ctx), whole, func(context.Context, call.Runner) error { return nil })
-	if _, err := head.Test(); err != nil {
-		return err
+	if ctx == nil {
+		return port.Refuse(whole, errNilContext)
 	}
 	err := work(ctx, s, func(ctx context.Context, s device.Space, spec call.Spec, dst, src device.Memory) error {
 		spec.Name, spec.Detail, spec.Uncounted = nameOf(whole), whole.Detail, true
@@ -36,9 +36,12 @@ func compose(ctx context.Context, port call.Port, s device.Space, whole call.Spe
 	})
 	if err != nil {
 		// Peers must not wait for the steps that this rank will not make.
-		_ = port.Refuse(whole, err)
+		return port.Refuse(whole, err)
 	}
-	return failure(nameOf(whole), err)
+	// This counts the call, and gives peers its signature if no step has. No stream
+	// waits for it, so it may outlive ctx.
+	_, err = port.StartCompose(context.WithoutCancel(ctx), whole, func(context.Context, call.Runner) error { return nil }).Test()
+	return err
 }
 
 // startCompose is compose without waiting.

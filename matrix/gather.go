@@ -2,7 +2,6 @@ package matrix
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
@@ -17,9 +16,6 @@ func Gather[T engine.Number](ctx context.Context, c *engine.Comm, m Matrix[T], r
 	port := call.Of(c)
 	spec := call.Spec{Verb: call.Gather, Type: elem.TypeOf[T](), Root: root}
 	mine, err := locate(m)
-	if err == nil && c != nil && (root < 0 || root >= c.Size()) {
-		err = fmt.Errorf("root %d; the communicator has ranks 0 to %d", root, c.Size()-1)
-	}
 	if err != nil {
 		return nil, port.Refuse(spec, err)
 	}

@@ -1,9 +1,11 @@
 package matrix
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"gonum.org/v1/gonum/blas"
 
@@ -28,27 +30,75 @@ func Gemm[T float32 | float64](ctx context.Context, tA, tB blas.Transpose, alpha
 	return j.run(ctx)
 }
 
+// LocalGemm is [Gemm] on one rank's local parts, with no communication. They are
+// all on the host, or all on one stream.
+func LocalGemm[T float32 | float64](tA, tB blas.Transpose, alpha T, a, b Matrix[T], beta T, c Matrix[T]) error {
+	const name = "gemm"
+	var operands [3]operand
+	var space device.Space
+	for i, m := range []Matrix[T]{a, b, c} {
+		local, err := locate(m)
+		if err == nil && i > 0 && local.space != space {
+			err = errSeveralPlaces
+		}
+		if err != nil {
+			return invalid(name, err)
+		}
+		space, operands[i] = local.space, operand{rows: local.Rows, cols: local.Cols, local: part{View: local.View}}
+	}
+	p, err := newProduct(tA, tB, operands[:])
+	switch {
+	case err != nil:
+		return invalid(name, err)
+	case p.onlyScales(float64(alpha)):
+		return failure(name, scale(space, float64(beta), p.c.local.View))
+	}
+	return failure(name, space.Gemm(p.a.transpose(), p.b.transpose(), float64(alpha), p.a.local.View, p.b.local.View, float64(beta), p.c.local.View))
+}
+
 var errOverlap = errors.New("c overlaps a or b; multiply into another matrix")
 
 // planGemm checks the operands of j, and gives it its work.
 func planGemm(j *job, tA, tB blas.Transpose, alpha, beta float64) error {
-	a, errA := newFactor(j.operands[0], tA, indexI, indexK)
-	b, errB := newFactor(j.operands[1], tB, indexK, indexJ)
-	if errA != nil || errB != nil {
-		return errors.Join(errA, errB)
+	p, err := newProduct(tA, tB, j.operands)
+	if err != nil {
+		return err
 	}
-	c := factor{j.operands[2], indexI, indexJ}
-	terms := fmt.Sprintf("(%s)%s · (%s)%s", j.summary(0), a.mark(), j.summary(1), b.mark())
-	if a.extent(indexI) != c.rows || b.extent(indexJ) != c.cols || a.extent(indexK) != b.extent(indexK) {
-		return fmt.Errorf("%s into %s; the shapes must be m×k, k×n and m×n", terms, j.summary(2))
-	}
-	if c.local.Overlaps(a.local.View) || c.local.Overlaps(b.local.View) {
-		return errOverlap
-	}
-	j.spec.Detail = fmt.Sprintf("%v · %s + %v · (%s), %s", alpha, terms, beta, j.summary(2), placeOf(j.space))
-	p := &product{a: a, b: b, c: c, extent: [3]int{c.rows, c.cols, a.extent(indexK)}, n: j.size}
+	p.n = j.size
+	j.spec.Detail = fmt.Sprintf("%v·(%s)%s·(%s)%s + %v·(%s), %s",
+		alpha, j.summary(0), p.a.mark(), j.summary(1), p.b.mark(), beta, j.summary(2), placeOf(j.space))
 	j.work = func(ctx context.Context, x *exchanger) error { return p.multiply(ctx, x, alpha, beta) }
 	return nil
+}
+
+// newProduct checks the operands A, B and C.
+func newProduct(tA, tB blas.Transpose, operands []operand) (product, error) {
+	a, errA := newFactor(operands[0], tA, indexI, indexK)
+	b, errB := newFactor(operands[1], tB, indexK, indexJ)
+	c := factor{operands[2], indexI, indexJ}
+	switch {
+	case errA != nil || errB != nil:
+		return product{}, cmp.Or(errA, errB)
+	case a.extent(indexI) != c.rows || b.extent(indexJ) != c.cols || a.extent(indexK) != b.extent(indexK):
+		return product{}, fmt.Errorf("(%d×%d)%s·(%d×%d)%s into %d×%d; the shapes must be m×k, k×n and m×n",
+			a.rows, a.cols, a.mark(), b.rows, b.cols, b.mark(), c.rows, c.cols)
+	case c.local.Overlaps(a.local.View) || c.local.Overlaps(b.local.View):
+		return product{}, errOverlap
+	}
+	return product{a: a, b: b, c: c, extent: [3]int{c.rows, c.cols, a.extent(indexK)}}, nil
+}
+
+// onlyScales reports whether A and B add nothing to C.
+func (p *product) onlyScales(alpha float64) bool {
+	return alpha == 0 || slices.Contains(p.extent[:], 0)
+}
+
+func scale(s device.Space, beta float64, c device.View) error {
+	if c.Empty() {
+		return nil
+	}
+	a, b := device.Packed(device.Memory{}, c.Type, c.Rows, 0), device.Packed(device.Memory{}, c.Type, 0, c.Cols)
+	return s.Gemm(blas.NoTrans, blas.NoTrans, 0, a, b, beta, c)
 }
 
 // newFactor returns the factor whose op has the given indices.
@@ -83,122 +133,3 @@ func (f factor) mark() string {
 	}
 	return ""
 }
-
-func (p *product) multiply(ctx context.Context, x *exchanger, alpha, beta float64) (err error) {
-	if c := p.c.local.View; alpha == 0 || p.extent[indexK] == 0 || p.c.rows == 0 || p.c.cols == 0 {
-		if c.Empty() {
-			return nil
-		}
-		var none device.Memory
-		return x.space.Gemm(blas.NoTrans, blas.NoTrans, 0, device.Packed(none, c.Type, c.Rows, 0), device.Packed(none, c.Type, 0, c.Cols), beta, c)
-	}
-
-	s := p.choose()
-	a, b, c := p.newPanel(s, p.a, x), p.newPanel(s, p.b, x), p.newPanel(s, p.c, x)
-	extent, width := p.extent[s.along], x.sizes().panel
-	if a.routes == nil && b.routes == nil && c.routes == nil {
-		width = extent
-	}
-	for _, each := range []*panel{&a, &b, &c} {
-		defer func() { free(x.space, each.buffer, &err) }()
-		if err := each.allocate(x.space, width); err != nil {
-			return err
-		}
-	}
-
-	for lo := 0; lo < extent; lo += width {
-		walked := interval{lo, min(lo+width, extent)}
-		for _, each := range []*panel{&a, &b} {
-			if each.advance(walked) && each.routes != nil {
-				if err := x.move(ctx, each.routes, each.part, each.local, each.window, 0); err != nil {
-					return err
-				}
-			}
-		}
-		keep := 1.0 // of what c's panel holds
-		if c.advance(walked) {
-			keep = beta
-			if c.routes != nil {
-				keep = 0 // beta applies when the terms are added up
-			}
-		}
-		if into := c.view(); !into.Empty() {
-			if err := x.space.Gemm(a.transpose(), b.transpose(), alpha, a.view(), b.view(), keep, into); err != nil {
-				return err
-			}
-		}
-		if c.routes != nil && (c.has(s.along) || walked.hi == extent) {
-			if err := x.move(ctx, c.routes, c.local, c.part, c.window, beta); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// panel is the window of a factor that is being multiplied, dealt as the scheme
-// needs it. That of the stationary factor is the whole matrix.
-type panel struct {
-	factor
-	along index
-	mine  share
-
-	// routes lead from A or B to buffer, or from buffer to C. They are nil if the
-	// factor's own memory serves.
-	routes []route
-	buffer device.Memory
-
-	window window
-	part   part
-}
-
-func (p *product) newPanel(s scheme, f factor, x *exchanger) panel {
-	need := p.need(s, f)
-	result := panel{factor: f, along: s.along, mine: need.shareOf(x.rank), part: f.local}
-	switch isC := !f.has(indexK); {
-	case isC && !p.accumulatesInC(s):
-		result.routes = newRoutes(f.distribution, need, true, x.rank, x.size)
-	case !isC && !p.inPlace(s, f):
-		result.routes = newRoutes(need, f.distribution, false, x.rank, x.size)
-	}
-	return result
-}
-
-// windowAt returns the part of the factor that has the given values of the walked index.
-func (p *panel) windowAt(walked interval) window {
-	w := whole(p.rows, p.cols)
-	if p.rowIndex == p.along {
-		w.rows.lo, w.rows.hi = walked.lo, min(walked.hi, p.rows)
-	}
-	if p.colIndex == p.along {
-		w.cols.lo, w.cols.hi = walked.lo, min(walked.hi, p.cols)
-	}
-	return w
-}
-
-func (p *panel) allocate(s device.Space, width int) (err error) {
-	if p.routes != nil {
-		rows, cols := p.mine.within(p.windowAt(interval{0, width}))
-		p.buffer, err = alloc(s, rows.Count*cols.Count*p.local.Type.Size())
-	}
-	return err
-}
-
-// advance moves the window, and reports whether that changed it.
-func (p *panel) advance(walked interval) bool {
-	w := p.windowAt(walked)
-	if w == p.window {
-		return false
-	}
-	p.window = w
-	if p.routes != nil {
-		rows, cols := p.mine.within(w)
-		p.part = part{
-			device.Packed(p.buffer, p.local.Type, rows.Count, cols.Count),
-			share{cycle{rows.First, rows.Step}, cycle{cols.First, cols.Step}},
-		}
-	}
-	return true
-}
-
-func (p *panel) view() device.View { return p.part.pick(p.mine, p.window) }

@@ -38,7 +38,10 @@ type job struct {
 	work func(ctx context.Context, x *exchanger) error
 }
 
-var errNoGrid = errors.New("a matrix is nil, or does not come from this package's constructors")
+var (
+	errNoGrid        = errors.New("a matrix is nil, or does not come from this package's constructors")
+	errSeveralPlaces = errors.New("the matrices must all be on the host, or all on one stream; move them with Copy")
+)
 
 func newJob[T engine.Number](spec call.Spec, matrices ...*Dist[T]) *job {
 	j := &job{spec: spec, space: device.Host}
@@ -53,7 +56,7 @@ func newJob[T engine.Number](spec call.Spec, matrices ...*Dist[T]) *job {
 		if i == 0 {
 			j.space = local.space
 		} else if local.space != j.space {
-			j.reject(errors.New("the matrices must all be on the host, or all on one stream; move them with Copy"))
+			j.reject(errSeveralPlaces)
 		}
 		j.grids = append(j.grids, d.grid)
 		j.operands = append(j.operands, operand{
@@ -90,7 +93,7 @@ func (j *job) muster() {
 			return
 		}
 	}
-	j.bridge = newBridge(j.grids)
+	j.bridge = newBridge(j.spec.Name, j.grids)
 	j.rank, j.size = j.bridge.rank, len(j.bridge.members)
 	for i, g := range j.grids {
 		j.operands[i].gridRanks = j.bridge.gridRanks(g)

@@ -4,10 +4,7 @@ package gridlink
 import "github.com/lbcomm/lbcomm/internal/call"
 
 // Comm is an *engine.Comm, which this package cannot name.
-type Comm interface {
-	Abort(cause error)
-	Err() error
-}
+type Comm interface{ Err() error }
 
 // Private is the inside of a grid.Grid.
 type Private struct {

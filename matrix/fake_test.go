@@ -1,0 +1,175 @@
+package matrix_test
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"gonum.org/v1/gonum/blas"
+
+	"github.com/lbcomm/lbcomm/async"
+	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/device"
+)
+
+// fakeDevice is one rank's device, made of host memory that only addresses reach.
+// Its work runs later and elsewhere, and new memory is full of NaNs, so that a
+// missing wait or a stray access shows.
+type fakeDevice struct {
+	mu         sync.Mutex
+	blocks     map[uintptr][]byte
+	next       uintptr
+	live, peak int // bytes, in stream order
+	capacity   int
+	lastSend   *async.Request // ends when the latest send has its place
+}
+
+type fakeStream struct {
+	*fakeDevice
+	last *async.Request // guarded by mu; carries the first failure
+}
+
+var errNoRoom = errors.New("out of device memory")
+
+func init() {
+	device.Register(func(s *fakeStream) (device.Space, error) { return s, nil })
+}
+
+func newFakeStream() *fakeStream {
+	return &fakeStream{fakeDevice: &fakeDevice{blocks: map[uintptr][]byte{}, next: 4096, capacity: 1 << 30}}
+}
+
+// enqueue runs work after all earlier work, even if that failed.
+func (s *fakeStream) enqueue(work func() error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	previous := s.last
+	s.last = async.Go(func() error { return cmp.Or(previous.Wait(), work()) })
+	return nil
+}
+
+func (s *fakeStream) tail() *async.Request {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.last
+}
+
+func (s *fakeStream) Sync(context.Context) error     { return s.tail().Wait() }
+func (s *fakeStream) Join(ctx context.Context) error { return s.Sync(ctx) }
+func (s *fakeStream) Handle() uintptr                { return 0 }
+
+func (s *fakeStream) Fork() (device.Fork, error) { return &fakeStream{s.fakeDevice, s.tail()}, nil }
+
+func (d *fakeDevice) Alloc(n int) (device.Memory, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.live+n > d.capacity {
+		return device.Memory{}, errNoRoom
+	}
+	m := device.Memory{Addr: d.next, Len: n}
+	d.blocks[m.Addr] = bytes.Repeat([]byte{0xff}, n)
+	d.next += uintptr(n)&^255 + 512
+	d.live += n
+	d.peak = max(d.peak, d.live)
+	return m, nil
+}
+
+func (s *fakeStream) Free(m device.Memory) error {
+	s.mu.Lock()
+	s.live -= m.Len
+	s.mu.Unlock()
+	return s.enqueue(func() error {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if len(s.blocks[m.Addr]) != m.Len {
+			panic(fmt.Sprintf("free of %+v, which is no allocation", m))
+		}
+		delete(s.blocks, m.Addr)
+		return nil
+	})
+}
+
+func (d *fakeDevice) bytes(m device.Memory) []byte {
+	if m.Len == 0 {
+		return nil
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for addr, block := range d.blocks {
+		if offset := int(m.Addr - addr); offset >= 0 && offset+m.Len <= len(block) {
+			return block[offset : offset+m.Len]
+		}
+	}
+	panic(fmt.Sprintf("access to %+v, which is not allocated", m))
+}
+
+func (d *fakeDevice) onHost(v device.View) device.View {
+	v.Memory = device.HostMemory(d.bytes(v.Memory))
+	return v
+}
+
+func (s *fakeStream) Zero(m device.Memory) error {
+	return s.enqueue(func() error { return device.Host.Zero(device.HostMemory(s.bytes(m))) })
+}
+
+func (s *fakeStream) Copy(dst, src device.View) error {
+	return s.enqueue(func() error { return device.Host.Copy(s.onHost(dst), s.onHost(src)) })
+}
+
+func (s *fakeStream) Add(dst, src device.View, beta float64) error {
+	return s.enqueue(func() error { return device.Host.Add(s.onHost(dst), s.onHost(src), beta) })
+}
+
+func (s *fakeStream) Gemm(tA, tB blas.Transpose, alpha float64, a, b device.View, beta float64, c device.View) error {
+	return s.enqueue(func() error { return device.Host.Gemm(tA, tB, alpha, s.onHost(a), s.onHost(b), beta, s.onHost(c)) })
+}
+
+func (s *fakeStream) Upload(dst device.Memory, src []byte) error {
+	src = slices.Clone(src)
+	return s.enqueue(func() error { return device.Host.Upload(device.HostMemory(s.bytes(dst)), src) })
+}
+
+func (s *fakeStream) Download(ctx context.Context, dst []byte, src device.Memory) error {
+	return errors.Join(s.enqueue(func() error { return device.Host.Upload(device.HostMemory(dst), s.bytes(src)) }), s.Sync(ctx))
+}
+
+func (s *fakeStream) Run(ctx context.Context, port call.Port, c device.Call, status *call.Status) error {
+	onHost := c.Spec
+	onHost.Device, onHost.DstLen, onHost.SrcLen = false, 0, 0
+	onHost.Dst, onHost.Src = s.bytes(c.Dst), s.bytes(c.Src)
+	ready := s.tail()
+	switch c.Spec.Verb {
+	case call.Recv:
+		dst := onHost.Dst
+		onHost.Dst = make([]byte, len(dst))
+		request := port.Start(ctx, onHost, status)
+		return s.enqueue(func() error {
+			err := request.Wait()
+			copy(dst, onHost.Dst)
+			return err
+		})
+	case call.Send:
+		var request *async.Request
+		s.mu.Lock()
+		previous := s.lastSend
+		placed := async.Go(func() error {
+			err := async.WaitAll(previous, ready)
+			request = port.Start(ctx, onHost, nil)
+			return err
+		})
+		s.lastSend = placed
+		s.mu.Unlock()
+		return s.enqueue(func() error { return cmp.Or(placed.Wait(), request.Wait()) })
+	}
+	return s.enqueue(port.StartCompose(ctx, c.Spec, func(ctx context.Context, inner call.Runner) error {
+		err := ready.Wait()
+		if err == nil {
+			_, err = inner.Run(ctx, onHost)
+		}
+		return err
+	}).Wait)
+}

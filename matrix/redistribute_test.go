@@ -1,0 +1,282 @@
+package matrix_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"pgregory.net/rapid"
+
+	"github.com/lbcomm/lbcomm/async"
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/grid"
+	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/testkit"
+	"github.com/lbcomm/lbcomm/matrix"
+)
+
+var (
+	blocks  = layout(matrix.MC, matrix.MR)
+	columns = layout(matrix.Star, matrix.VC)
+	rows    = layout(matrix.VC, matrix.Star)
+)
+
+func TestRedistributeBetweenAllLayouts(t *testing.T) {
+	everywhere(t, func(t *testing.T, s site) {
+		s.run(t, 6, func(r *rank) {
+			g := r.gridOf(2)
+			for _, grids := range [][2]*grid.Grid{{g, g}, {r.gridOf(2, 4, 1, 0, 3), r.gridOf(1, 3, 5, 4)}} {
+				for _, from := range matrix.Layouts {
+					src := dist(r, grids[0], 5, 7, from, distinct(1))
+					for _, to := range matrix.Layouts {
+						dst := dist(r, grids[1], 5, 7, to, constant[float32](-1))
+						check(matrix.Redistribute(r.ctx, dst, src))
+						holdsShare(r, dst, distinct(1), from, to)
+						check(dst.Free())
+					}
+					check(matrix.Redistribute(r.ctx, src, src))
+					holdsShare(r, src, distinct(1), from)
+				}
+			}
+		})
+	})
+}
+
+// gridSpec is a grid that rapid has drawn.
+type gridSpec struct {
+	Ranks  []int
+	Height int
+}
+
+// drawGrids returns one to most grids on n ranks. The first has them all, half the time.
+func drawGrids(t *rapid.T, n, most int) []gridSpec {
+	specs := make([]gridSpec, rapid.IntRange(1, most).Draw(t, "grids"))
+	for i := range specs {
+		ranks := make([]int, n)
+		for rank := range ranks {
+			ranks[rank] = rank
+		}
+		if i > 0 || rapid.Bool().Draw(t, "subset") {
+			ranks = rapid.Permutation(ranks).Draw(t, "order")[rapid.IntRange(0, n-1).Draw(t, "viewers"):]
+		}
+		var heights []int
+		for height := 1; height <= len(ranks); height++ {
+			if len(ranks)%height == 0 {
+				heights = append(heights, height)
+			}
+		}
+		specs[i] = gridSpec{ranks, rapid.SampledFrom(heights).Draw(t, "height")}
+	}
+	return specs
+}
+
+// matrixSpec says how to deal a matrix, and whether its local part is a view.
+type matrixSpec struct {
+	Grid    int
+	Layout  matrix.Layout
+	Padding int
+}
+
+func drawMatrix(t *rapid.T, grids int) matrixSpec {
+	return matrixSpec{
+		rapid.IntRange(0, grids-1).Draw(t, "grid"),
+		rapid.SampledFrom(matrix.Layouts).Draw(t, "layout"),
+		rapid.IntRange(0, 2).Draw(t, "padding"),
+	}
+}
+
+func drawSizes(t *rapid.T) (restore func()) {
+	return matrix.SetSizes(rapid.SampledFrom([]int{1 << 20, 256, 64}).Draw(t, "round"), rapid.SampledFrom([]int{128, 7, 3}).Draw(t, "panel"))
+}
+
+var drawRanks = rapid.SampledFrom([]int{6, 4, 9, 8, 2, 3, 5, 7, 1})
+
+func (r *rank) gridsOf(specs []gridSpec) (grids []*grid.Grid) {
+	for _, spec := range specs {
+		grids = append(grids, r.gridOf(spec.Height, spec.Ranks...))
+	}
+	return grids
+}
+
+// build returns a matrix of f's values, and a check that its padding is intact.
+func build[T float32 | float64](r *rank, grids []*grid.Grid, spec matrixSpec, rows, cols int, f func(i, j int) T) (*matrix.Dist[T], func()) {
+	local := dims(must(matrix.NewDist[T](grids[spec.Grid], rows, cols, spec.Layout)).Local())
+	padded := dense(r, local[0], local[1]+spec.Padding, constant[T](-7))
+	d := must(matrix.WrapDist(grids[spec.Grid], rows, cols, spec.Layout, padded.Slice(0, local[0], spec.Padding, local[1]+spec.Padding)))
+	check(d.Fill(f))
+	return d, func() { holds(r, padded.Slice(0, local[0], 0, spec.Padding), constant[T](-7), "padding") }
+}
+
+func takesPart(grids []*grid.Grid, specs ...matrixSpec) bool {
+	return slices.ContainsFunc(specs, func(spec matrixSpec) bool { return grids[spec.Grid].Member() })
+}
+
+func TestRedistributeProperty(t *testing.T) {
+	everywhere(t, func(t *testing.T, s site) {
+		rapid.Check(t, func(t *rapid.T) {
+			n := drawRanks.Draw(t, "ranks")
+			specs := drawGrids(t, n, 3)
+			height, width := rapid.IntRange(0, 20).Draw(t, "rows"), rapid.IntRange(0, 20).Draw(t, "cols")
+			var moves [3][2]matrixSpec // all in flight at once
+			for i := range moves {
+				moves[i] = [2]matrixSpec{drawMatrix(t, len(specs)), drawMatrix(t, len(specs))}
+			}
+			defer drawSizes(t)()
+			s.run(t, n, func(r *rank) {
+				grids := r.gridsOf(specs)
+				var requests []*async.Request
+				var checks []func()
+				for i, move := range moves {
+					if !takesPart(grids, move[:]...) {
+						continue
+					}
+					src, _ := build(r, grids, move[0], height, width, distinct(i))
+					dst, intact := build(r, grids, move[1], height, width, constant[float32](-1))
+					if (i+r.Rank())%3 == 0 {
+						check(matrix.Redistribute(r.ctx, dst, src))
+					} else {
+						requests = append(requests, matrix.IRedistribute(r.ctx, dst, src))
+					}
+					checks = append(checks, intact, func() { holdsShare(r, dst, distinct(i), move) })
+				}
+				check(async.WaitAll(requests...))
+				for _, check := range checks {
+					check()
+				}
+			})
+		})
+	})
+}
+
+func TestRedistributeCountsWhatMoves(t *testing.T) {
+	everywhere(t, func(t *testing.T, s site) {
+		s.run(t, 6, func(r *rank) {
+			family := call.Of(r.Comm).NewFamily()
+			g, other := r.gridOf(2), r.gridOf(2)
+			const share = 12 * 12 * 4 / 6
+			for _, test := range []struct {
+				dst            *grid.Grid
+				from, to       matrix.Layout
+				sent, received int64
+			}{
+				{g, matrix.Layout{}, blocks, 0, 0},
+				{other, blocks, blocks, 0, 0},
+				{g, blocks, matrix.Layout{}, share, 5 * share},
+				{g, blocks, layout(matrix.MC, matrix.Star), share, 2 * share},
+				{other, blocks, rows, share * 2 / 3, share * 2 / 3},
+			} {
+				family.ResetStats()
+				check(r.sync(matrix.Redistribute(r.ctx, dist(r, test.dst, 12, 12, test.to, distinct(0)), dist(r, g, 12, 12, test.from, distinct(1)))))
+				got := family.Stats()
+				assert.Equal(t, [2]int64{test.sent, test.received}, [2]int64{got.BytesSent, got.BytesReceived}, "%v to %v", test.from, test.to)
+			}
+		})
+	})
+}
+
+// onOneAndTwoGrids runs body on four ranks, which all take part and all must communicate.
+func onOneAndTwoGrids(t *testing.T, s site, body func(r *rank, to, from *grid.Grid)) {
+	s.run(t, 4, func(r *rank) {
+		g := r.gridOf(2)
+		body(r, g, g)
+	})
+	s.run(t, 4, func(r *rank) { body(r, r.gridOf(0, 3, 2), r.gridOf(0, 0, 1, 2)) })
+}
+
+func TestRedistributeMismatch(t *testing.T) {
+	everywhere(t, func(t *testing.T, s site) {
+		for _, odd := range []struct {
+			size int
+			to   matrix.Layout
+		}{{9, rows}, {8, matrix.Layout{}}} {
+			onOneAndTwoGrids(t, s, func(r *rank, dst, src *grid.Grid) {
+				size, to := 8, rows
+				if r.Rank() == 1 {
+					size, to = odd.size, odd.to
+				}
+				err := r.sync(matrix.Redistribute(r.ctx, dist(r, dst, size, 8, to, distinct(0)), dist(r, src, size, 8, columns, distinct(1))))
+				r.fails(t, err, engine.ErrMismatch, "[*,VC]")
+				if failure := new(engine.OpError); assert.ErrorAs(t, err, &failure) {
+					assert.Equal(t, []int{1}, failure.Ranks)
+				}
+			})
+		}
+	})
+}
+
+func TestARankWithNothingToSendStillDisagrees(t *testing.T) {
+	everywhere(t, func(t *testing.T, s site) {
+		s.run(t, 3, func(r *rank) {
+			g := r.gridOf(0)
+			if src := dist(r, g, 6, 6, columns, distinct(1)); r.Rank() == 0 {
+				check(matrix.Redistribute(r.ctx, dist(r, g, 6, 6, columns, distinct(0)), src))
+			} else {
+				r.fails(t, matrix.Redistribute(r.ctx, dist(r, g, 6, 6, rows, distinct(0)), src), engine.ErrMismatch, "")
+			}
+		})
+	})
+}
+
+func TestRedistributeRefusalReachesAllRanks(t *testing.T) {
+	everywhere(t, func(t *testing.T, s site) {
+		onOneAndTwoGrids(t, s, func(r *rank, dst, src *grid.Grid) {
+			size := 8
+			if r.Rank() == 1 {
+				size = 7
+			}
+			err := matrix.IRedistribute(r.ctx, dist(r, dst, size, 8, rows, distinct(0)), dist(r, src, 8, 8, columns, distinct(1))).Wait()
+			r.fails(t, err, engine.ErrInvalid, "dst is 7×8 and src 8×8")
+		})
+		s.run(t, 2, func(r *rank) {
+			other := must(r.Dup(r.ctx))
+			foreign := must(grid.New(r.ctx, other, 0))
+			r.cleanups = append(r.cleanups, other.Close, foreign.Close)
+			d := dist(r, r.gridOf(0), 2, 2, rows, distinct(0))
+			r.fails(t, matrix.Redistribute(r.ctx, dist(r, foreign, 2, 2, rows, distinct(0)), d), engine.ErrInvalid, "different communicators")
+			r.fails(t, matrix.Redistribute(r.ctx, nil, d), engine.ErrInvalid, "nil")
+			r.fails(t, matrix.Redistribute(r.ctx, d, new(matrix.Dist[float32])), engine.ErrInvalid, "constructors")
+			r.fails(t, matrix.Redistribute(r.ctx, must(matrix.WrapDist(d.Grid(), 2, 2, rows, d.Local())), d), engine.ErrInvalid, "overlap")
+			if r.stream != nil {
+				r.fails(t, matrix.Redistribute(r.ctx, must(matrix.NewDist[float32](d.Grid(), 2, 2, rows)), d), engine.ErrInvalid, "one stream")
+			}
+		})
+	})
+}
+
+func TestOneRanksTroubleEndsTheCallOnAll(t *testing.T) {
+	call := func(ctx context.Context, r *rank, dst, src *grid.Grid, before func()) error {
+		to, from := dist(r, dst, 8, 8, rows, distinct(0)), dist(r, src, 8, 8, columns, distinct(1))
+		before()
+		return matrix.Redistribute(ctx, to, from)
+	}
+	t.Run("cancelled", func(t *testing.T) {
+		onOneAndTwoGrids(t, site{testkit.Context(t), onHost}, func(r *rank, dst, src *grid.Grid) {
+			ctx, cancel := context.WithCancel(r.ctx)
+			defer cancel()
+			if r.Rank() == 2 {
+				cancel()
+			}
+			r.fails(t, call(ctx, r, dst, src, func() {}), context.Canceled, "")
+		})
+	})
+	t.Run("out of memory", func(t *testing.T) {
+		onOneAndTwoGrids(t, site{testkit.Context(t), onFake}, func(r *rank, dst, src *grid.Grid) {
+			err := r.sync(call(r.ctx, r, dst, src, func() {
+				if r.Rank() == 2 {
+					r.stream.(*fakeStream).capacity = 0
+				}
+			}))
+			r.failing = true
+			if r.Rank() >= 2 { // ranks that only send may have finished
+				assert.ErrorContains(t, err, errNoRoom.Error())
+			}
+		})
+	})
+	t.Run("closed", func(t *testing.T) {
+		onOneAndTwoGrids(t, site{testkit.Context(t), onHost}, func(r *rank, dst, src *grid.Grid) {
+			check(r.Barrier(r.ctx))
+			r.fails(t, call(r.ctx, r, dst, src, func() { check(dst.Close()); check(src.Close()) }), engine.ErrClosed, "")
+		})
+	})
+}
