@@ -65,7 +65,7 @@ func (s *Signature) Operation() string {
 // contrast says what a rank did, in the respects in which s differs from other.
 // It names the element type only if typed, or if that differs.
 func (s *Signature) contrast(other *Signature, typed bool) string {
-	if s.Operation() != other.Operation() || s.Verb != other.Verb {
+	if s.Operation() != other.Operation() || s.Verb != other.Verb && s.Detail == other.Detail {
 		return "called " + s.Operation()
 	}
 	var text string
