@@ -150,14 +150,15 @@ func TestGatherOfDifferingShapes(t *testing.T) {
 		s.run(t, len(shapes), func(r *rank) {
 			mine := shapes[r.Rank()]
 			parts := must(matrix.Gather(r.ctx, r.Comm, dense(r, 4, 5, distinct(r.Rank())).Slice(0, mine[0], 0, mine[1]), 2))
-			check(r.sync(nil))
+			check(r.sync(r.Barrier(r.ctx))) // a device call is counted by the time the next has ended
 			counted := r.Stats().Ops["gather"]
+			assert.EqualValues(t, 1, counted.Calls)
 			if r.Rank() != 2 {
 				assert.Nil(t, parts)
 				assert.Equal(t, [2]int64{int64(4 * mine[0] * mine[1]), 0}, [2]int64{counted.BytesSent, counted.BytesReceived})
 				return
 			}
-			assert.Equal(t, [3]int64{1, 0, 4 * 11}, [3]int64{counted.Calls, counted.BytesSent, counted.BytesReceived})
+			assert.Equal(t, [2]int64{0, 4 * 11}, [2]int64{counted.BytesSent, counted.BytesReceived})
 			assert.Len(t, parts, len(shapes))
 			for from, part := range parts {
 				assert.Equal(t, shapes[from], dims(part))

@@ -55,8 +55,8 @@ func TestLayoutsOfRank3InA2By3Grid(t *testing.T) {
 			for i := range d.RedundantComm().Size() {
 				copies = append(copies, d.RedundantComm().WorldRank(i))
 			}
-			if r.Rank() == 3 {
-				assert.Equal(t, want[l.String()], [3][]int{rows, cols, copies}, l)
+			if got := [3][]int{rows, cols, copies}; r.Rank() == 3 {
+				assert.Equal(t, want[l.String()], got, l)
 			}
 			assert.Equal(t, l, d.Layout())
 			assert.Same(t, g, d.Grid())

@@ -97,8 +97,12 @@ func (s site) run(t require.TestingT, n int, body func(r *rank)) {
 			return err
 		}
 		r := &rank{Comm: c, ctx: ctx, stream: stream}
-		// A rank that leaves early would turn the failure under test into a lost peer.
-		leaving, err := c.Dup(ctx)
+		// Ranks start and leave together, or a failure under test would hit one that
+		// is still in Dup, or turn into a lost peer.
+		together, err := c.Dup(ctx)
+		if err == nil {
+			err = together.Barrier(ctx)
+		}
 		if err != nil {
 			return err
 		}
@@ -108,7 +112,7 @@ func (s site) run(t require.TestingT, n int, body func(r *rank)) {
 				if failed := r.sync(nil); !r.failing {
 					err = failed
 				}
-				err = errors.Join(err, leaving.Barrier(ctx))
+				err = errors.Join(err, together.Barrier(ctx))
 			case stop:
 				err = p.error
 			default:
@@ -117,7 +121,7 @@ func (s site) run(t require.TestingT, n int, body func(r *rank)) {
 			for _, cleanup := range r.cleanups {
 				err = errors.Join(err, cleanup())
 			}
-			err = errors.Join(err, leaving.Close(), release())
+			err = errors.Join(err, together.Close(), release())
 		}()
 		body(r)
 		return nil
