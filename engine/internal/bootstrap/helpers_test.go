@@ -16,7 +16,7 @@ import (
 func TestMain(m *testing.M) { testkit.Main(m) }
 
 // ranksOf returns the options of a job's ranks, which meet at a file.
-func ranksOf(t *testing.T, n int) []Options {
+func ranksOf(t testing.TB, n int) []Options {
 	addr := "file:" + filepath.Join(t.TempDir(), "rendezvous")
 	ranks := make([]Options, n)
 	for rank := range ranks {
@@ -26,7 +26,7 @@ func ranksOf(t *testing.T, n int) []Options {
 }
 
 // tryJoin joins all the ranks at once.
-func tryJoin(ctx context.Context, t *testing.T, ranks []Options) ([]*Job, []error) {
+func tryJoin(ctx context.Context, t testing.TB, ranks []Options) ([]*Job, []error) {
 	jobs, errs := make([]*Job, len(ranks)), make([]error, len(ranks))
 	var group sync.WaitGroup
 	for i, o := range ranks {
@@ -40,7 +40,7 @@ func tryJoin(ctx context.Context, t *testing.T, ranks []Options) ([]*Job, []erro
 	return jobs, errs
 }
 
-func join(t *testing.T, ranks []Options) []*Job {
+func join(t testing.TB, ranks []Options) []*Job {
 	jobs, errs := tryJoin(testkit.Context(t), t, ranks)
 	for _, err := range errs {
 		require.NoError(t, err)

@@ -22,7 +22,7 @@ import (
 )
 
 // freeAddr returns an address on host that was free a moment ago.
-func freeAddr(t *testing.T, host string) string {
+func freeAddr(t testing.TB, host string) string {
 	l, err := socket.TCP(host, 0).Listen()
 	if err != nil {
 		t.Skipf("cannot listen on %s: %v", host, err)
@@ -242,7 +242,11 @@ func TestBadOptionsFailAtOnce(t *testing.T) {
 }
 
 func TestSecondJobAtOneAddressFailsAndSparesTheFirst(t *testing.T) {
-	for _, addr := range []string{freeAddr(t, "127.0.0.1"), ranksOf(t, 1)[0].Addr} {
+	addrs := []string{freeAddr(t, "127.0.0.1")}
+	if socket.HasAbstract {
+		addrs = append(addrs, ranksOf(t, 1)[0].Addr)
+	}
+	for _, addr := range addrs {
 		first, second := at(addr, ranksOf(t, 2)), at(addr, ranksOf(t, 2))
 		second[0].Token, second[1].Token = "another", "another"
 		await := watch(t, &first[0])
@@ -355,4 +359,16 @@ func TestBroadcastReplacesAddressAndToken(t *testing.T) {
 	})
 	assert.NotEmpty(t, jobs[0].options.Token)
 	assert.Equal(t, jobs[0].options.Token, jobs[1].options.Token)
+}
+
+// BenchmarkJoin has one process do the work of the coordinator and of all the ranks.
+func BenchmarkJoin(b *testing.B) {
+	const n = 256
+	ranks := at(freeAddr(b, "127.0.0.1"), ranksOf(b, n))
+	for b.Loop() {
+		for _, j := range join(b, ranks) {
+			j.Close()
+		}
+	}
+	b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*n), "µs/rank")
 }

@@ -140,6 +140,7 @@ func TestProofsAreBoundToTheTLSSession(t *testing.T) {
 }
 
 // No fixed input can complete a handshake, not even a recording of one that succeeded.
+// Nonces make coverage vary from run to run, so fuzz with -fuzzminimizetime 0.
 func FuzzHandshake(f *testing.F) {
 	for _, c := range []Claim{claim, {TLS: true}} {
 		x := shake(f, token, c, anyClaim, -1, -1)

@@ -63,7 +63,7 @@ func (f *File) open(serve func(net.Listener)) (func(), error) {
 			return nil, fmt.Errorf("%w, and is left alone", err)
 		}
 	}
-	// Naming the socket after the path keeps a second job from taking over the file.
+	// Naming the socket after the path keeps a second job on Linux from taking over the file.
 	local, err := Named{Name: f.String()}.listen()
 	if err != nil {
 		return nil, err

@@ -13,10 +13,14 @@ import (
 )
 
 // backoff paces a wait that is usually over in milliseconds, but may take minutes.
-type backoff struct{ last time.Duration }
+// The more ranks wait, the less often each may trouble the name or file server.
+type backoff struct {
+	ranks int
+	last  time.Duration
+}
 
 func (b *backoff) next() time.Duration {
-	b.last = min(b.last+b.last/4+time.Millisecond, 500*time.Millisecond)
+	b.last = min(b.last+b.last/4+time.Millisecond, time.Duration(min(250+b.ranks, 5000))*time.Millisecond)
 	return b.last
 }
 
@@ -44,7 +48,7 @@ func seek(ctx context.Context, m Meeting) (net.Conn, *Error) {
 		}
 	}
 
-	var pace backoff
+	pace := backoff{ranks: m.Self.Size}
 	following := map[lead]bool{}
 	obstacle := errors.New("no answer")
 	explain := func() string {
