@@ -1,0 +1,85 @@
+// Package codec turns Go values into bytes and back, without loss.
+//
+// Both ends know the type, so the bytes describe none. A value is its inline
+// part, whose size the type fixes, with each indirection followed by what it
+// refers to:
+//
+//	number           its memory
+//	bool             one byte
+//	array, struct    the elements or fields in order
+//	string           a length, then the bytes
+//	slice, map       a length or nil, then the elements or pairs
+//	marshaler        a length or nil (the zero value), then its bytes
+//	pointer          one byte, 0 for nil, then the target
+//	empty interface  one byte, 0 for nil or else naming a type, then the value
+//
+// A length takes eight bytes. encoding/gob would not do: it drops unexported
+// fields in silence, confuses nil with empty, and trusts its input.
+package codec
+
+import (
+	"fmt"
+	"hash/fnv"
+	"math"
+	"reflect"
+	"sync"
+	"unsafe"
+)
+
+const (
+	// MaxSize is the most bytes that a value may take.
+	MaxSize = 1 << 30
+	// MaxDepth is the most pointers, slices, maps and interfaces that may lie
+	// on the way to any part of a value.
+	MaxDepth = 10_000
+
+	lengthSize = 8
+	nilLength  = math.MaxUint64
+)
+
+var (
+	errTooLarge = fmt.Errorf("is larger than the %d bytes that a value may take", MaxSize)
+	errTooDeep  = fmt.Errorf("is nested deeper than the %d levels that a value may have", MaxDepth)
+)
+
+// Codec encodes and decodes values of type V. It is safe for concurrent use.
+type Codec[V any] struct {
+	root      *node
+	signature string
+}
+
+var codecs sync.Map // reflect.Type of V → *Codec[V]
+
+// For returns V's Codec, or an error that names the part of V that cannot travel.
+func For[V any]() (*Codec[V], error) {
+	t := reflect.TypeFor[V]()
+	if cached, ok := codecs.Load(t); ok {
+		return cached.(*Codec[V]), nil
+	}
+	root, structure, err := compile(t)
+	if err != nil {
+		return nil, err
+	}
+	c := &Codec[V]{root: root, signature: t.String()}
+	if structure != "" {
+		hash := fnv.New32a()
+		hash.Write([]byte(structure))
+		c.signature += fmt.Sprintf(" (fields %08x)", hash.Sum32())
+	}
+	codecs.Store(t, c)
+	return c, nil
+}
+
+// Signature names V for people, and tells apart two types of one name.
+func (c *Codec[V]) Signature() string { return c.signature }
+
+// FixedSize returns the size of every encoding, if V fixes it.
+func (c *Codec[V]) FixedSize() (size int, fixed bool) { return c.root.inline, c.root.fixed }
+
+// memory returns the n bytes at v, which is addressable or a slice.
+func memory(v reflect.Value, n int) []byte {
+	if v.Kind() != reflect.Slice {
+		v = v.Addr()
+	}
+	return unsafe.Slice((*byte)(v.UnsafePointer()), n)
+}

@@ -1,0 +1,210 @@
+package codec
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+)
+
+var errCycle = errors.New("refers back to a value that contains it, and a cycle cannot be sent")
+
+// Append appends the encoding of *v to dst.
+func (c *Codec[V]) Append(dst []byte, v *V) ([]byte, error) {
+	value := reflect.ValueOf(v).Elem()
+	// A dry run refuses a bad value before anything is allocated for it.
+	dry := encoder{dry: true}
+	err := dry.value(c.root, value)
+	if err == nil {
+		e := encoder{out: slices.Grow(dst, dry.size)}
+		if err = e.value(c.root, value); err == nil {
+			return e.out, nil
+		}
+	}
+	return nil, within(c.root.typ.String(), err)
+}
+
+type encoder struct {
+	dry   bool // measure only, and leave marshalers out
+	out   []byte
+	size  int
+	depth int
+	open  map[reference]bool // in a dry run, the indirections that lead here
+}
+
+// reference identifies what a pointer, slice or map refers to.
+type reference struct {
+	node    *node
+	address uintptr
+	length  int
+}
+
+// value encodes v, which is addressable.
+func (e *encoder) value(n *node, v reflect.Value) error {
+	switch {
+	case n.raw:
+		return write(e, memory(v, n.inline))
+	case n.marshaler != nil:
+		return e.marshalled(n, v)
+	}
+	switch n.typ.Kind() {
+	case reflect.Bool:
+		return e.flag(v.Bool())
+	case reflect.String:
+		if err := e.length(uint64(v.Len())); err != nil {
+			return err
+		}
+		return write(e, v.String())
+	case reflect.Array:
+		return e.elements(n.elem, v)
+	case reflect.Struct:
+		for _, f := range n.fields {
+			if err := e.value(f.node, f.of(v)); err != nil {
+				return within("."+f.name, err)
+			}
+		}
+		return nil
+	default:
+		return e.indirection(n, v)
+	}
+}
+
+func (e *encoder) marshalled(n *node, v reflect.Value) error {
+	// Some marshalers, such as gonum's, cannot read back their zero value.
+	if e.dry || v.IsZero() {
+		return e.length(nilLength)
+	}
+	data, err := n.marshaler.marshal(v.Addr().Interface())
+	if err != nil {
+		return fmt.Errorf("could not be marshalled: %w", err)
+	}
+	if err := e.length(uint64(len(data))); err != nil {
+		return err
+	}
+	return write(e, data)
+}
+
+// indirection encodes a pointer, slice, map or interface.
+func (e *encoder) indirection(n *node, v reflect.Value) error {
+	kind := n.typ.Kind()
+	counted := kind == reflect.Slice || kind == reflect.Map
+	switch {
+	case v.IsNil() && counted:
+		return e.length(nilLength)
+	case v.IsNil():
+		return e.flag(false)
+	case e.depth == MaxDepth:
+		return errTooDeep
+	}
+	e.depth++
+	defer func() { e.depth-- }()
+	if kind == reflect.Interface {
+		return e.dynamic(v.Elem())
+	}
+
+	here := reference{node: n, address: v.Pointer()}
+	if counted {
+		here.length = v.Len()
+	}
+	if e.dry && (!n.elem.fixed || kind == reflect.Map) {
+		if e.open[here] {
+			return errCycle
+		}
+		if e.open == nil {
+			e.open = map[reference]bool{}
+		}
+		e.open[here] = true
+		defer delete(e.open, here)
+	}
+
+	if kind == reflect.Pointer {
+		if err := e.flag(true); err != nil {
+			return err
+		}
+		return e.value(n.elem, v.Elem())
+	}
+	if err := e.length(uint64(v.Len())); err != nil {
+		return err
+	}
+	if kind == reflect.Slice {
+		return e.elements(n.elem, v)
+	}
+	return e.pairs(n, v)
+}
+
+func (e *encoder) elements(element *node, v reflect.Value) error {
+	switch {
+	case element.inline == 0:
+		return nil
+	case element.raw:
+		return write(e, memory(v, v.Len()*element.inline))
+	case element.fixed && e.dry:
+		return e.grow(v.Len() * element.inline)
+	}
+	for i := range v.Len() {
+		if err := e.value(element, v.Index(i)); err != nil {
+			return within(fmt.Sprintf("[%d]", i), err)
+		}
+	}
+	return nil
+}
+
+func (e *encoder) pairs(n *node, v reflect.Value) error {
+	key, value := reflect.New(n.key.typ).Elem(), reflect.New(n.elem.typ).Elem()
+	for pair := v.MapRange(); pair.Next(); {
+		key.SetIterKey(pair)
+		value.SetIterValue(pair)
+		if err := e.value(n.key, key); err != nil {
+			return within("[key]", err)
+		}
+		if err := e.value(n.elem, value); err != nil {
+			return within(keyStep(key), err)
+		}
+	}
+	return nil
+}
+
+// dynamic encodes what an interface holds.
+func (e *encoder) dynamic(v reflect.Value) error {
+	index := slices.IndexFunc(dynamic, func(n *node) bool { return n.typ == v.Type() })
+	if index < 0 {
+		return fmt.Errorf("is an interface that holds a %s; one may hold a built-in number, bool or string, "+
+			"a slice of those, []any or map[string]any", v.Type())
+	}
+	if err := write(e, []byte{byte(index + 1)}); err != nil {
+		return err
+	}
+	addressable := reflect.New(v.Type()).Elem()
+	addressable.Set(v)
+	return e.value(dynamic[index], addressable)
+}
+
+func (e *encoder) flag(set bool) error {
+	if set {
+		return write(e, "\x01")
+	}
+	return write(e, "\x00")
+}
+
+func (e *encoder) length(n uint64) error {
+	var encoded [lengthSize]byte
+	binary.LittleEndian.PutUint64(encoded[:], n)
+	return write(e, encoded[:])
+}
+
+func (e *encoder) grow(n int) error {
+	if n > MaxSize-e.size {
+		return errTooLarge
+	}
+	e.size += n
+	return nil
+}
+
+func write[S string | []byte](e *encoder, data S) error {
+	err := e.grow(len(data))
+	if err == nil && !e.dry {
+		e.out = append(e.out, data...)
+	}
+	return err
+}
