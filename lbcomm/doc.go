@@ -1,0 +1,41 @@
+// Package lbcomm arranges a job's ranks into trainers, as LBANN's lbann_comm
+// does, and has the collectives on single values.
+//
+// A [Manager] holds the communicators. With W ranks in trainers of T, world rank
+// w is rank w mod T of trainer w/T:
+//
+//	World         all ranks
+//	Trainer       my trainer, or my side of it after SplitTrainerGrid
+//	InterTrainer  the ranks that have my place in their trainers, in trainer order
+//	Node          the ranks of my node, in world order
+//
+// Any verb works on any of them: this package's move one value, engine's a
+// slice, matrix's a matrix. A message to (trainer, rank) goes on World, to
+// [Manager.WorldRank].
+//
+// # Splits
+//
+// A split is a collective, and all its ranks pass the same arguments. If they do
+// not, or an argument is out of range, all get the same [engine.ErrInvalid], and
+// nothing changes or fails. Communicators and grids from before a split stay
+// valid until they are closed, at the latest by [Manager.Close].
+//
+// # Values
+//
+// [Broadcast], [Gather], [AllGather] and [Scatter] carry numbers, bools, strings,
+// arrays, slices, maps, structs and pointers, nested in any way. Receivers get a
+// deep copy, in which nil and empty stay apart and two pointers to one variable
+// become two variables. An empty interface may hold nil, a built-in number, bool
+// or string, a slice of those, []any or map[string]any. A type with MarshalBinary
+// or GobEncode and its inverse travels by those; so does a struct with unexported
+// fields by MarshalText or MarshalJSON. Methods that an embedded field has too
+// do not count for the struct around it, whose other fields they may leave out.
+//
+// What would lose data is [engine.ErrInvalid], naming the field: other unexported
+// fields, funcs, channels, other interfaces, and cycles. So is a value of more
+// than 1 GiB or 10,000 levels. Ranks that pass different types get
+// [engine.ErrMismatch]. Either fails the communicator, as in package engine.
+//
+// The counters take a number at its size, a string or slice at 8 bytes plus its
+// elements, and a struct as the sum of its fields.
+package lbcomm

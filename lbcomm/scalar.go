@@ -1,0 +1,40 @@
+package lbcomm
+
+import (
+	"context"
+	"sync"
+
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/elem"
+)
+
+// A cell has room for any number. What the engine is handed escapes to the heap,
+// so a local variable in its place would cost an allocation a call.
+type cell [1]complex128
+
+var cells = sync.Pool{New: func() any { return new(cell) }}
+
+// runScalar makes a call whose one-element buffers hold the number x, and
+// returns what they hold afterwards. spec brings a gather's Dst and a scatter's Src.
+func runScalar[V any](ctx context.Context, c *engine.Comm, spec call.Spec, x V) (V, error) {
+	room := cells.Get().(*cell)
+	defer cells.Put(room)
+	buf := elem.Bytes(room[:])[:spec.Type.Size()]
+	number := &elem.Slice[V](buf)[0]
+	*number = x
+
+	switch spec.Verb {
+	case call.Broadcast, call.Scatter:
+		spec.Dst = buf
+	case call.Gather, call.AllGather:
+		spec.Src = buf
+	default:
+		spec.Dst, spec.Src = buf, buf
+	}
+	if _, err := call.Of(c).Run(ctx, spec); err != nil {
+		var zero V
+		return zero, err
+	}
+	return *number, nil
+}

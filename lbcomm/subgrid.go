@@ -1,0 +1,188 @@
+package lbcomm
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/grid"
+)
+
+// SubgridConfig says how SplitTrainerGrid divides a trainer into a primary side,
+// which trains, and a secondary side, which computes K-FAC's factors.
+type SubgridConfig struct {
+	// Primary is the size of the primary side. 0 means half the trainer, rounded
+	// down; the trainer's size means no split.
+	Primary int
+	// TwoModels gives each side a TrainerGrid of its own, one row high, and no
+	// SecondaryGrid. Otherwise both are one column, and every rank views both.
+	TwoModels bool
+	// Async adds the SubsetGrid.
+	Async bool
+	// TopologyAware deals ranks to the sides in turn, primary first, until one is
+	// full, which keeps partners on one node. Otherwise the first ranks are primary.
+	TopologyAware bool
+}
+
+// GridType is the side of its trainer that a rank is on.
+type GridType int
+
+// The grid types, with LBANN's values.
+const (
+	NoGrid GridType = iota // the trainer is not split
+	PrimaryGrid
+	SecondaryGrid
+)
+
+func (t GridType) String() string {
+	switch t {
+	case NoGrid:
+		return "none"
+	case PrimaryGrid:
+		return "primary"
+	case SecondaryGrid:
+		return "secondary"
+	default:
+		return fmt.Sprintf("GridType(%d)", int(t))
+	}
+}
+
+// sides is the part of a layout that SplitTrainerGrid replaces. Without a split,
+// trainer and grid are the whole trainer's, and the rest is zero.
+type sides struct {
+	trainer *engine.Comm
+	grid    *grid.Grid
+
+	config                    SubgridConfig
+	side                      GridType
+	combined                  *engine.Comm
+	primary, secondary        []int
+	secondaryGrid, subsetGrid *grid.Grid
+}
+
+// SplitTrainerGrid divides the whole trainer into two sides, afresh if it was
+// divided before. Trainer becomes this rank's side, and Combined the whole. It is
+// a collective on the whole trainer: other trainers may differ, or stay unsplit.
+func (m *Manager) SplitTrainerGrid(ctx context.Context, cfg SubgridConfig) error {
+	m.splitting.Lock()
+	defer m.splitting.Unlock()
+	l := m.layout.Load()
+	if cfg.Primary == 0 {
+		cfg.Primary = l.Procs / 2
+	}
+	err := agree(ctx, l.whole, "split trainer grid", cfg, cfg.check(l.Procs))
+	if err != nil {
+		return err
+	}
+	if l, err = l.withSubgrid(ctx, cfg); err != nil {
+		return err
+	}
+	m.install(l)
+	return nil
+}
+
+// check takes a config whose Primary is no longer the default.
+func (cfg SubgridConfig) check(procs int) error {
+	switch {
+	case cfg.Primary == 0:
+		return fmt.Errorf("a trainer of %d rank has no two halves; it needs at least 2 ranks", procs)
+	case cfg.Primary < 0 || cfg.Primary > procs:
+		return fmt.Errorf("%d primary ranks do not fit a trainer of %d; allowed are 1 to %[2]d, and 0 for half", cfg.Primary, procs)
+	default:
+		return nil
+	}
+}
+
+// deal returns the ranks of each side.
+func (cfg SubgridConfig) deal(procs int) (primary, secondary []int) {
+	for rank := range procs {
+		secondaryTurn := cfg.TopologyAware && rank%2 == 1 && len(secondary) < procs-cfg.Primary
+		if secondaryTurn || len(primary) == cfg.Primary {
+			secondary = append(secondary, rank)
+		} else {
+			primary = append(primary, rank)
+		}
+	}
+	return primary, secondary
+}
+
+// subsetOf returns as many ranks of the larger side as the smaller has.
+func subsetOf(primary, secondary []int) []int {
+	if len(primary) > len(secondary) {
+		return primary[:len(secondary)]
+	}
+	return secondary[:len(primary)]
+}
+
+// withSubgrid returns a copy of l that is split by cfg. The zero cfg splits nothing.
+func (l layout) withSubgrid(ctx context.Context, cfg SubgridConfig) (_ *layout, err error) {
+	if cfg.Primary == 0 || cfg.Primary == l.Procs {
+		l.sides = sides{trainer: l.whole, grid: l.wholeGrid}
+		return &l, nil
+	}
+	var made undo
+	defer made.closeIf(&err)
+	s := sides{config: cfg, side: SecondaryGrid, combined: l.whole}
+	s.primary, s.secondary = cfg.deal(l.Procs)
+	if slices.Contains(s.primary, l.whole.Rank()) {
+		s.side = PrimaryGrid
+	}
+	name := engine.WithName(fmt.Sprintf("trainer %d %v", l.index, s.side))
+	if s.trainer, err = l.whole.Split(ctx, int(s.side), 0, name); err != nil {
+		return nil, err
+	}
+	made.add(s.trainer)
+
+	column := func(ranks []int) (g *grid.Grid) {
+		if err == nil {
+			if g, err = grid.NewSubset(ctx, l.whole, ranks, len(ranks)); err == nil {
+				made.add(g)
+			}
+		}
+		return g
+	}
+	if cfg.Async {
+		s.subsetGrid = column(subsetOf(s.primary, s.secondary))
+	}
+	if !cfg.TwoModels {
+		s.grid, s.secondaryGrid = column(s.primary), column(s.secondary)
+	} else if err == nil {
+		s.grid, err = grid.New(ctx, s.trainer, 1)
+	}
+	if err != nil {
+		return nil, err
+	}
+	l.sides = s
+	return &l, nil
+}
+
+// Subgrid returns the split in force, with Primary filled in, or else the zero value.
+func (m *Manager) Subgrid() SubgridConfig { return m.layout.Load().config }
+
+// GridType returns this rank's side.
+func (m *Manager) GridType() GridType { return m.layout.Load().side }
+
+// Combined returns the communicator of both sides, which was Trainer before the
+// split, or nil if the trainer is not split.
+func (m *Manager) Combined() *engine.Comm { return m.layout.Load().combined }
+
+// KFAC returns the communicator on which K-FAC reduces its factors: Trainer.
+func (m *Manager) KFAC() *engine.Comm { return m.Trainer() }
+
+// PrimaryRanks returns the primary side's ranks in the whole trainer, in order,
+// or nil if it is not split.
+func (m *Manager) PrimaryRanks() []int { return slices.Clone(m.layout.Load().primary) }
+
+// SecondaryRanks is PrimaryRanks for the secondary side.
+func (m *Manager) SecondaryRanks() []int { return slices.Clone(m.layout.Load().secondary) }
+
+// SecondaryGrid returns the secondary side as one column, which the primary side
+// views. It is nil if the trainer is not split, or has TwoModels.
+func (m *Manager) SecondaryGrid() *grid.Grid { return m.layout.Load().secondaryGrid }
+
+// SubsetGrid returns one column of the larger side's first ranks (the secondary
+// side's on a tie), as many as the smaller side has, so that data can cross
+// between the sides one to one. Every rank of the trainer views it. It is nil
+// unless the trainer is split with Async.
+func (m *Manager) SubsetGrid() *grid.Grid { return m.layout.Load().subsetGrid }

@@ -1,0 +1,176 @@
+package lbcomm
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/grid"
+	"github.com/lbcomm/lbcomm/internal/call"
+)
+
+// NoRank is the answer for a trainer or rank that does not exist. Every call
+// refuses it as a peer or a root.
+const NoRank = -2
+
+// shape is the size of each trainer and the height of its grid, 0 for the default.
+type shape struct{ Procs, Height int }
+
+func (s shape) String() string {
+	return fmt.Sprintf("trainers of %d with grid height %d", s.Procs, s.Height)
+}
+
+// A layout is what the splits have made. It never changes once installed, so
+// readers need no lock.
+type layout struct {
+	shape
+	index     int // of my trainer
+	whole     *engine.Comm
+	wholeGrid *grid.Grid
+	inter     *engine.Comm
+	sides
+}
+
+// SplitTrainers deals the world into trainers of procsPerTrainer consecutive
+// ranks, each with a grid of gridHeight rows, and ends any sub-grid split. Zero
+// (or less, as in LBANN) means one trainer, and the default height of [grid.New].
+// It is a collective on World.
+func (m *Manager) SplitTrainers(ctx context.Context, procsPerTrainer, gridHeight int) error {
+	m.splitting.Lock()
+	defer m.splitting.Unlock()
+	worldSize := m.world.Size()
+	s := shape{procsPerTrainer, max(0, gridHeight)}
+	if s.Procs <= 0 {
+		s.Procs = worldSize
+	}
+	if err := agree(ctx, m.world, "split trainers", s, s.check(worldSize)); err != nil {
+		return err
+	}
+	l, err := newLayout(ctx, m.world, s)
+	if err != nil {
+		return err
+	}
+	m.install(l)
+	return nil
+}
+
+func (s shape) check(worldSize int) error {
+	if worldSize%s.Procs != 0 {
+		return fmt.Errorf("%d ranks a trainer do not divide the world of %d; allowed are %s",
+			s.Procs, worldSize, divisors(worldSize))
+	}
+	if s.Height > 0 && s.Procs%s.Height != 0 {
+		return fmt.Errorf("a grid height of %d does not divide a trainer of %d; allowed are %s",
+			s.Height, s.Procs, divisors(s.Procs))
+	}
+	return nil
+}
+
+func newLayout(ctx context.Context, world *engine.Comm, s shape) (l *layout, err error) {
+	var made undo
+	defer made.closeIf(&err)
+	l = &layout{shape: s, index: world.Rank() / s.Procs}
+	place := world.Rank() % s.Procs
+
+	if l.whole, err = world.Split(ctx, l.index, 0, engine.WithName(fmt.Sprint("trainer ", l.index))); err != nil {
+		return nil, err
+	}
+	made.add(l.whole)
+	if l.inter, err = world.Split(ctx, place, 0, engine.WithName(fmt.Sprint("inter-trainer ", place))); err != nil {
+		return nil, err
+	}
+	made.add(l.inter)
+	if l.wholeGrid, err = grid.New(ctx, l.whole, s.Height); err != nil {
+		return nil, err
+	}
+	return l.withSubgrid(ctx, SubgridConfig{})
+}
+
+// install makes l the layout, and moves the kinds of barrier to its communicators.
+func (m *Manager) install(l *layout) {
+	if old := m.layout.Load(); old != nil {
+		call.Of(old.trainer).SetRole(call.NoRole)
+		call.Of(old.inter).SetRole(call.NoRole)
+	}
+	call.Of(l.trainer).SetRole(call.TrainerRole)
+	call.Of(l.inter).SetRole(call.InterTrainerRole)
+	m.layout.Store(l)
+}
+
+// Trainer returns the communicator of this rank's trainer, or of its side after
+// SplitTrainerGrid. It is distinct from World even where it has the same ranks.
+func (m *Manager) Trainer() *engine.Comm { return m.layout.Load().trainer }
+
+// InterTrainer returns the communicator of the ranks that have this rank's
+// RankInTrainer. A rank's number in it is its TrainerIndex.
+func (m *Manager) InterTrainer() *engine.Comm { return m.layout.Load().inter }
+
+// TrainerGrid returns the trainer's grid. After SplitTrainerGrid it is the
+// primary side's on both sides or, with TwoModels, this rank's side's.
+func (m *Manager) TrainerGrid() *grid.Grid { return m.layout.Load().grid }
+
+// TrainerIndex returns the number of this rank's trainer.
+func (m *Manager) TrainerIndex() int { return m.layout.Load().index }
+
+// NumTrainers returns how many trainers there are.
+func (m *Manager) NumTrainers() int { return m.world.Size() / m.ProcsPerTrainer() }
+
+// ProcsPerTrainer returns the size of a whole trainer, both sides included.
+func (m *Manager) ProcsPerTrainer() int { return m.layout.Load().Procs }
+
+// RankInTrainer returns this rank's place in the whole trainer, so that
+// WorldRank(t, m.RankInTrainer()) is its counterpart in trainer t. Its place on
+// its side is Trainer().Rank().
+func (m *Manager) RankInTrainer() int { return m.world.Rank() % m.ProcsPerTrainer() }
+
+// IsTrainerMaster reports whether this is rank 0 of Trainer. After
+// SplitTrainerGrid each side has a master.
+func (m *Manager) IsTrainerMaster() bool { return m.Trainer().Rank() == 0 }
+
+// WorldRank returns the rank in World of the given rank of a whole trainer, or
+// NoRank if either is out of range.
+func (m *Manager) WorldRank(trainer, rank int) int {
+	procs := m.ProcsPerTrainer()
+	if trainer < 0 || trainer >= m.world.Size()/procs || rank < 0 || rank >= procs {
+		return NoRank
+	}
+	return trainer*procs + rank
+}
+
+// Locate is the inverse of WorldRank. For a rank outside World both are NoRank.
+func (m *Manager) Locate(worldRank int) (trainer, rank int) {
+	if worldRank < 0 || worldRank >= m.world.Size() {
+		return NoRank, NoRank
+	}
+	procs := m.ProcsPerTrainer()
+	return worldRank / procs, worldRank % procs
+}
+
+// PackedGroup returns the communicator of this rank's group, when the world is
+// cut into groups of size consecutive ranks without regard to trainers. The first
+// call with a size is a collective on World; later ones return the same
+// communicator, which is the Manager's to close.
+func (m *Manager) PackedGroup(ctx context.Context, size int) (*engine.Comm, error) {
+	if group, ok := m.packed.Load(size); ok {
+		return group.(*engine.Comm), nil
+	}
+	m.splitting.Lock()
+	defer m.splitting.Unlock()
+	if group, ok := m.packed.Load(size); ok {
+		return group.(*engine.Comm), nil
+	}
+	var cause error
+	if worldSize := m.world.Size(); size <= 0 || worldSize%size != 0 {
+		cause = fmt.Errorf("groups of %d do not divide the world of %d; allowed are %s", size, worldSize, divisors(worldSize))
+	}
+	if err := agree(ctx, m.world, "packed group", size, cause); err != nil {
+		return nil, err
+	}
+	index := m.world.Rank() / size
+	group, err := m.world.Split(ctx, index, 0, engine.WithName(fmt.Sprintf("packed group %d of size %d", index, size)))
+	if err != nil {
+		return nil, err
+	}
+	m.packed.Store(size, group)
+	return group, nil
+}
