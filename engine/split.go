@@ -126,7 +126,8 @@ func (c *Comm) checkReach(transport transportChoice, ranks []int) *fault.Fault {
 // it, and all get the same ranks, even if another dies meanwhile; the result may
 // then have failed already, and can be shrunk in turn. It works on a failed
 // communicator, and leaves c as it is. A rank that has closed c counts as gone,
-// and a frozen one is waited for.
+// and a frozen one is waited for. After a timeout or cancellation, another call
+// takes up the same agreement, with the transport that the first one chose.
 func (c *Comm) Shrink(ctx context.Context, opts ...CommOption) (*Comm, error) {
 	const op = "shrink"
 	if c.isNil() {
@@ -137,16 +138,20 @@ func (c *Comm) Shrink(ctx context.Context, opts ...CommOption) (*Comm, error) {
 	}
 	// A bad option must not keep the others waiting, so it is reported afterwards.
 	settings := c.settings.derive("/shrunk", opts)
-	group, survivors, err := c.group.Shrink(ctx)
+	group, survivors, err := c.group.Shrink(ctx, uint32(settings.transport))
 	if err != nil {
 		return nil, err
 	}
 	var living layout
+	var byTransport [tcpOnly + 1][]int
 	for _, s := range survivors {
-		living.ranks, living.contexts = append(living.ranks, s.Rank), append(living.contexts, s.Value)
+		living.ranks, living.contexts = append(living.ranks, s.Rank), append(living.contexts, s.Context)
+		if byTransport[s.Choice] = append(byTransport[s.Choice], s.Rank); s.Rank == c.member.rank {
+			settings.transport = transportChoice(s.Choice)
+		}
 	}
 	shrunk := c.member.open(group, c, living.ranks, living.contexts, settings)
-	f := c.checkReach(settings.transport, living.ranks)
+	f := cmp.Or(checkOneTransport(byTransport[:]), c.checkReach(settings.transport, living.ranks))
 	if settings.err != nil {
 		f = c.invalid(settings.err)
 	}

@@ -4,7 +4,7 @@ package future
 
 // Driver advances the work behind a Future on the calling goroutine.
 type Driver interface {
-	// Drive returns once the Future is complete.
+	// Drive returns once the Future is complete, and its error may be acted on.
 	Drive()
 	// Poll advances what it can without blocking.
 	Poll()
@@ -38,7 +38,7 @@ func (f *Future) Done() <-chan struct{} { return f.done }
 
 // Wait returns the outcome, driving the work until there is one.
 func (f *Future) Wait() error {
-	if f.driver != nil && !f.complete() {
+	if f.driver != nil && (!f.complete() || f.err != nil) {
 		f.driver.Drive()
 	}
 	<-f.done
@@ -53,7 +53,7 @@ func (f *Future) Test() (done bool, err error) {
 	if !f.complete() {
 		return false, nil
 	}
-	return true, f.err
+	return true, f.Wait()
 }
 
 func (f *Future) complete() bool {

@@ -34,12 +34,50 @@ type Report struct {
 	Waiting  bool         // it is in that call or an earlier one, not yet ended
 	Call     *Call        // nil unless it has, and still remembers
 	Doing    string       // the calls that it is in, on any communicator
-	Suspects []Suspect    // whom it blames for its own wait
+	Awaits   []int        // the rank that its own wait is blocked on, if any
+	Suspects []Suspect    // whom it blames for that wait
 
 	// Closed means that it has closed the communicator but is still in the job,
-	// and has sent the rank that asks so many Frames in all.
+	// and has sent the rank that asks so many Frames in all, on each of their links.
 	Closed bool
-	Frames uint64
+	Frames [2]uint64
+}
+
+func byRank(r Report, rank int) int { return r.Rank - rank }
+
+// Merge adds later reports to ones that are ascending by rank. What a rank has
+// said stands if it has since fallen silent or departed.
+func Merge(reports, later []Report) []Report {
+	for _, r := range later {
+		if i, asked := slices.BinarySearchFunc(reports, r.Rank, byRank); !asked {
+			reports = slices.Insert(reports, i, r)
+		} else if r.Presence == Present || reports[i].Call == nil {
+			reports[i] = r
+		}
+	}
+	return reports
+}
+
+// Unsettled returns the ranks that may yet say more of how they made the call.
+func Unsettled(reports []Report) (ranks []int) {
+	for _, r := range reports {
+		if r.Presence != Departed && (!r.Entered || r.Waiting && r.Call != nil && r.Call.Site == "") {
+			ranks = append(ranks, r.Rank)
+		}
+	}
+	return ranks
+}
+
+// Leads returns the ranks that others wait for, and that have not been asked.
+func Leads(reports []Report) (ranks []int) {
+	for _, r := range reports {
+		for _, rank := range r.Awaits {
+			if _, asked := slices.BinarySearchFunc(reports, rank, byRank); !asked && !slices.Contains(ranks, rank) {
+				ranks = append(ranks, rank)
+			}
+		}
+	}
+	return ranks
 }
 
 // Suspect is a rank that keeps a call waiting, and how.
@@ -95,34 +133,54 @@ func Mismatch(seq uint64, reports []Report) *fault.Fault {
 	return fault.New(fault.Mismatch, blamed, "%s", strings.Join(clauses, ", ")).In(factions[last].call.Operation(), seq)
 }
 
+// Dispute is Mismatch where the reports do not show the disagreement that the
+// given ranks found: one of them has left, or made the call too long ago.
+func Dispute(seq uint64, ranks []int, reports []Report) *fault.Fault {
+	name := "collective"
+	if i := slices.IndexFunc(reports, func(r Report) bool { return r.Call != nil }); i >= 0 {
+		name = reports[i].Call.Operation()
+	}
+	ranks = slices.Sorted(slices.Values(ranks))
+	return fault.New(fault.Mismatch, ranks, "%s did not make the same call", fault.RankList(ranks)).In(name, seq)
+}
+
 // Suspects returns the ranks that keep call seq waiting, ascending; seq is 0 for
 // a message. A rank that itself waits on the communicator passes on its own suspects.
 func Suspects(seq uint64, reports []Report) []Suspect {
+	omission := "made the matching call"
+	if seq > 0 {
+		omission = fmt.Sprintf("entered call #%d", seq)
+	}
 	var firstHand, hearsay []Suspect
 	cleared := make(map[int]bool)
 	for _, r := range reports {
 		switch {
 		case r.Presence == Silent:
-			firstHand = append(firstHand, Suspect{r.Rank, "is not responding"})
+			firstHand = append(firstHand, Suspect{r.Rank, NotResponding})
 		case r.Entered || r.Waiting:
 			cleared[r.Rank] = true
 			hearsay = append(hearsay, r.Suspects...)
 		case r.Presence == Departed:
 			firstHand = append(firstHand, Suspect{r.Rank, "has closed"})
 		default:
-			firstHand = append(firstHand, Suspect{r.Rank, elsewhere(seq, r.Doing)})
+			firstHand = append(firstHand, Suspect{r.Rank, Elsewhere(omission, r.Doing)})
 		}
 	}
-	suspects := slices.Concat(firstHand, slices.DeleteFunc(hearsay, func(s Suspect) bool { return cleared[s.Rank] }))
+	return distinct(slices.Concat(firstHand, slices.DeleteFunc(hearsay, func(s Suspect) bool { return cleared[s.Rank] })))
+}
+
+// distinct sorts suspects by rank, and keeps the first word on each.
+func distinct(suspects []Suspect) []Suspect {
 	slices.SortStableFunc(suspects, func(a, b Suspect) int { return a.Rank - b.Rank })
 	return slices.CompactFunc(suspects, func(a, b Suspect) bool { return a.Rank == b.Rank })
 }
 
-func elsewhere(seq uint64, doing string) string {
-	why := "is alive but has not made the matching call"
-	if seq > 0 {
-		why = fmt.Sprintf("is alive but has not entered call #%d", seq)
-	}
+// NotResponding is the Why of a silent rank.
+const NotResponding = "is not responding"
+
+// Elsewhere is the Why of a living rank that has not done something.
+func Elsewhere(omission, doing string) string {
+	why := "is alive but has not " + omission
 	if doing != "" {
 		why += " (it is in " + doing + ")"
 	}
@@ -133,7 +191,7 @@ func elsewhere(seq uint64, doing string) string {
 func Accuse(suspects []Suspect) (ranks []int, text string) {
 	var reasons []string
 	byReason := make(map[string][]int)
-	for _, s := range suspects {
+	for _, s := range distinct(slices.Clone(suspects)) {
 		if byReason[s.Why] == nil {
 			reasons = append(reasons, s.Why)
 		}

@@ -16,10 +16,13 @@ type conn struct {
 	net     net.Conn // nil while dialling
 	queue   []*message
 	writing bool // a goroutine is dialling, or emptying the queue
+	stuck   bool // and a Flush has given up on it
+
+	unanswered int // questions
 }
 
 func (c *conn) hasNews() bool {
-	return slices.ContainsFunc(c.queue, func(m *message) bool { return len(m.Notices) > 0 && !m.Leaving })
+	return slices.ContainsFunc(c.queue, func(m *message) bool { return len(m.Notices) > 0 })
 }
 
 func (c *conn) close() {
@@ -41,11 +44,12 @@ func (m *Monitor) Accept(connection net.Conn, from int) {
 	}
 	c.peer.conns = append(c.peer.conns, c)
 	m.workers.Go(func() { m.read(c) })
-	if m.leaving {
-		m.enqueueLocked(c, m.farewellLocked())
-	} else {
-		m.enqueueLocked(c, &message{})
-	}
+	m.greetLocked(c)
+}
+
+// greetLocked starts a connection with the latest news, which it has missed.
+func (m *Monitor) greetLocked(c *conn) {
+	m.enqueueLocked(c, &message{Notices: slices.Clone(m.latest), Leaving: m.leaving})
 }
 
 func (m *Monitor) connsLocked(yield func(*conn) bool) {
@@ -71,15 +75,9 @@ func (m *Monitor) anyConnLocked(match func(*conn) bool) bool {
 func (m *Monitor) connLocked(p *peer) *conn {
 	if len(p.conns) == 0 {
 		p.conns = append(p.conns, &conn{peer: p})
-		m.enqueueLocked(p.conns[0], &message{})
+		m.greetLocked(p.conns[0])
 	}
 	return p.conns[0]
-}
-
-func (m *Monitor) sendLocked(p *peer, msg *message) {
-	if !p.isGone() && !m.leaving {
-		m.enqueueLocked(m.connLocked(p), msg)
-	}
 }
 
 func (m *Monitor) enqueueLocked(c *conn, msg *message) {
@@ -103,7 +101,7 @@ func (m *Monitor) write(c *conn) {
 		_ = writeMessage(c.net, msg) // the reader finds out what became of the connection
 		m.mu.Lock()
 	}
-	c.writing = false
+	c.writing, c.stuck = false, false
 	m.signalLocked()
 }
 
@@ -130,7 +128,7 @@ func (m *Monitor) read(c *conn) {
 			return
 		}
 		for _, n := range msg.Notices {
-			m.hear(n, c.peer.rank)
+			m.hear(n, c)
 		}
 		var answer Answer
 		if msg.Question != nil {
@@ -145,9 +143,11 @@ func (m *Monitor) read(c *conn) {
 			c.close()
 		case msg.Question != nil:
 			m.enqueueLocked(c, &message{ID: msg.ID, Answer: &answer})
-		case msg.Answer != nil && m.asked[msg.ID] != nil:
-			m.asked[msg.ID] <- msg.Answer
-			delete(m.asked, msg.ID)
+		case msg.Answer != nil:
+			if c.unanswered--; m.asked[msg.ID] != nil {
+				m.asked[msg.ID] <- msg.Answer
+				delete(m.asked, msg.ID)
+			}
 		}
 		m.signalLocked()
 		m.mu.Unlock()
@@ -174,6 +174,6 @@ func (m *Monitor) drop(c *conn, cause error) {
 	m.signalLocked()
 	m.mu.Unlock()
 	if lost {
-		m.hear(notice{Lost: p.rank}, m.rank)
+		m.hear(notice{Lost: p.rank}, nil)
 	}
 }

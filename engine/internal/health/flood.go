@@ -2,92 +2,115 @@ package health
 
 import (
 	"context"
-	"slices"
+	"time"
 
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
 )
+
+// A memory is the failures that a rank has heard of. A notice that it has
+// forgotten would be flooded again, so it forgets only what is long past.
+type memory struct {
+	faults map[uint64]*fault.Fault // by communicator
+	order  []remembered            // oldest first
+}
+
+type remembered struct {
+	comm uint64
+	at   time.Time
+}
+
+func (m *memory) add(comm uint64, f *fault.Fault) {
+	if m.faults == nil {
+		m.faults = make(map[uint64]*fault.Fault)
+	}
+	m.faults[comm], m.order = f, append(m.order, remembered{comm, time.Now()})
+	for len(m.order) > rememberedFaults && time.Since(m.order[0].at) > rememberedFor {
+		delete(m.faults, m.order[0].comm)
+		m.order = m.order[1:]
+	}
+}
 
 // Announce tells the job that a communicator has failed. Each rank keeps the
 // first failure that it hears of.
 func (m *Monitor) Announce(comm uint64, f *fault.Fault) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.spreadLocked(notice{Comm: comm, Fault: f}, m.rank)
+	m.spreadLocked(notice{Comm: comm, Fault: f}, nil)
 }
 
 // Fault returns a communicator's failure, if it is a recent one.
 func (m *Monitor) Fault(comm uint64) *fault.Fault {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.faultLocked(comm)
+	return m.heard.faults[comm]
 }
 
-func (m *Monitor) faultLocked(comm uint64) *fault.Fault {
-	if i := slices.IndexFunc(m.faults, func(n notice) bool { return n.Comm == comm }); i >= 0 {
-		return m.faults[i].Fault
-	}
-	return nil
-}
-
-// spreadLocked records a notice and passes it on, unless it is old news.
-// Connections are ordered and every rank forwards before it acts, so a cause
-// reaches each rank ahead of its consequences.
-func (m *Monitor) spreadLocked(n notice, from int) {
-	if n.Fault != nil {
-		if m.faultLocked(n.Comm) != nil {
-			return
-		}
-		m.faults = append(m.faults[max(len(m.faults)-rememberedFaults+1, 0):], n)
-	} else {
-		if n.Lost < 0 || n.Lost >= m.size || m.peerLocked(n.Lost).lost {
-			return
-		}
+// recordLocked reports whether a notice is news.
+func (m *Monitor) recordLocked(n notice) bool {
+	switch {
+	case n.Fault != nil && m.heard.faults[n.Comm] == nil:
+		m.heard.add(n.Comm, n.Fault)
+	case n.Fault == nil && n.Lost >= 0 && n.Lost < m.size && !m.peerLocked(n.Lost).lost:
 		p := m.peerLocked(n.Lost)
 		p.lost = true
 		p.markGone(0)
 		m.signalLocked()
+	default:
+		return false
 	}
-	news := &message{Notices: []notice{n}}
-	for _, rank := range m.neighbours {
-		if rank != from {
-			m.sendLocked(m.peerLocked(rank), news)
-		}
-	}
+	m.latest = append(m.latest[max(len(m.latest)-greetingNotices+1, 0):], n)
+	return true
 }
 
-// hear spreads a notice, and hands it to the rank. It does so for an old one
-// too, which another connection may still be handing over: what follows the
-// notice on this one must not overtake it.
-func (m *Monitor) hear(n notice, from int) {
+// spreadLocked passes a notice on, if it is news, and reports whether it was.
+//
+// It goes out on every connection, not only the overlay's, and before the rank
+// acts on it. So whoever sees this rank exit on its error has seen the cause.
+func (m *Monitor) spreadLocked(n notice, from *conn) bool {
+	if !m.recordLocked(n) {
+		return false
+	}
+	if m.leaving {
+		return true
+	}
+	news := &message{Notices: []notice{n}}
+	for c := range m.connsLocked {
+		if c != from && !c.peer.isGone() {
+			m.enqueueLocked(c, news)
+		}
+	}
+	for _, rank := range m.neighbours {
+		if p := m.peerLocked(rank); !p.isGone() {
+			m.connLocked(p) // a new connection's greeting has the notice
+		}
+	}
+	return true
+}
+
+// hear spreads a notice, and hands it to the rank before any later one.
+func (m *Monitor) hear(n notice, from *conn) {
+	m.hearing.Lock()
+	defer m.hearing.Unlock()
 	m.mu.Lock()
-	m.spreadLocked(n, from)
-	first := m.faultLocked(n.Comm)
+	news := m.spreadLocked(n, from)
 	m.mu.Unlock()
-	if n.Fault != nil {
-		m.handler.Failed(n.Comm, first)
-	} else {
+	switch {
+	case news && n.Fault != nil:
+		m.handler.Failed(n.Comm, n.Fault)
+	case news:
 		m.handler.Lost(n.Lost)
 	}
 }
 
-// farewellLocked repeats the latest failures, for the ranks that are about to
-// find this one gone and would otherwise blame it.
-func (m *Monitor) farewellLocked() *message {
-	notices := slices.Clone(m.faults[max(len(m.faults)-partingFaults, 0):])
-	for _, p := range m.peers {
-		if p.lost {
-			notices = append(notices, notice{Lost: p.rank})
-		}
-	}
-	return &message{Notices: notices, Leaving: true}
-}
-
 // Flush waits, until ctx ends, for the news to be written to the open
 // connections. A process that exits on its error is then not blamed for it.
+// A connection that has outlasted one Flush holds up no other.
 func (m *Monitor) Flush(ctx context.Context) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.awaitLocked(ctx, func() bool {
-		return !m.anyConnLocked(func(c *conn) bool { return c.net != nil && c.writing })
-	})
+	behind := func(c *conn) bool { return c.net != nil && c.writing && !c.stuck }
+	m.awaitLocked(ctx, func() bool { return !m.anyConnLocked(behind) })
+	for c := range m.connsLocked {
+		c.stuck = c.stuck || behind(c)
+	}
 }

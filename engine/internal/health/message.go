@@ -13,8 +13,10 @@ import (
 // Question asks a rank about a communicator: its call Seq, or, with a Proposal,
 // its part in a Round.
 type Question struct {
-	Comm     uint64
-	Seq      uint64    `json:",omitzero"`
+	Comm uint64
+	Seq  uint64 `json:",omitzero"`
+	// Disputed is two ranks that disagree on call Seq, for the reader to judge.
+	Disputed []int     `json:",omitzero"`
 	Proposal *Proposal `json:",omitzero"`
 }
 
@@ -32,7 +34,7 @@ type notice struct {
 	Lost  int          `json:",omitzero"`
 }
 
-// A message is one unit on a control connection. An empty one is a greeting.
+// A message is one unit on a control connection. Any one greets its reader.
 type message struct {
 	Notices  []notice  `json:",omitzero"`
 	Leaving  bool      `json:",omitzero"`

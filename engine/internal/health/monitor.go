@@ -18,7 +18,8 @@ import (
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
 )
 
-// Handler is the rank that a Monitor serves. It is called with no lock held.
+// Handler is the rank that a Monitor serves. It hears each notice once, in the
+// order of their arrival, and may call the Monitor.
 type Handler interface {
 	Answer(from int, q *Question) Answer
 	Failed(comm uint64, f *fault.Fault)
@@ -29,10 +30,13 @@ type Handler interface {
 type Dialer func(ctx context.Context, rank int) (net.Conn, error)
 
 const (
-	// rememberedFaults bounds the memory that stops a flood from circling.
-	rememberedFaults = 1024
-	// partingFaults is how many of them a leaving rank repeats.
-	partingFaults = 16
+	// A fault is forgotten once it is this old, and so many have followed it.
+	rememberedFor, rememberedFaults = time.Minute, 64
+	// greetingNotices is how many of the latest notices a new connection repeats.
+	greetingNotices = 16
+	// maxUnanswered keeps questions from filling the connection to a frozen rank,
+	// which must have room for the news that it will read when it thaws.
+	maxUnanswered = 16
 	// lastWords is how long news may trail the unannounced departure of a rank.
 	lastWords = 300 * time.Millisecond
 	// A job up to this size connects every pair.
@@ -48,11 +52,13 @@ type Monitor struct {
 	ctx        context.Context // ends dials
 	cancel     context.CancelFunc
 	workers    sync.WaitGroup
+	hearing    sync.Mutex // held from recording a notice to handing it over; taken before mu
 
 	mu      sync.Mutex    // guards all below, and every peer and conn
 	changed chan struct{} // closed on any change to a conn; made by who waits
 	peers   map[int]*peer
-	faults  []notice // oldest first
+	heard   memory
+	latest  []notice // oldest first
 	asked   map[uint64]chan *Answer
 	lastID  uint64
 	leaving bool
@@ -173,15 +179,23 @@ func (m *Monitor) ask(ctx context.Context, rank int, q *Question) Answer {
 	m.lastID++
 	id, p := m.lastID, m.peerLocked(rank)
 	m.asked[id] = reply
-	m.sendLocked(p, &message{ID: id, Question: q})
+	m.awaitLocked(ctx, func() bool {
+		if p.isGone() || m.leaving {
+			return true
+		}
+		c := m.connLocked(p)
+		if c.unanswered >= maxUnanswered {
+			return false
+		}
+		c.unanswered++
+		m.enqueueLocked(c, &message{ID: id, Question: q})
+		return true
+	})
 	m.mu.Unlock()
 	defer func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		delete(m.asked, id)
-		for _, c := range p.conns {
-			c.queue = slices.DeleteFunc(c.queue, func(queued *message) bool { return queued.Question == q })
-		}
 	}()
 	select {
 	case answer := <-reply:
@@ -193,13 +207,13 @@ func (m *Monitor) ask(ctx context.Context, rank int, q *Question) Answer {
 	}
 }
 
-// Gone reports whether a rank has left the job, and whatever it had to say has
-// had time to arrive.
-func (m *Monitor) Gone(rank int) bool {
+// Left reports whether a rank is gone but not lost, and whatever it had to say
+// has had time to arrive.
+func (m *Monitor) Left(rank int) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := m.peers[rank]
-	return p != nil && p.isGone() && !time.Now().Before(p.settled)
+	return p != nil && p.isGone() && !p.lost && !time.Now().Before(p.settled)
 }
 
 // Leave tells every connected rank that this one is leaving, waits until ctx
@@ -207,9 +221,8 @@ func (m *Monitor) Gone(rank int) bool {
 func (m *Monitor) Leave(ctx context.Context) {
 	m.mu.Lock()
 	m.leaving = true
-	farewell := m.farewellLocked()
 	for c := range m.connsLocked {
-		m.enqueueLocked(c, farewell)
+		m.enqueueLocked(c, &message{Leaving: true})
 	}
 	m.awaitLocked(ctx, func() bool {
 		return !m.anyConnLocked(func(c *conn) bool { return c.net != nil || c.hasNews() })

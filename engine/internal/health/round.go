@@ -2,6 +2,7 @@ package health
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,7 +12,7 @@ import (
 // Survivor is a member that took part in a Round, with the value it brought.
 type Survivor struct {
 	Rank  int
-	Value uint32
+	Value uint64
 }
 
 // Proposal is the part of a Question that concerns a Round.
@@ -26,7 +27,8 @@ type Proposal struct {
 // Vote is the part of an Answer that concerns a Round.
 type Vote struct {
 	Joined  bool // with a list proposed: and the member now holds it
-	Value   uint32
+	Away    bool // it has joined, but stopped waiting
+	Value   uint64
 	Decided []Survivor `json:",omitzero"`
 }
 
@@ -36,100 +38,116 @@ type Vote struct {
 // member to join or depart, has all of them hold the list, and only then
 // decides. So if anyone has seen a decision, every living member holds that
 // list, and a successor, which proposes the list it holds, decides the same.
+//
+// A member that stops waiting is still a member: were it left out, it could go on
+// to agree with others that were left out, and the job would fall into two.
 type Round struct {
 	number int
-	value  uint32
+	value  uint64
 
-	mu        sync.Mutex // guards all below
-	ballot    int        // a list from an earlier coordinator is refused
-	held      []Survivor
-	decided   []Survivor
-	withdrawn bool
+	mu      sync.Mutex // guards all below
+	ballot  int        // a list from an earlier coordinator is refused
+	held    []Survivor
+	decided []Survivor
+	away    bool
 }
 
 // NewRound returns this rank's part in a communicator's round of that number.
-func NewRound(number int, value uint32) *Round { return &Round{number: number, value: value} }
+func NewRound(number int, value uint64) *Round { return &Round{number: number, value: value} }
 
 // Answer replies to another member's Proposal.
 func (r *Round) Answer(p *Proposal) Answer {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.withdrawn {
-		return Answer{Report: diagnosis.Report{Presence: diagnosis.Departed}}
-	}
 	if p.Survivors != nil {
 		if p.Ballot < r.ballot {
 			return Answer{}
 		}
 		r.ballot, r.held = p.Ballot, p.Survivors
 	}
-	return Answer{Vote: Vote{Joined: true, Value: r.value, Decided: r.decided}}
+	return Answer{Vote: Vote{Joined: true, Away: r.away, Value: r.value, Decided: r.decided}}
 }
 
 // Asker puts a Proposal to a member, and waits for the answer until ctx ends.
 type Asker func(ctx context.Context, rank int, p Proposal) Answer
 
-// Agree returns the survivors, in the members' order. If ctx ends first, it
-// withdraws this rank and returns the members that it was waiting for.
-func (r *Round) Agree(ctx context.Context, members []int, me int, ask Asker) (survivors []Survivor, awaited []int) {
+// Agree returns the survivors, in the members' order, or nil if ctx ends first.
+// It may then be called again.
+func (r *Round) Agree(ctx context.Context, members []int, me int, ask Asker) (survivors []Survivor) {
+	r.settle(nil, false)
 	for position, coordinator := range members {
 		if coordinator == me {
-			survivors, awaited = r.coordinate(ctx, members, position, ask)
+			survivors = r.coordinate(ctx, members, position, ask)
 			break
 		}
 		answer, ok := poll(ctx, coordinator, Proposal{Round: r.number}, ask, func(v Vote) bool { return v.Decided != nil })
-		if !ok {
-			awaited = absent(ctx, members, r.number, ask)
-		}
 		if survivors = answer.Vote.Decided; !ok || survivors != nil {
 			break
 		}
 	}
+	r.settle(survivors, survivors == nil)
+	return survivors
+}
+
+func (r *Round) settle(decided []Survivor, away bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.decided, r.withdrawn = survivors, survivors == nil
-	return survivors, awaited
+	r.decided, r.away = decided, away
 }
 
-func (r *Round) coordinate(ctx context.Context, members []int, ballot int, ask Asker) (survivors []Survivor, awaited []int) {
+func (r *Round) coordinate(ctx context.Context, members []int, ballot int, ask Asker) []Survivor {
 	r.mu.Lock()
-	r.ballot, survivors = ballot, r.held
+	survivors := r.held
+	r.ballot = ballot
 	r.mu.Unlock()
 	if survivors == nil {
-		if survivors, awaited = canvass(ctx, members, Proposal{Round: r.number}, ask); awaited != nil {
-			return nil, awaited
+		answers, ok := canvass(ctx, members, Proposal{Round: r.number}, ask, func(v Vote) bool { return v.Joined && !v.Away })
+		if !ok {
+			return nil
+		}
+		for i, answer := range answers {
+			if answer.Vote.Joined {
+				survivors = append(survivors, Survivor{members[i], answer.Vote.Value})
+			}
 		}
 	}
-	if _, awaited = canvass(ctx, members, Proposal{Round: r.number, Survivors: survivors, Ballot: ballot}, ask); awaited != nil {
-		return nil, awaited
+	list := Proposal{Round: r.number, Survivors: survivors, Ballot: ballot}
+	if _, ok := canvass(ctx, members, list, ask, func(v Vote) bool { return v.Joined }); !ok {
+		return nil
 	}
-	return survivors, nil
+	return survivors
 }
 
-// canvass waits for every member to take p or depart.
-func canvass(ctx context.Context, members []int, p Proposal, ask Asker) (joined []Survivor, awaited []int) {
+// Suspects asks each other member once, and returns those that hold the round up.
+func (r *Round) Suspects(ctx context.Context, members []int, me int, ask Asker) []diagnosis.Suspect {
+	answers, _ := canvass(ctx, members, Proposal{Round: r.number}, ask, func(Vote) bool { return true })
+	var absent, away []diagnosis.Suspect
+	for i, answer := range answers {
+		switch rank := members[i]; {
+		case rank == me || answer.Presence == diagnosis.Departed:
+		case answer.Presence == diagnosis.Silent:
+			absent = append(absent, diagnosis.Suspect{Rank: rank, Why: diagnosis.NotResponding})
+		case !answer.Vote.Joined:
+			absent = append(absent, diagnosis.Suspect{Rank: rank, Why: diagnosis.Elsewhere("called shrink", answer.Doing)})
+		case answer.Vote.Away:
+			away = append(away, diagnosis.Suspect{Rank: rank, Why: "has stopped waiting"})
+		}
+	}
+	if absent == nil { // otherwise they are why the others stopped
+		return away
+	}
+	return absent
+}
+
+// canvass polls every member at once.
+func canvass(ctx context.Context, members []int, p Proposal, ask Asker, suffices func(Vote) bool) ([]Answer, bool) {
 	answers, answered := make([]Answer, len(members)), make([]bool, len(members))
 	var polls sync.WaitGroup
 	for i, rank := range members {
-		polls.Go(func() { answers[i], answered[i] = poll(ctx, rank, p, ask, func(v Vote) bool { return v.Joined }) })
+		polls.Go(func() { answers[i], answered[i] = poll(ctx, rank, p, ask, suffices) })
 	}
 	polls.Wait()
-	for i, rank := range members {
-		if !answered[i] {
-			awaited = append(awaited, rank)
-		} else if answers[i].Vote.Joined {
-			joined = append(joined, Survivor{rank, answers[i].Vote.Value})
-		}
-	}
-	return joined, awaited
-}
-
-// absent finds, after ctx has ended, which members kept the coordinator waiting.
-func absent(ctx context.Context, members []int, round int, ask Asker) []int {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
-	defer cancel()
-	_, awaited := canvass(ctx, members, Proposal{Round: round}, ask)
-	return awaited
+	return answers, !slices.Contains(answered, false)
 }
 
 // poll repeats p until the rank's vote suffices or it has departed. It reports

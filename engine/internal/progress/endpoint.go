@@ -52,7 +52,6 @@ type Endpoint struct {
 	groups      map[uint32]*Group // by context
 	lastContext uint32
 	lost        []int // world ranks
-	troubled    bool  // a group has failed
 	links       map[linkKey]*link
 	open        []*link   // those that can carry frames
 	busy        []*Group  // those with an operation to advance
@@ -123,9 +122,16 @@ const (
 	// farewellWait bounds the wait for peers to note that this rank is leaving.
 	farewellWait = time.Second
 	// lingerWait bounds the wait for peers to take what was sent. Only one that
-	// is frozen or cut off takes so long, and after a failure that is likely.
-	lingerWait, troubledLingerWait = 30 * time.Second, time.Second
+	// is frozen or cut off takes so long. That is likely if a group has failed and
+	// the link has not been used since.
+	lingerWait, doubtfulLingerWait = 30 * time.Second, time.Second
 )
+
+func (e *Endpoint) doubtLinks() {
+	for _, l := range e.open {
+		l.doubtedAt = 1 + l.sent
+	}
+}
 
 // shutDown ends the Endpoint. It is called once, without the lock.
 func (e *Endpoint) shutDown() {
@@ -152,15 +158,13 @@ func (e *Endpoint) shutDown() {
 func (e *Endpoint) linger() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	limit := lingerWait
-	if e.troubled {
-		limit = troubledLingerWait
-	}
-	e.retryFor(limit, func() bool {
+	start := time.Now()
+	e.retryFor(lingerWait, func() bool {
 		e.drain() // a peer that is closing too needs this rank to read
 		delivered := true
 		for _, l := range e.open {
-			delivered = l.Shutdown() && delivered
+			givenUp := l.doubtedAt > l.sent && time.Since(start) > doubtfulLingerWait
+			delivered = (l.Shutdown() || givenUp) && delivered
 		}
 		return delivered
 	})

@@ -7,7 +7,6 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
-	"github.com/lbcomm/lbcomm/engine/internal/health"
 	"github.com/lbcomm/lbcomm/engine/internal/schedule"
 )
 
@@ -55,10 +54,10 @@ type Group struct {
 	fault          *fault.Fault
 	err            error // the fault, explained
 
-	children                    uint64
-	rounds                      []*health.Round
-	onClose                     []context.CancelCauseFunc // ends the calls of Shrink
+	children uint64
+	shrinks
 	callInquiry, messageInquiry inquiry
+	judging                     bool
 }
 
 func (e *Endpoint) reserve(id uint64) *Group {
@@ -161,7 +160,9 @@ func (g *Group) fail(f *fault.Fault) {
 		return
 	}
 	g.halt()
-	g.fault, g.e.troubled = f, g.e.troubled || f.Kind != fault.Closed
+	if g.fault = f; f.Kind != fault.Closed {
+		g.e.doubtLinks()
+	}
 	if g.inner != nil {
 		g.finish(g.inner, f)
 		g.inner = nil
@@ -212,7 +213,7 @@ func (g *Group) explain(f *fault.Fault, op string, seq uint64) error {
 }
 
 // announceWait bounds how long an error is held back while its news goes out.
-const announceWait = 100 * time.Millisecond
+const announceWait = 500 * time.Millisecond
 
 // announced returns err once the other ranks are sure to hear of its cause. It
 // is called without the lock.
@@ -242,12 +243,13 @@ func (g *Group) Fail(f *fault.Fault, op string, collective bool) error {
 
 // Err returns why the group has failed or that it has closed, or nil.
 func (g *Group) Err() error {
+	var err error
 	g.e.mu.Lock()
-	defer g.e.mu.Unlock()
-	if g.fault == nil {
-		return nil
+	if g.fault != nil {
+		err = g.explain(g.fault, "", 0)
 	}
-	return g.explain(g.fault, "", 0)
+	g.e.mu.Unlock()
+	return g.e.announced(err)
 }
 
 // Close ends the group's operations and releases it, and with the last group
@@ -257,15 +259,14 @@ func (g *Group) Close() {
 	e.mu.Lock()
 	e.retryFor(farewellWait, func() bool { return g.halted || !g.hasUnsentEager() })
 	first := !g.closed
+	var unopened *Group
 	if first {
 		closed := fault.New(fault.Closed, nil, "the communicator is closed")
 		g.fail(closed)
 		g.closed, g.fault, g.err = true, closed, nil
 		g.plans, g.topology = planCache{}, nil
 		delete(e.groups, g.context)
-		for _, cancel := range g.onClose {
-			cancel(nil)
-		}
+		unopened = g.endShrinks()
 	}
 	if g.hasTurn && g.turnOver == nil {
 		g.turnOver = make(chan struct{})
@@ -275,6 +276,9 @@ func (g *Group) Close() {
 	e.mu.Unlock()
 	if turnOver != nil {
 		<-turnOver
+	}
+	if unopened != nil {
+		unopened.Close()
 	}
 	if last {
 		e.shutDown()

@@ -43,6 +43,7 @@ type link struct {
 	shared         bool // it is shared memory
 	err            error
 	sent, received uint64 // frames
+	doubtedAt      uint64 // 1 + sent at the latest failure of any group
 	unflushed      bool
 	recent         *stream // the last frame's, which spares most a look-up
 	filling        *op     // the receive that the oldest frame is being read into

@@ -40,6 +40,7 @@ type opState struct {
 	// The watchdog's notes: when it first saw the call, and last saw it advance.
 	since, stalledSince time.Time
 	milestone           int
+	warned              bool
 }
 
 func (e *Endpoint) newOp() *op {
@@ -66,7 +67,7 @@ func (g *Group) begin(ctx context.Context, o *op, c *Call) {
 		g.beginMessage(o)
 	}
 	if cause := ctx.Err(); cause != nil && !o.done {
-		g.abandon(o, interruption(ctx, g.self(), "rank %d made the call with a context that had ended", g.e.job.Rank))
+		g.abandon(o, g.tooLate(ctx))
 	}
 	if !o.done && !c.Verb.Collective() {
 		g.launch(o)
@@ -194,20 +195,30 @@ func (r *request) Poll() {
 func (g *Group) interrupt(ctx context.Context, o *op) {
 	switch {
 	case o.done:
-	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		g.expire(o, "the context's deadline passed")
+	case pastDeadline(ctx):
+		g.expire(o, deadlinePassed)
 	default:
-		g.abandon(o, interruption(ctx, g.self(), "rank %d cancelled the call", g.e.job.Rank))
+		g.abandon(o, g.cancellation(ctx))
 	}
 }
 
-func interruption(ctx context.Context, ranks []int, format string, args ...any) *fault.Fault {
+func pastDeadline(ctx context.Context) bool { return errors.Is(ctx.Err(), context.DeadlineExceeded) }
+
+func (g *Group) cancellation(ctx context.Context) *fault.Fault {
+	return g.interruption(ctx, "cancelled the call")
+}
+
+func (g *Group) tooLate(ctx context.Context) *fault.Fault {
+	return g.interruption(ctx, "made the call with a context that had ended")
+}
+
+func (g *Group) interruption(ctx context.Context, deed string) *fault.Fault {
 	kind := fault.Canceled
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+	if pastDeadline(ctx) {
 		kind = fault.TimedOut
 	}
 	cause := context.Cause(ctx)
-	return fault.New(kind, ranks, format+": %v", append(args, cause)...).Because(cause)
+	return fault.New(kind, g.self(), "rank %d %s: %v", g.e.job.Rank, deed, cause).Because(cause)
 }
 
 // abandon ends o early. That harms nobody if it is a message of which no other

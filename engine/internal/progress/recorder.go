@@ -100,6 +100,9 @@ func (e *Endpoint) doing() string {
 		if o := g.calls.front(); o != nil {
 			calls = append(calls, o.describe())
 		}
+		if g.shrinking > 0 {
+			calls = append(calls, g.describeShrink())
+		}
 		if len(g.pending) > 0 {
 			calls = append(calls, g.pending[0].describe())
 		}

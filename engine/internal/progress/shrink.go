@@ -2,56 +2,148 @@ package progress
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
 	"github.com/lbcomm/lbcomm/engine/internal/health"
 )
 
-// Shrink agrees with g's living ranks on who they are, and returns a reserved
-// group for them with their world ranks and contexts. It works on a failed group.
-func (g *Group) Shrink(ctx context.Context) (child *Group, survivors []health.Survivor, err error) {
-	const name, salt = "shrink", 1 << 63
-	e := g.e
-	e.mu.Lock()
-	if g.closed {
-		defer e.mu.Unlock()
-		return nil, nil, g.explain(g.fault, name, 0)
-	}
-	child = e.reserve(diagnosis.Mix(g.id, salt+uint64(len(g.rounds))))
-	round := health.NewRound(len(g.rounds), child.context)
-	g.rounds = append(g.rounds, round)
-	// Closing the group, or with it the Endpoint, must not leave this rank polling.
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	g.onClose = append(g.onClose, cancel)
-	e.mu.Unlock()
+const shrinkOp = "shrink"
 
-	if g.Timeout > 0 {
-		var stop context.CancelFunc
-		ctx, stop = context.WithTimeout(ctx, g.Timeout)
-		defer stop()
-	}
-	survivors, awaited := round.Agree(ctx, g.Members, e.job.Rank, func(ctx context.Context, rank int, p health.Proposal) health.Answer {
-		return e.monitor.Ask(ctx, rank, health.Question{Comm: g.id, Proposal: &p})
-	})
-	if slices.ContainsFunc(survivors, func(s health.Survivor) bool { return s.Rank == e.job.Rank }) {
-		return child, survivors, nil
-	}
-	child.Close()
-
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	f := fault.New(fault.PeerLost, g.self(), "the other ranks have given rank %d up for lost", e.job.Rank)
-	switch {
-	case g.closed:
-		f = g.fault
-	case survivors == nil && awaited != nil:
-		slices.Sort(awaited)
-		f = interruption(ctx, awaited, "%s did not take part in time", fault.RankList(awaited))
-	case survivors == nil:
-		f = interruption(ctx, g.self(), "rank %d gave up", e.job.Rank)
-	}
-	return nil, nil, g.explain(f, name, 0)
+// Survivor is a member of a shrunk group.
+type Survivor struct {
+	Rank    int // in the world
+	Context uint32
+	Choice  uint32 // what it passed to Shrink
 }
+
+// shrinks is a group's calls of Shrink.
+type shrinks struct {
+	rounds    []*health.Round
+	paused    *attempt             // the one whose call ended before the ranks agreed
+	shrinking int                  // calls in progress
+	onClose   []context.CancelFunc // ends them
+}
+
+// An attempt is a round, and the group that is reserved for its outcome.
+type attempt struct {
+	round *health.Round
+	child *Group
+}
+
+// Shrink agrees with g's living ranks on who they are, and returns a reserved
+// group for them. It works on a failed group. If it runs out of time or is
+// cancelled, the next call takes up the same round, with this call's choice.
+func (g *Group) Shrink(ctx context.Context, choice uint32) (*Group, []Survivor, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	a, err := g.beginShrink(ctx, cancel, choice)
+	if err != nil {
+		return nil, nil, err
+	}
+	agreed, f := g.agree(ctx, a.round)
+
+	g.e.mu.Lock()
+	g.shrinking--
+	pause := agreed == nil && !g.closed && g.paused == nil
+	if pause {
+		g.paused = a
+	}
+	if f != nil && g.closed {
+		f = g.fault
+	}
+	if f != nil {
+		err = g.explain(f, shrinkOp, 0)
+	}
+	g.e.mu.Unlock()
+	if err != nil {
+		if !pause {
+			a.child.Close()
+		}
+		return nil, nil, err
+	}
+	survivors := make([]Survivor, len(agreed))
+	for i, s := range agreed {
+		survivors[i] = Survivor{s.Rank, uint32(s.Value), uint32(s.Value >> 32)}
+	}
+	return a.child, survivors, nil
+}
+
+// beginShrink joins a round. It takes the lock.
+func (g *Group) beginShrink(ctx context.Context, cancel context.CancelFunc, choice uint32) (*attempt, error) {
+	const salt = 1 << 63 // keeps the child's id from those of splits
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	if g.closed {
+		return nil, g.explain(g.fault, shrinkOp, 0)
+	}
+	if ctx.Err() != nil {
+		return nil, g.explain(g.tooLate(ctx), shrinkOp, 0)
+	}
+	a := g.paused
+	if a == nil {
+		child := g.e.reserve(diagnosis.Mix(g.id, salt+uint64(len(g.rounds))))
+		a = &attempt{health.NewRound(len(g.rounds), uint64(choice)<<32|uint64(child.context)), child}
+		g.rounds = append(g.rounds, a.round)
+	}
+	g.paused, g.onClose = nil, append(g.onClose, cancel)
+	g.shrinking++
+	return a, nil
+}
+
+// agree takes part in a round, without the lock, under the group's time limits.
+func (g *Group) agree(ctx context.Context, round *health.Round) ([]health.Survivor, *fault.Fault) {
+	e, me := g.e, g.e.job.Rank
+	ask := func(ctx context.Context, rank int, p health.Proposal) health.Answer {
+		return e.monitor.Ask(ctx, rank, health.Question{Comm: g.id, Proposal: &p})
+	}
+	suspects := func(ctx context.Context) []diagnosis.Suspect {
+		ctx, cancel := context.WithTimeout(ctx, answerWait)
+		defer cancel()
+		return round.Suspects(ctx, g.Members, me, ask)
+	}
+	if e.WarnAfter > 0 {
+		defer time.AfterFunc(e.WarnAfter, func() {
+			if late := suspects(ctx); ctx.Err() == nil {
+				e.warn(g.describeShrink(), late, e.WarnAfter)
+			}
+		}).Stop()
+	}
+	limited := ctx
+	if g.Timeout > 0 {
+		var cancel context.CancelFunc
+		limited, cancel = context.WithTimeout(ctx, g.Timeout)
+		defer cancel()
+	}
+
+	agreed := round.Agree(limited, g.Members, me, ask)
+	switch {
+	case slices.ContainsFunc(agreed, func(s health.Survivor) bool { return s.Rank == me }):
+		return agreed, nil
+	case agreed != nil:
+		return agreed, fault.New(fault.PeerLost, g.self(), "the other ranks have given rank %d up for lost", me)
+	case ctx.Err() == nil:
+		return nil, timeout(g.timedOut(), suspects(e.ctx), nil)
+	case pastDeadline(ctx):
+		return nil, timeout(deadlinePassed, suspects(e.ctx), nil)
+	default:
+		return nil, g.cancellation(ctx)
+	}
+}
+
+// endShrinks ends the calls of a group that closes, and returns the group that
+// must close with it, if any.
+func (g *Group) endShrinks() *Group {
+	for _, cancel := range g.onClose {
+		cancel()
+	}
+	if g.paused == nil {
+		return nil
+	}
+	return g.paused.child
+}
+
+func (g *Group) describeShrink() string { return fmt.Sprintf("%s on %q", shrinkOp, g.Name) }

@@ -49,7 +49,7 @@ type stream struct {
 	messages lane
 	mailbox
 
-	// The peer has closed the group, after sending this rank so many frames in all.
+	// The peer has closed the group, after sending so many frames in all on the link.
 	closed      bool
 	closedAfter uint64
 	// broken means that the link is dead though the peer is not.

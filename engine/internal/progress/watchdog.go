@@ -44,7 +44,7 @@ func (g *Group) watch(o *op, milestone int, now time.Time) (stalled bool) {
 		o.milestone, o.stalledSince = milestone, now
 	}
 	if g.Timeout > 0 && now.Sub(o.since) >= g.Timeout {
-		g.expire(o, fmt.Sprintf("timed out after %v", g.Timeout))
+		g.expire(o, g.timedOut())
 		return false
 	}
 	return o.stalledSince.Before(now)
@@ -84,13 +84,12 @@ func (g *Group) inspectCalls(now time.Time) {
 		}
 	}
 	if g.callInquiry.due(now) {
-		g.inquire(&g.callInquiry, o, g.witnesses(running.blockedOn))
+		g.inquire(&g.callInquiry, []*op{o}, g.witnesses(running.blockedOn))
 	}
 }
 
 func (g *Group) inspectMessages(now time.Time) {
-	var longest *op
-	var awaited []int
+	var stalled []*op
 	for i := len(g.pending) - 1; i >= 0 && !g.halted; i-- {
 		o := g.pending[i]
 		if !g.watch(o, len(o.data), now) {
@@ -98,48 +97,63 @@ func (g *Group) inspectMessages(now time.Time) {
 		}
 		if f := g.hopeless(o); f != nil {
 			g.abandonAlone(o, f)
-			continue
-		}
-		if longest == nil || o.since.Before(longest.since) {
-			longest = o
-		}
-		if o.stream == nil || !slices.Contains(awaited, o.stream.rank) {
-			awaited = append(awaited, g.awaitedBy(o)...)
+		} else {
+			stalled = append(stalled, o)
 		}
 	}
-	if longest == nil || g.halted {
+	if stalled == nil || g.halted {
 		g.messageInquiry.rest()
-	} else if g.messageInquiry.due(now) {
-		slices.Sort(awaited)
-		g.inquire(&g.messageInquiry, longest, slices.Compact(awaited))
+		return
 	}
+	if !g.messageInquiry.due(now) {
+		return
+	}
+	var ranks []int
+	if slices.ContainsFunc(stalled, func(o *op) bool { return o.stream == nil }) {
+		ranks = g.possibleSenders(askAllUpTo)
+	}
+	for _, o := range stalled {
+		if o.stream != nil {
+			ranks = append(ranks, o.stream.link.peer)
+		}
+	}
+	slices.Sort(ranks)
+	g.inquire(&g.messageInquiry, stalled, slices.Compact(ranks))
 }
 
-// awaitedBy returns the group's ranks that could end a message, or none where a
-// receive from any source has too many to ask.
+// possibleSenders returns up to limit other world ranks that may still send.
+// Each rank starts after itself, so that not all ask the same few.
+func (g *Group) possibleSenders(limit int) (ranks []int) {
+	for i := 1; i < len(g.Members) && len(ranks) < limit; i++ {
+		if s := g.streamTo((g.Rank + i) % len(g.Members)); s.unreachable() == nil {
+			ranks = append(ranks, s.link.peer)
+		}
+	}
+	return ranks
+}
+
+// awaitedBy returns the world ranks that could end a message, or none where a
+// receive from any source has too many to name.
 func (g *Group) awaitedBy(o *op) []int {
 	if o.stream != nil {
-		return []int{o.stream.rank}
+		return []int{o.stream.link.peer}
 	}
-	return g.witnesses(nil)
+	if ranks := g.possibleSenders(askAllUpTo); len(ranks) < askAllUpTo {
+		return ranks
+	}
+	return nil
 }
 
 // hopeless returns a fault if no rank is left that could end a message.
 func (g *Group) hopeless(o *op) *fault.Fault {
-	if o.stream != nil {
+	switch {
+	case o.stream != nil:
 		return o.stream.unreachable()
-	}
-	var gone []int
-	for _, rank := range g.awaitedBy(o) {
-		if g.streamTo(rank).unreachable() == nil {
-			return nil
-		}
-		gone = append(gone, g.Members[rank])
-	}
-	if gone == nil {
+	case len(g.Members) > 1 && g.possibleSenders(1) == nil:
+		return fault.New(fault.PeerLost, g.others(), "every other rank has closed")
+	default:
 		return nil
 	}
-	return fault.New(fault.PeerLost, gone, "every other rank has closed")
 }
 
 // abandonAlone ends a message whose peer has closed. The rest of the group may
@@ -167,27 +181,18 @@ func (s *stream) unreachable() *fault.Fault {
 	switch {
 	case s.broken:
 		return fault.New(fault.PeerLost, []int{l.peer}, "the link from rank %d to rank %d broke: %v", e.job.Rank, l.peer, l.err)
-	case s.closed && e.frames(l.peer, received) >= s.closedAfter:
+	case s.closed && (l.received >= s.closedAfter || l.state == dead):
 		return fault.New(fault.PeerLost, []int{l.peer}, "rank %d has closed the communicator", l.peer)
-	case silent && e.monitor.Gone(l.peer):
-		return fault.New(fault.PeerLost, []int{l.peer}, "rank %d has closed the communicator and left the job", l.peer)
+	case silent && e.monitor.Left(l.peer):
+		return fault.New(fault.PeerLost, []int{l.peer}, "rank %d has left the job", l.peer)
 	default:
 		return nil
 	}
 }
 
-func sent(l *link) uint64     { return l.sent }
-func received(l *link) uint64 { return l.received }
+const deadlinePassed = "the context's deadline passed"
 
-// frames adds up a count over the links to a world rank.
-func (e *Endpoint) frames(peer int, count func(*link) uint64) (total uint64) {
-	for _, purpose := range []byte{forNearLink, forTCPLink} {
-		if l := e.links[linkKey{peer, purpose}]; l != nil {
-			total += count(l)
-		}
-	}
-	return total
-}
+func (g *Group) timedOut() string { return fmt.Sprintf("timed out after %v", g.Timeout) }
 
 // expire ends a call whose time is up, with the ranks that kept it waiting.
 func (g *Group) expire(o *op, why string) {
@@ -195,11 +200,13 @@ func (g *Group) expire(o *op, why string) {
 		g.establishTimeout(o, why)
 		return
 	}
-	awaited := g.worldRanks(g.awaitedBy(o))
-	suspects := slices.DeleteFunc(slices.Clone(g.messageInquiry.suspects), func(s diagnosis.Suspect) bool {
-		return !slices.Contains(awaited, s.Rank)
-	})
-	g.abandon(o, timeout(why, suspects, awaited))
+	awaited := g.awaitedBy(o)
+	g.abandon(o, timeout(why, among(g.messageInquiry.suspects, awaited), awaited))
+}
+
+// among returns the suspects that are one of the ranks.
+func among(suspects []diagnosis.Suspect, ranks []int) []diagnosis.Suspect {
+	return slices.DeleteFunc(slices.Clone(suspects), func(s diagnosis.Suspect) bool { return !slices.Contains(ranks, s.Rank) })
 }
 
 // timeout blames the suspects or, if there are none, the ranks that were awaited.
@@ -212,11 +219,4 @@ func timeout(why string, suspects []diagnosis.Suspect, awaited []int) *fault.Fau
 	}
 	slices.Sort(awaited)
 	return fault.New(fault.TimedOut, awaited, "%s while waiting for %s", why, fault.RankList(awaited))
-}
-
-func (g *Group) worldRanks(ranks []int) (world []int) {
-	for _, rank := range ranks {
-		world = append(world, g.Members[rank])
-	}
-	return world
 }

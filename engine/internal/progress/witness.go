@@ -1,8 +1,6 @@
 package progress
 
 import (
-	"slices"
-
 	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
 	"github.com/lbcomm/lbcomm/engine/internal/health"
@@ -33,9 +31,6 @@ func (w *witness) Lost(rank int) {
 	e := (*Endpoint)(w)
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if slices.Contains(e.lost, rank) || rank < 0 || rank >= len(e.job.Peers) {
-		return
-	}
 	e.lost = append(e.lost, rank)
 	for _, g := range e.groups {
 		g.noteLost(rank)
@@ -50,21 +45,39 @@ func (w *witness) Answer(from int, q *health.Question) health.Answer {
 	switch {
 	case g == nil:
 		return health.Answer{Report: diagnosis.Report{
-			Presence: diagnosis.Departed, Closed: true, Frames: e.frames(from, sent), Fault: e.monitor.Fault(q.Comm),
+			Presence: diagnosis.Departed, Closed: true, Frames: e.framesSent(from), Fault: e.monitor.Fault(q.Comm),
 		}}
+	case q.Disputed != nil && g.byRank == nil: // it cannot judge without knowing the members
+		return health.Answer{Report: diagnosis.Report{Presence: diagnosis.Silent}}
+	case q.Disputed != nil:
+		g.judge(q.Seq, q.Disputed)
+		return health.Answer{Report: diagnosis.Report{Fault: g.fault}}
 	case q.Proposal == nil:
 		return health.Answer{Report: g.report(q.Seq)}
 	case q.Proposal.Round >= 0 && q.Proposal.Round < len(g.rounds):
 		return g.rounds[q.Proposal.Round].Answer(q.Proposal)
 	default:
-		return health.Answer{}
+		return health.Answer{Report: diagnosis.Report{Doing: e.doing()}}
 	}
+}
+
+// framesSent counts the frames on each link to a world rank.
+func (e *Endpoint) framesSent(peer int) (frames [2]uint64) {
+	for i := range frames {
+		if l := e.links[linkKey{peer, forNearLink + byte(i)}]; l != nil {
+			frames[i] = l.sent
+		}
+	}
+	return frames
 }
 
 func (g *Group) report(seq uint64) diagnosis.Report {
 	r := diagnosis.Report{Fault: g.fault, Entered: seq > 0 && g.started >= seq, Call: g.recall(seq)}
 	if o := g.calls.front(); o != nil && o.seq <= seq {
 		r.Waiting, r.Suspects = true, g.callInquiry.suspects
+		if s := g.running().blockedOn; s != nil {
+			r.Awaits = []int{s.link.peer}
+		}
 	} else if !r.Entered {
 		r.Doing = g.e.doing()
 	}
