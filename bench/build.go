@@ -57,12 +57,13 @@ func assemble(ctx context.Context, o options) (rig, error) {
 		case gloo:
 			err = l.buildGloo(ctx)
 		}
-		if errors.Is(err, errAbsent) {
-			log.Printf("%s is left out: %v", name, err)
-		} else if err != nil {
-			return rig{}, err
-		} else {
+		switch {
+		case err == nil:
 			r.libraries = append(r.libraries, l)
+		case errors.Is(err, errAbsent):
+			log.Printf("%s is left out: %v", name, err)
+		default:
+			return rig{}, err
 		}
 	}
 	return r, nil

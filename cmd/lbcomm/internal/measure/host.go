@@ -20,7 +20,7 @@ type hostMemory[T engine.Number] struct {
 	shared bool
 }
 
-func (m hostMemory[T]) alloc(n int) ([]T, error) {
+func (m hostMemory[T]) Alloc(n int) ([]T, error) {
 	if m.shared {
 		return engine.Alloc[T](m.comm, n)
 	}
@@ -29,19 +29,19 @@ func (m hostMemory[T]) alloc(n int) ([]T, error) {
 	return make([]T, n, max(n, large/elem.TypeOf[T]().Size())), nil
 }
 
-func (m hostMemory[T]) free(b []T) error {
+func (m hostMemory[T]) Free(b []T) error {
 	if m.shared {
 		return engine.Free(m.comm, b)
 	}
 	return nil
 }
 
-func (hostMemory[T]) slice(b []T, i, j int) []T         { return b[i:j] }
-func (hostMemory[T]) write(b []T, fill func([]T)) error { fill(b); return nil }
-func (hostMemory[T]) read(b []T, look func([]T)) error  { look(b); return nil }
-func (hostMemory[T]) wait(context.Context) error        { return nil }
+func (hostMemory[T]) Slice(b []T, i, j int) []T         { return b[i:j] }
+func (hostMemory[T]) Write(b []T, fill func([]T)) error { fill(b); return nil }
+func (hostMemory[T]) Read(b []T, look func([]T)) error  { look(b); return nil }
+func (hostMemory[T]) Wait(context.Context) error        { return nil }
 
-func (m hostMemory[T]) bind(ctx context.Context, t trial, dst, src []T) func() error {
+func (m hostMemory[T]) Bind(ctx context.Context, t trial, dst, src []T) func() error {
 	c, op, root, even := m.comm, t.op, t.rootRank, t.evenBlocks()
 	next, previous := t.neighbours()
 	send := func(b []T, to int) error { return engine.Send(ctx, c, b, to, dataTag) }

@@ -93,22 +93,22 @@ func (w workload) check() (int, error) {
 
 // memory is where buffers of type B, with elements of type T, live.
 type memory[T engine.Number, B any] interface {
-	alloc(n int) (B, error)
-	free(B) error
-	slice(b B, i, j int) B
-	// write has fill set all of b, and read shows b to look.
-	write(b B, fill func([]T)) error
-	read(b B, look func([]T)) error
-	// bind returns the trial's call on these buffers.
-	bind(ctx context.Context, t trial, dst, src B) func() error
-	wait(ctx context.Context) error
+	Alloc(n int) (B, error)
+	Free(B) error
+	Slice(b B, i, j int) B
+	// Write has fill set all of b, and Read shows b to look.
+	Write(b B, fill func([]T)) error
+	Read(b B, look func([]T)) error
+	// Bind returns the trial's call on these buffers.
+	Bind(ctx context.Context, t trial, dst, src B) func() error
+	Wait(ctx context.Context) error
 }
 
 func newWorkload[T engine.Number, B any](ctx context.Context, t trial, m memory[T, B], convert func(float64) T) (workload, error) {
 	var owned []B
 	release := func() (err error) {
 		for _, buffer := range owned {
-			err = errors.Join(err, m.free(buffer))
+			err = errors.Join(err, m.Free(buffer))
 		}
 		return err
 	}
@@ -117,7 +117,7 @@ func newWorkload[T engine.Number, B any](ctx context.Context, t trial, m memory[
 		lengths = []int{t.count()}
 	}
 	for _, n := range lengths {
-		buffer, err := m.alloc(n)
+		buffer, err := m.Alloc(n)
 		if err != nil {
 			return workload{}, errors.Join(fmt.Errorf("allocating %d bytes: %w", n*t.elem.size, err), release())
 		}
@@ -125,27 +125,27 @@ func newWorkload[T engine.Number, B any](ctx context.Context, t trial, m memory[
 	}
 	dst, src := owned[0], owned[len(owned)-1]
 	if t.inPlace && t.dst == oneBlock {
-		dst = m.slice(dst, t.rank*t.block(), (t.rank+1)*t.block())
+		dst = m.Slice(dst, t.rank*t.block(), (t.rank+1)*t.block())
 	}
 	if t.inPlace && t.src == oneBlock {
-		src = m.slice(src, t.rank*t.block(), (t.rank+1)*t.block())
+		src = m.Slice(src, t.rank*t.block(), (t.rank+1)*t.block())
 	}
 	if t.rank != t.rootRank && t.root == rootHasDst {
-		dst = m.slice(dst, 0, 0)
+		dst = m.Slice(dst, 0, 0)
 	}
 	if t.rank != t.rootRank && t.root == rootHasSrc && !t.oneBuffer {
-		src = m.slice(src, 0, 0)
+		src = m.Slice(src, 0, 0)
 	}
 
 	own := cycle(convert, func(i int) float64 { return t.input(t.rank, i) })
 	return workload{
-		call:  m.bind(ctx, t, dst, src),
-		wait:  func() error { return m.wait(ctx) },
-		fill:  func() error { return m.write(src, func(s []T) { tile(s, own) }) },
-		clear: func() error { return m.write(dst, func(s []T) { clear(s) }) },
+		call:  m.Bind(ctx, t, dst, src),
+		wait:  func() error { return m.Wait(ctx) },
+		fill:  func() error { return m.Write(src, func(s []T) { tile(s, own) }) },
+		clear: func() error { return m.Write(dst, func(s []T) { clear(s) }) },
 		wrong: func() (wrong int, err error) {
 			if !t.idle() && t.block() > 0 {
-				err = m.read(dst, func(s []T) { wrong = countWrong(t, s, convert) })
+				err = m.Read(dst, func(s []T) { wrong = countWrong(t, s, convert) })
 			}
 			return wrong, err
 		},
