@@ -16,8 +16,8 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap"
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/launcher"
-	"github.com/lbcomm/lbcomm/engine/internal/settings"
 	"github.com/lbcomm/lbcomm/internal/jobenv"
+	"github.com/lbcomm/lbcomm/internal/settings"
 )
 
 // Config holds every setting. The zero value suits most programs: a zero field

@@ -86,7 +86,7 @@ func TestBadCommandLines(t *testing.T) {
 		"run -n 2 --nodes 2 prog":            "needs --node-rank",
 		"run -n 2 --node-rank 1 prog":        "--node-rank 1: want 0 to 0",
 		"run -n 2 --addr localhost prog":     "want HOST:PORT",
-		"run -n 2 --addr localhost:0 prog":   "want HOST:PORT",
+		"run -n 2 --addr localhost:0 prog":   "want a port from 1",
 		"run -n 2 --addr file: prog":         "want HOST:PORT",
 		"run -n 2 --nodes 2 --node-rank 1 p": "needs --addr",
 	})

@@ -19,7 +19,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/pmi"
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/rendezvous"
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
-	"github.com/lbcomm/lbcomm/engine/internal/settings"
+	"github.com/lbcomm/lbcomm/internal/settings"
 )
 
 // locate completes o with what the launcher tells, and returns where the job

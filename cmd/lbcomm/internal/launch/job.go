@@ -9,10 +9,10 @@ package launch
 import (
 	"fmt"
 	"math"
-	"net"
 	"os"
-	"strconv"
 	"strings"
+
+	"github.com/lbcomm/lbcomm/internal/settings"
 )
 
 // SuperviseCommand is the argument for which this executable must call Supervise.
@@ -62,22 +62,11 @@ func (j Job) Validate() error {
 		return fmt.Errorf("--bind %q: want %s or %s", j.Bind, BindCores, BindNone)
 	case j.Addr == "" && j.Nodes > 1:
 		return fmt.Errorf("--nodes %d needs --addr: HOST:PORT on node 0, or file:PATH on a shared file system", j.Nodes)
-	case j.Addr != "" && !validAddr(j.Addr):
-		return fmt.Errorf("--addr %q: want HOST:PORT with a port from 1 to 65535, or file:PATH", j.Addr)
+	}
+	if _, err := settings.ParseAddr(j.Addr); err != nil && j.Addr != "" {
+		return fmt.Errorf("--addr %q: %w", j.Addr, err)
 	}
 	return nil
-}
-
-func validAddr(addr string) bool {
-	if path, ok := strings.CutPrefix(addr, "file:"); ok {
-		return path != ""
-	}
-	host, port, err := net.SplitHostPort(addr)
-	if err != nil || host == "" {
-		return false
-	}
-	number, err := strconv.ParseUint(port, 10, 16)
-	return err == nil && number > 0
 }
 
 func (j Job) worldRank(local int) int { return j.NodeRank*j.Ranks + local }

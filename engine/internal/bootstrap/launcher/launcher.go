@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lbcomm/lbcomm/engine/internal/settings"
 	"github.com/lbcomm/lbcomm/internal/jobenv"
+	"github.com/lbcomm/lbcomm/internal/settings"
 )
 
 // Place is what a launcher tells.

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/lbcomm/lbcomm/engine/internal/settings"
+	"github.com/lbcomm/lbcomm/internal/settings"
 )
 
 func detect(name, assignments string) (Place, error) {
