@@ -2,20 +2,52 @@ package engine
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
-// Alloc returns n zeroed elements for use in c's calls. It is a local call.
+// Alloc returns n zeroed elements in memory that the node's other ranks can read,
+// so that collectives on it, or on any part of it, skip a copy. It is a local
+// call, and serves all of this rank's communicators. A call in which only some
+// ranks use such memory is still right.
+//
+// The garbage collector does not manage it: it lasts until Free, even after Close.
 func Alloc[T Number](c *Comm, n int) ([]T, error) {
-	if err := c.Err(); err != nil {
+	const op = "alloc"
+	if c.isNil() {
+		return nil, localError(fault.Invalid, op, errNilComm)
+	}
+	if err := c.Err(); kindOf(err) == fault.Closed {
 		return nil, err
 	}
-	if n < 0 {
-		return nil, localError(fault.Invalid, "alloc", fmt.Errorf("the length is %d, and must be 0 or more", n))
+	size := elem.TypeOf[T]().Size()
+	if most := math.MaxInt / 2 / size; n < 0 || n > most {
+		return nil, localError(fault.Invalid, op, fmt.Errorf("the length is %d, and must be from 0 to %d", n, most))
 	}
-	return make([]T, n), nil
+	if n == 0 {
+		return []T{}, nil
+	}
+	bytes, err := c.member.endpoint.Alloc(n * size)
+	if err != nil {
+		return nil, localError(fault.Invalid, op, fmt.Errorf("reserving %d bytes: %w", n*size, err))
+	}
+	return elem.Slice[T](bytes), nil
 }
 
-// Free releases a buffer from Alloc.
-func Free[T Number](*Comm, []T) error { return nil }
+// Free releases a buffer from Alloc, which no call may still be using. Touching
+// it afterwards crashes the program. c may have been closed.
+func Free[T Number](c *Comm, buf []T) error {
+	const op = "free"
+	if c.isNil() {
+		return localError(fault.Invalid, op, errNilComm)
+	}
+	if cap(buf) == 0 {
+		return nil
+	}
+	if err := c.member.endpoint.Free(elem.Bytes(buf[:1])); err != nil {
+		return localError(fault.Invalid, op, err)
+	}
+	return nil
+}

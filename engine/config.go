@@ -16,14 +16,15 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap"
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/launcher"
+	"github.com/lbcomm/lbcomm/engine/internal/schedule"
 	"github.com/lbcomm/lbcomm/internal/jobenv"
 	"github.com/lbcomm/lbcomm/internal/settings"
 )
 
 // Config holds every setting. The zero value suits most programs: a zero field
 // takes the environment variable named beside it, and failing that its default.
-// Transport, Backend, GPUBackend, Reproducible and TLS must be the same on all
-// ranks, or Init fails with ErrMismatch.
+// Transport, Backend, GPUBackend, Reproducible, Algorithm and TLS must be the same
+// on all ranks, or Init fails with ErrMismatch.
 type Config struct {
 	// Rank and Size place this process in a job of up to 65,536 ranks. With
 	// Size 0 both come from the launcher, and without one the job has one rank.
@@ -83,6 +84,11 @@ type Config struct {
 	// over the ranks in order, whatever the size, transport, node layout or device.
 	Reproducible bool
 
+	// Algorithm (LBCOMM_ALGORITHM) overrides the choice of schedule, for
+	// experiments, in the collectives to which the named one applies. The default
+	// is auto; docs/algorithms.md has the names.
+	Algorithm string
+
 	// Logger receives warnings and diagnostics. The default writes to standard
 	// error, from the level in LBCOMM_LOG: debug, info, warn (the default), error or off.
 	Logger *zap.Logger
@@ -109,6 +115,7 @@ func (cfg *Config) variables() []variable {
 		bind(&cfg.Timeout, "Timeout", "LBCOMM_TIMEOUT", 30*time.Minute, settings.Duration),
 		bind(&cfg.WarnAfter, "WarnAfter", "LBCOMM_WARN_AFTER", time.Minute, settings.Duration),
 		bind(&cfg.Reproducible, "Reproducible", "LBCOMM_REPRODUCIBLE", false, settings.Bool),
+		bind(&cfg.Algorithm, "Algorithm", "LBCOMM_ALGORITHM", "auto", settings.OneOf(append([]string{"auto"}, schedule.Algorithms()...)...)),
 		bind(&cfg.Logger, "Logger", "LBCOMM_LOG", stderrLogger(zap.WarnLevel), parseLogger),
 	}
 }
@@ -212,6 +219,7 @@ func (cfg Config) bootstrapOptions() bootstrap.Options {
 			{Name: "Backend (LBCOMM_BACKEND)", Value: cfg.Backend},
 			{Name: "GPUBackend (LBCOMM_GPU_BACKEND)", Value: cfg.GPUBackend},
 			{Name: "Reproducible (LBCOMM_REPRODUCIBLE)", Value: strconv.FormatBool(cfg.Reproducible)},
+			{Name: "Algorithm (LBCOMM_ALGORITHM)", Value: cfg.Algorithm},
 			{Name: "TLS (LBCOMM_TLS)", Value: strconv.FormatBool(cfg.TLS)},
 		},
 	}

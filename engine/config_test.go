@@ -26,7 +26,7 @@ func TestConfigDefaults(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, zap.WarnLevel, cfg.Logger.Level())
 	assert.Equal(t, Config{
-		Launcher: "auto", Transport: "auto", Backend: "builtin", GPUBackend: "builtin",
+		Launcher: "auto", Algorithm: "auto", Transport: "auto", Backend: "builtin", GPUBackend: "builtin",
 		Timeout: 30 * time.Minute, WarnAfter: time.Minute, Logger: cfg.Logger,
 	}, cfg)
 }
@@ -40,7 +40,7 @@ func TestConfigFieldsBeatVariables(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, zap.DebugLevel, cfg.Logger.Level())
 	assert.Equal(t, Config{
-		Launcher: "auto", Transport: "tcp", Backend: "builtin", GPUBackend: "nccl", TLS: true, Ports: "50000 - 50100",
+		Launcher: "auto", Algorithm: "auto", Transport: "tcp", Backend: "builtin", GPUBackend: "nccl", TLS: true, Ports: "50000 - 50100",
 		Token: "Secret", Timeout: -1, WarnAfter: 30 * time.Second, Logger: cfg.Logger,
 	}, cfg)
 	assert.Equal(t, bootstrap.PortRange{First: 50000, Last: 50100}, cfg.bootstrapOptions().Ports)

@@ -25,7 +25,7 @@ type member struct {
 func (m *member) open(group *progress.Group, parent *Comm, ranks []int, contexts []uint32, s commSettings) *Comm {
 	group.Open(progress.Membership{
 		Name: s.name, Rank: slices.Index(ranks, m.rank), Members: ranks, Contexts: contexts,
-		TCPOnly: s.transport == tcpOnly, Timeout: s.timeout, Ordered: m.config.Reproducible,
+		TCPOnly: s.transport == tcpOnly, Timeout: s.timeout, Ordered: m.config.Reproducible, Algorithm: m.config.Algorithm,
 	})
 	c := &Comm{group: group, member: m, settings: s, attachments: make(map[any]call.Closer)}
 	c.info = sync.OnceValue(c.describe)

@@ -20,6 +20,7 @@ type execution struct {
 
 	pass, step int
 	delivered  int     // how many of a Send step's peers have their frame
+	lends      bool    // peers may read the caller's buffers
 	blockedOn  *stream // where the last attempt stopped, if it could not go on
 }
 
@@ -83,7 +84,7 @@ func (g *Group) execute(o *op) bool {
 		}
 		o.pass, o.step, g.e.moved = o.pass+1, 0, true
 	}
-	return o.pass >= plan.Passes
+	return o.pass >= plan.Passes && (len(g.borrowers) == 0 || g.collectLoans(o))
 }
 
 // size returns the bytes in n elements of an operand.
@@ -161,13 +162,15 @@ func (g *Group) sendStep(o *op, step *schedule.Step, n int) bool {
 		if staged == 0 || staged != e.frame.Content {
 			h := e.stage(stepFrame, payload)
 			h.Seq, h.Sig, h.Total = uint32(o.seq), uint32(o.hash), uint64(step.Left)
-			staged = e.frame.Content
+			staged, e.frame.Lendable = e.frame.Content, o.lends && step.A.Space != schedule.Scratch
 		}
 		if !s.transmitOn(&s.steps) {
 			o.blockedOn = s
 			return false
 		}
-		o.delivered++
+		if o.delivered++; e.frame.Lendable {
+			g.noteLoan(s)
+		}
 	}
 	o.delivered = 0
 	return true
@@ -205,10 +208,13 @@ func (g *Group) receiveStep(o *op, step *schedule.Step, n, size int) bool {
 		g.e.checkEnded(s.link)
 		return false
 	}
-	s.awaitingStep, o.blockedOn = false, nil
-	g.e.consume(s, uint32(size))
-	s.repay(&s.steps, size)
-	return true
+	intact := s.returnLoan()
+	s.awaitingStep = false
+	if g.e.consume(s, uint32(size)); intact {
+		s.repay(&s.steps, size)
+		o.blockedOn = nil
+	}
+	return intact
 }
 
 // checkStep reports whether a frame is the one that step expects. If it is not,

@@ -72,7 +72,7 @@ func (e *Endpoint) dialHealth(ctx context.Context, rank int) (net.Conn, error) {
 // dial starts to set up a link that has its first frame to send.
 func (e *Endpoint) dial(l *link) {
 	if l.peer == e.job.Rank {
-		e.install(l, e.shm.Loopback(), true)
+		e.install(l, e.shm.Loopback())
 		return
 	}
 	l.state = dialling
@@ -149,7 +149,7 @@ func (e *Endpoint) establish(l *link, conn net.Conn, route bootstrap.Route, dial
 		l.state, l.err = dead, fmt.Errorf("setting up the link: %w", err)
 		return
 	}
-	e.install(l, opened, route != bootstrap.TCP)
+	e.install(l, opened)
 	e.Logger.Debug("linked", zap.Int("peer", l.peer), zap.String("transport", l.transportName()))
 	e.wake()
 }

@@ -37,14 +37,15 @@ type Group struct {
 	byRank  []*stream // nil until the group is open; filled on first use
 	listed  bool      // it is in e.busy
 
-	calls    queue[*op]    // collectives that have not ended
-	inner    *op           // the running part of a composed call
-	turnOver chan struct{} // while a body has its turn: nil, or made by a Close that waits
-	hasTurn  bool
-	started  uint64 // the number of the newest collective
-	recorder recorder
-	topology *schedule.Topology
-	plans    planCache
+	calls     queue[*op]    // collectives that have not ended
+	inner     *op           // the running part of a composed call
+	turnOver  chan struct{} // while a body has its turn: nil, or made by a Close that waits
+	hasTurn   bool
+	started   uint64 // the number of the newest collective
+	recorder  recorder
+	topology  *schedule.Topology
+	plans     planCache
+	borrowers []*stream // those that may still read the running collective's buffers
 
 	post
 	ledger ledger
@@ -146,6 +147,7 @@ func (g *Group) self() []int { return []int{g.e.job.Rank} }
 // halt stops all of the group's traffic, for good.
 func (g *Group) halt() {
 	g.halted = true
+	g.revokeLoans()
 	for l, s := range g.streams {
 		s.awaitingStep = false
 		if l.filling != nil && l.filling.group == g {

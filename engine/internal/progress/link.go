@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/lbcomm/lbcomm/engine/internal/transport"
+	"github.com/lbcomm/lbcomm/engine/internal/transport/shm"
 )
 
 // The kinds of frame.
@@ -40,7 +41,7 @@ type link struct {
 	transport.Link // nil unless up
 	linkKey
 	state          linkState
-	shared         bool // it is shared memory
+	shm            *shm.Link // the same link if it is shared memory; not cleared when it dies
 	err            error
 	sent, received uint64 // frames
 	doubtedAt      uint64 // 1 + sent at the latest failure of any group
@@ -50,7 +51,7 @@ type link struct {
 }
 
 func (l *link) transportName() string {
-	if l.shared {
+	if l.shm != nil {
 		return "shm"
 	}
 	return "tcp"
@@ -65,8 +66,9 @@ func (e *Endpoint) link(key linkKey) *link {
 	return l
 }
 
-func (e *Endpoint) install(l *link, opened transport.Link, shared bool) {
-	l.Link, l.state, l.shared = opened, up, shared
+func (e *Endpoint) install(l *link, opened transport.Link) {
+	l.Link, l.state = opened, up
+	l.shm, _ = opened.(*shm.Link)
 	e.open = append(e.open, l)
 }
 
@@ -82,7 +84,7 @@ func (e *Endpoint) retire(l *link, cause error) {
 func (e *Endpoint) stage(kind uint8, payload []byte) *transport.Header {
 	f := &e.frame
 	f.Header = transport.Header{Kind: kind, Len: uint32(len(payload))}
-	f.Payload = payload
+	f.Payload, f.Lendable = payload, false
 	f.Content++
 	return &f.Header
 }
@@ -99,7 +101,7 @@ func (e *Endpoint) transmit(s *stream) bool {
 	}
 	l.sent++
 	s.wire.BytesSent += int64(transport.HeaderSize + len(e.frame.Payload))
-	if !l.shared && !l.unflushed && !l.Flush() {
+	if l.shm == nil && !l.unflushed && !l.Flush() {
 		l.unflushed, e.unflushed = true, append(e.unflushed, l)
 	}
 	e.moved = true
@@ -171,7 +173,7 @@ func (e *Endpoint) streamOf(l *link, context uint32) *stream {
 		s = g.streamOver(l)
 		l.recent = s
 	}
-	if s.group.halted {
+	if s.group.halted || s.spoiled {
 		return nil
 	}
 	return s

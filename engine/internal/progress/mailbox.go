@@ -93,7 +93,7 @@ func (s *stream) announce(o *op) bool {
 
 func (s *stream) sendData(o *op) bool {
 	n := min(len(o.data), transport.MaxPayload)
-	if s.link.shared {
+	if s.link.shm != nil {
 		n = min(n, sharedFragment)
 	}
 	s.group.e.stage(dataFrame, o.data[:n]).Seq = o.offer

@@ -31,6 +31,10 @@ func (g *Group) choosePlan(o *op) {
 		o.kernel = reduce.For(o.Type, o.Op)
 	}
 	o.plan = g.plans.find(g, o)
+	if g.e.allocated.Load() {
+		_, inPlace := elem.Distance(o.Dst, o.Src)
+		o.lends = !inPlace || !o.plan.Swaps
+	}
 	if o.plan.Scratch > 0 {
 		o.scratch = g.e.takeScratch(o.plan.Scratch)
 	}

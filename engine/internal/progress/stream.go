@@ -46,6 +46,9 @@ type stream struct {
 	early        queue[*parked] // steps that arrived before their turn
 	awaitingStep bool           // the running collective needs the next step
 
+	lastLoan uint32 // the link's mark for the newest step that it lent
+	spoiled  bool   // the peer took back a loan, so nothing more that it sent counts
+
 	messages lane
 	mailbox
 
@@ -113,12 +116,15 @@ func (s *stream) park(h *transport.Header, lane *lane, into *queue[*parked]) (bo
 		return false, errors.New("more frames than its credit allows")
 	}
 	payload, whole := s.link.Payload()
-	if whole {
-		lane.held += cost(len(payload))
-		into.push(newParked(s, h, payload))
-		s.group.e.consume(s, h.Len)
+	if !whole {
+		return false, nil
 	}
-	return whole, nil
+	if p := newParked(s, h, payload); s.returnLoan() {
+		lane.held += cost(len(payload))
+		into.push(p)
+	}
+	s.group.e.consume(s, h.Len)
+	return true, nil
 }
 
 // unpark ends a frame that park set aside.

@@ -35,6 +35,9 @@ const (
 	packWindow  = MaxFrame  // likewise, where it may hold several copies
 	joinWindow  = 8 << 20   // a pass that stays in the caller's buffers
 	chainChunk  = 32 << 10  // a frame of the ordered chain, which drains in each pass
+	// From here two ranks split an AllReduce. Staged, that is level with swapping
+	// it whole, and in place only this way can they lend their buffers.
+	pairSplitBytes = 128 << 10
 )
 
 // peersAhead is how many peers a rank serves at once when it has to serve all.
@@ -94,6 +97,9 @@ func (b *builder) choose() choice {
 	methods := flat
 	if twoLevel != nil {
 		methods = twoLevel
+	}
+	if b.t.size == 2 && b.t.nodes() == 1 && b.Verb == call.AllReduce && d.total*b.ElemSize >= pairSplitBytes {
+		methods = []method{split}
 	}
 	if b.t.size <= 2 && b.t.nodes() == 1 || len(methods) == 1 { // no other has fewer rounds or bytes
 		c, _ := b.size(methods[0], false, d)

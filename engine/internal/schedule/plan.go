@@ -93,4 +93,8 @@ type Plan struct {
 	Passes    int
 	Stride    int // in elements
 	Scratch   int // bytes needed
+	// Swaps means that in place, the rank writes over what it sent without knowing
+	// that it has been consumed. Otherwise a frame from Src or Dst need not be a
+	// copy: it stays as it is for as long as its receiver can want it.
+	Swaps bool
 }

@@ -18,6 +18,13 @@ type message struct {
 	values      []stretch
 	heard       *big.Int
 	hops        int
+	source      region
+}
+
+// region is the bytes of a memory that a frame was read from.
+type region struct {
+	*memory
+	from, to int
 }
 
 // process is one rank of a simulation.
@@ -159,7 +166,7 @@ func (s *simulator) execute(r int, step *Step, count int) error {
 				return errors.New("sends to itself")
 			}
 			queue, to := s.channel(r, peer), &s.ranks[peer]
-			*queue = append(*queue, message{step.Count, step.Left, step.A.Partial, values, p.heard, p.hops + 1})
+			*queue = append(*queue, message{step.Count, step.Left, step.A.Partial, values, p.heard, p.hops + 1, s.regionOf(p, step.A, count)})
 			to.waiting++
 			to.mostWaiting = max(to.mostWaiting, to.waiting)
 			p.bytesSent += count * s.sizeOf(step.A)
@@ -178,8 +185,34 @@ func (s *simulator) execute(r int, step *Step, count int) error {
 	at, err := s.address(p, step.Out, count)
 	if err == nil && count > 0 {
 		p.buffers[step.Out.Space].write(at, values, s.sizeOf(step.Out))
+		err = s.checkLoans(r, step, count)
 	}
 	return err
+}
+
+func (s *simulator) regionOf(p *process, ref Ref, count int) region {
+	at, _ := s.address(p, ref, count)
+	return region{p.buffers[ref.Space].memory, at, at + count*s.sizeOf(ref)}
+}
+
+// checkLoans checks what Plan.Swaps promises, as the rank writes to Dst.
+func (s *simulator) checkLoans(r int, step *Step, count int) error {
+	p := &s.ranks[r]
+	if step.Out.Space != Dst || p.plan.Swaps && p.buffers[Src].memory == p.buffers[Dst].memory || len(s.ranks) > 32 {
+		return nil
+	}
+	written := s.regionOf(p, step.Out, count)
+	if step.Action == Copy && step.A.Space != Wire && s.regionOf(p, step.A, count) == written {
+		return nil // the executor skips it
+	}
+	for _, peer := range p.plan.Peers {
+		for _, m := range *s.channel(r, peer) {
+			if m.source.memory == written.memory && max(m.source.from, written.from) < min(m.source.to, written.to) {
+				return fmt.Errorf("writes over a frame that rank %d has not consumed", peer)
+			}
+		}
+	}
+	return nil
 }
 
 func (s *simulator) address(p *process, ref Ref, count int) (int, error) {

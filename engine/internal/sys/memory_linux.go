@@ -37,6 +37,13 @@ func NewMemory(size int) (*Memory, error) {
 // Reserve backs a range with RAM now, growing the file if need be, so that a
 // shortage is an error here rather than a signal later.
 func (m *Memory) Reserve(offset, size int) error {
+	// The kernel would take page after page until it had to kill a process.
+	var info unix.Sysinfo_t
+	if unix.Sysinfo(&info) == nil {
+		if total := uint64(info.Totalram) * uint64(info.Unit); uint64(size) > total { //nolint:unconvert // 32 bits on some systems
+			return fmt.Errorf("the machine has %d bytes of memory", total)
+		}
+	}
 	for {
 		err := unix.Fallocate(m.fd, 0, int64(offset), int64(size))
 		if !errors.Is(err, unix.EINTR) {

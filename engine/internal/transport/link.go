@@ -40,6 +40,9 @@ type Frame struct {
 	// Content is equal in consecutive frames with the same payload, which a
 	// transport may then stage once for all their receivers. It is never zero.
 	Content uint64
+	// Lendable means that the payload stays as it is until the receiver is done
+	// with it, so a transport that can may let the receiver read it where it is.
+	Lendable bool
 }
 
 // Link is one end of a link. One goroutine uses it at a time.

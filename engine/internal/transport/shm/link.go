@@ -1,7 +1,6 @@
 package shm
 
 import (
-	"fmt"
 	"io"
 	"sync/atomic"
 
@@ -20,6 +19,9 @@ type Link struct {
 	slotsHeld int
 	blocked   bool // a Send was refused since the last Arm
 
+	sender    *Sender
+	lastLent  bool // the last Send lent its payload
+	borrowed  borrowed
 	peerSlots *slots
 	received  uint32
 	err       error
@@ -41,15 +43,17 @@ func (l *Link) Send(f *transport.Frame) bool {
 	index := l.sent % ringCells
 	c := &l.out.cells[index]
 	slot := noSlot
-	if bulk {
+	l.lastLent = bulk && f.Lendable && l.lend(c, f.Payload)
+	switch {
+	case !bulk:
+		copy(c.inline(len(f.Payload)), f.Payload)
+	case !l.lastLent:
 		l.pool.join(l)
 		if slot = l.pool.stage(f); slot == noSlot {
 			return false
 		}
 		l.slotsHeld++
-		c.slot = uint32(slot)
-	} else {
-		copy(c.inline(len(f.Payload)), f.Payload)
+		c.slot.Store(uint32(slot))
 	}
 	l.slotOf[index] = slot
 	l.sent++
@@ -99,8 +103,8 @@ func (l *Link) Peek() *transport.Header {
 		return nil
 	}
 	if c.header.Len > smallSize {
-		if l.err = c.header.Check(); l.err == nil && c.slot >= poolSlots {
-			l.err = fmt.Errorf("a frame names slot %d of %d", c.slot, poolSlots)
+		if l.err = c.header.Check(); l.err == nil && c.slot.Load() >= poolSlots {
+			l.err = l.borrowed.reach(c.loan())
 		}
 		if l.err != nil {
 			return nil
@@ -115,7 +119,11 @@ func (l *Link) Payload() ([]byte, bool) {
 	if n := int(c.header.Len); n <= smallSize {
 		return c.inline(n), true
 	}
-	return l.peerSlots[c.slot][:c.header.Len], true
+	if slot := c.slot.Load(); slot < poolSlots {
+		return l.peerSlots[slot][:c.header.Len], true
+	}
+	start, end := c.loan()
+	return l.borrowed.mapping[start:end], true
 }
 
 // ReadInto implements transport.Link.
@@ -159,5 +167,6 @@ func (l *Link) Close() {
 		l.reclaimUpTo(l.sent)
 	}
 	l.pool.leave(l)
+	l.borrowed.release()
 	l.release()
 }

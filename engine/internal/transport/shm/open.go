@@ -1,6 +1,7 @@
 package shm
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"net"
@@ -13,7 +14,7 @@ import (
 // Loopback returns a link from a rank to itself.
 func (s *Sender) Loopback() *Link {
 	r := new(ring)
-	return &Link{out: r, in: r, pool: s.heap, peerSlots: s.heap.slots, wakePeer: s.wake, release: func() {}}
+	return &Link{out: r, in: r, sender: s, pool: s.heap, peerSlots: s.heap.slots, wakePeer: s.wake, release: func() {}}
 }
 
 // Open sets up a link with the rank at the other end of conn, which calls Open
@@ -26,11 +27,11 @@ func (s *Sender) Open(conn net.Conn, dialler bool) (*Link, error) {
 	return s.openOnHeap(conn, dialler)
 }
 
-func newLink(seg *segment, dialler bool) *Link {
+func (s *Sender) newLink(seg *segment, dialler bool) *Link {
 	if dialler {
-		return &Link{out: &seg[0], in: &seg[1]}
+		return &Link{out: &seg[0], in: &seg[1], sender: s}
 	}
-	return &Link{out: &seg[1], in: &seg[0]}
+	return &Link{out: &seg[1], in: &seg[0], sender: s}
 }
 
 // A meeting is where two goroutine ranks exchange pointers, which a pipe cannot
@@ -55,7 +56,8 @@ func (s *Sender) openOnHeap(conn net.Conn, dialler bool) (*Link, error) {
 		return nil, err
 	}
 	_ = conn.Close()
-	l := newLink(seg, dialler)
+	l := s.newLink(seg, dialler)
+	l.borrowed.open = peer.share
 	l.pool, l.peerSlots, l.wakePeer, l.release = s.heap, peer.heap.slots, peer.wake, func() {}
 	return l, nil
 }
@@ -89,29 +91,29 @@ func (s *Sender) attendMeeting(conn net.Conn) (*segment, *Sender, error) {
 }
 
 func (s *Sender) openMapped(conn *net.UnixConn, dialler bool) (*Link, error) {
-	if err := s.mapPool(); err != nil {
-		return nil, err
-	}
-	if err := s.memory.Send(conn); err != nil {
-		return nil, err
-	}
-	peerPool, err := receiveMapping(conn, poolSize, false)
+	mine, err := s.share()
 	if err != nil {
 		return nil, err
 	}
-	var rings []byte
-	if dialler {
-		rings, err = sendMapping(conn, segmentSize)
-	} else {
-		rings, err = receiveMapping(conn, segmentSize, true)
+	defer mine.Close()
+	if err := mine.Send(conn); err != nil {
+		return nil, err
 	}
+	theirs, err := sys.ReceiveMemory(conn)
 	if err != nil {
+		return nil, err
+	}
+	rings, ringsErr := meetInRings(conn, dialler)
+	peerPool, poolErr := theirs.Map(0, poolSize, false)
+	if err := cmp.Or(ringsErr, poolErr); err != nil {
+		sys.Unmap(rings)
 		sys.Unmap(peerPool)
+		theirs.Close()
 		return nil, err
 	}
 
-	l := newLink(segmentAt(rings), dialler)
-	l.pool, l.peerSlots = s.mapped, slotsAt(peerPool)
+	l := s.newLink(segmentAt(rings), dialler)
+	l.pool, l.peerSlots, l.borrowed.memory = s.mapped, slotsAt(peerPool), theirs
 
 	// The socket stays as the doorbell, and its end tells of the peer's death.
 	// A peer rings once for each sleep, so a write never finds it full.
@@ -133,23 +135,23 @@ func (s *Sender) openMapped(conn *net.UnixConn, dialler bool) (*Link, error) {
 	return l, nil
 }
 
-func sendMapping(conn *net.UnixConn, size int) ([]byte, error) {
-	memory, err := sys.NewMemory(size)
+// meetInRings maps a link's segment, which the dialler makes.
+func meetInRings(conn *net.UnixConn, dialler bool) ([]byte, error) {
+	var memory *sys.Memory
+	var err error
+	if dialler {
+		memory, err = sys.NewMemory(segmentSize)
+	} else {
+		memory, err = sys.ReceiveMemory(conn)
+	}
 	if err != nil {
 		return nil, err
 	}
 	defer memory.Close()
-	if err := memory.Send(conn); err != nil {
-		return nil, err
+	if dialler {
+		if err := memory.Send(conn); err != nil {
+			return nil, err
+		}
 	}
-	return memory.Map(0, size, true)
-}
-
-func receiveMapping(conn *net.UnixConn, size int, writable bool) ([]byte, error) {
-	memory, err := sys.ReceiveMemory(conn)
-	if err != nil {
-		return nil, err
-	}
-	defer memory.Close()
-	return memory.Map(0, size, writable)
+	return memory.Map(0, segmentSize, true)
 }

@@ -2,9 +2,7 @@ package shm
 
 import (
 	"slices"
-	"sync"
 
-	"github.com/lbcomm/lbcomm/engine/internal/sys"
 	"github.com/lbcomm/lbcomm/engine/internal/transport"
 )
 
@@ -101,46 +99,4 @@ func (p *pool) join(l *Link) {
 
 func (p *pool) leave(l *Link) {
 	p.links = slices.DeleteFunc(p.links, func(other *Link) bool { return other == l })
-}
-
-// Sender is what all of one rank's links share. The links and Close are used by
-// one goroutine at a time; Open and Loopback may run beside them.
-type Sender struct {
-	wake func()
-	heap *pool // read by goroutine ranks, where the race detector sees it
-
-	mu      sync.Mutex // guards making the mapped pool
-	mapped  *pool      // read by other processes
-	memory  *sys.Memory
-	mapping []byte
-}
-
-// NewSender returns a Sender whose links call wake to end their rank's sleep.
-func NewSender(wake func()) *Sender { return &Sender{wake: wake, heap: newPool(new(slots))} }
-
-func (s *Sender) mapPool() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.mapped != nil {
-		return nil
-	}
-	memory, err := sys.NewMemory(poolSize)
-	if err != nil {
-		return err
-	}
-	mapping, err := memory.Map(0, poolSize, true)
-	if err != nil {
-		memory.Close()
-		return err
-	}
-	s.mapped, s.memory, s.mapping = newPool(slotsAt(mapping)), memory, mapping
-	return nil
-}
-
-// Close releases the pool, after the links. Peers can still read what was sent.
-func (s *Sender) Close() {
-	if s.mapped != nil {
-		sys.Unmap(s.mapping)
-		s.memory.Close()
-	}
 }

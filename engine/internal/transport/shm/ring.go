@@ -2,8 +2,9 @@
 // ranks of one process through the same structures on the heap.
 //
 // Each direction is a ring of cells with one writer and one reader. A small
-// payload travels in its cell. A larger one is staged in the sender's Pool,
-// where the receiver reads it in place.
+// payload travels in its cell. A larger one is staged in the sender's pool,
+// where the receiver reads it in place. One that the user allocated in shared
+// memory is not staged but lent.
 package shm
 
 import (
@@ -27,11 +28,19 @@ const (
 // whole frame crosses between cores in one transfer.
 type cell struct {
 	stamp  atomic.Uint32 // 1 + the number of frames before this one; stored last
-	slot   uint32        // where the pool holds a payload above smallSize
+	slot   atomic.Uint32 // where the pool holds a payload above smallSize, or the state of its loan
 	header transport.Header
 	tiny   [tinySize]byte
 	small  [smallSize]byte
 }
+
+// The states of a cell whose payload is lent. tiny then holds its offset in the
+// sender's memory.
+const (
+	lent uint32 = poolSlots + iota
+	returned
+	revoked
+)
 
 // inline returns where the cell holds a payload of n ≤ smallSize bytes.
 func (c *cell) inline(n int) []byte {
