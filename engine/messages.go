@@ -24,8 +24,8 @@ const (
 // Status describes a message. Count is in the sender's elements.
 type Status struct{ Source, Tag, Count int }
 
-// Send sends buf to a rank, which may be this one. It returns once buf may be
-// reused, which can take until the message is received.
+// Send sends buf to a rank. It returns once buf may be reused, which can take
+// until the message is received; a send to oneself keeps a copy and never waits.
 func Send[T Number](ctx context.Context, c *Comm, buf []T, to, tag int) error {
 	_, err := c.run(ctx, fill(&call.Spec{Verb: call.Send, Root: to, Tag: tag}, nil, buf))
 	return err

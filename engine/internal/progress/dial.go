@@ -71,10 +71,6 @@ func (e *Endpoint) dialHealth(ctx context.Context, rank int) (net.Conn, error) {
 
 // dial starts to set up a link that has its first frame to send.
 func (e *Endpoint) dial(l *link) {
-	if l.peer == e.job.Rank {
-		e.install(l, e.shm.Loopback())
-		return
-	}
 	l.state = dialling
 	e.workers.Go(func() {
 		verdict := []byte{declined}

@@ -135,7 +135,7 @@ func (g *Group) streamTo(rank int) *stream {
 		return s
 	}
 	key := linkKey{g.Members[rank], forTCPLink}
-	if rank == g.Rank || !g.TCPOnly && g.e.SharesMemory(key.peer) {
+	if !g.TCPOnly && g.e.SharesMemory(key.peer) {
 		key.purpose = forNearLink
 	}
 	g.byRank[rank] = g.streamOver(g.e.link(key))

@@ -78,7 +78,7 @@ func (g *Group) Stats() stats.Snapshot {
 		add(name, *op)
 	}
 	for l, s := range g.streams {
-		if s.wire != (stats.Traffic{}) && l.peer != g.e.job.Rank {
+		if s.wire != (stats.Traffic{}) {
 			if total.Wire == nil {
 				total.Wire = make(map[stats.Route]stats.Traffic)
 			}

@@ -16,6 +16,7 @@ const (
 	acceptFrame              // Seq counts the stream's offers, from 0
 	dataFrame                // the next part of the accepted offer Seq
 	creditFrame              // Ack returns credit for steps, and Seq for messages
+	ownFrame                 // a message to oneself, of any length; never on a link
 )
 
 // A linkKey is a peer and how it is reached. A pair of ranks on one node has a

@@ -73,8 +73,7 @@ func (s *stream) announce(o *op) bool {
 	if eager {
 		kind, payload = eagerFrame, o.data
 	}
-	h := g.e.stage(kind, payload)
-	h.Type, h.Flags, h.Seq, h.Sig, h.Total = uint8(o.Type), o.flags(), uint32(o.Tag), o.columns(), uint64(o.Count)
+	o.label(g.e.stage(kind, payload))
 	if eager && !s.transmitOn(&s.messages) || !eager && !g.e.transmit(s) {
 		return false
 	}

@@ -50,8 +50,11 @@ func (g *Group) launch(o *op) {
 		g.bind(o, g.streamTo(o.Root))
 	}
 	if o.Verb == call.Send {
-		o.data = o.Src
-		o.stream.outbox.push(o)
+		if o.data = o.Src; o.Root == g.Rank {
+			g.sendToSelf(o)
+		} else {
+			o.stream.outbox.push(o)
+		}
 		return
 	}
 	i := slices.IndexFunc(g.arrived.all(), func(p *parked) bool { return o.matches(p.from, &p.Header) })
@@ -69,6 +72,22 @@ func (g *Group) launch(o *op) {
 	}
 }
 
+// sendToSelf delivers a message at once or keeps a copy, whatever its length: a
+// rank cannot be held back until it receives.
+func (g *Group) sendToSelf(o *op) {
+	h := transport.Header{Kind: ownFrame}
+	o.label(&h)
+	if recv := g.claim(o.stream, &h); recv == nil {
+		g.arrived.push(newParked(o.stream, &h, o.data))
+	} else if g.match(recv, o.stream, &h) {
+		copy(recv.data, o.data)
+		g.finish(recv, nil)
+	}
+	if !o.done { // a mismatch has ended it
+		g.finish(o, nil)
+	}
+}
+
 func (g *Group) deliverParked(o *op, p *parked) {
 	s := p.from
 	switch {
@@ -76,6 +95,10 @@ func (g *Group) deliverParked(o *op, p *parked) {
 	case p.Kind == offerFrame:
 		s.accept(o, p.offer)
 		p.recycle()
+	case p.Kind == ownFrame:
+		copy(o.data, p.payload)
+		p.recycle()
+		g.finish(o, nil)
 	default:
 		copy(o.data, p.payload)
 		s.unpark(p, &s.messages)
@@ -135,6 +158,11 @@ func (o *op) columns() uint32 {
 	return uint32(o.Shape.Cols) + 1
 }
 
+// label describes a send in a header.
+func (o *op) label(h *transport.Header) {
+	h.Type, h.Flags, h.Seq, h.Sig, h.Total = uint8(o.Type), o.flags(), uint32(o.Tag), o.columns(), uint64(o.Count)
+}
+
 func (o *op) matches(s *stream, h *transport.Header) bool {
 	return (o.Root == Any || o.Root == s.rank) &&
 		(o.Tag == Any || uint32(o.Tag) == h.Seq) &&
@@ -187,7 +215,7 @@ func (g *Group) match(o *op, s *stream, h *transport.Header) bool {
 		if s.rank != g.Rank {
 			o.Received = int64(size)
 		}
-		fits = h.Kind == offerFrame || int(h.Len) == len(o.data)
+		fits = h.Kind != eagerFrame || int(h.Len) == len(o.data)
 	}
 	if !fits {
 		me, peer := g.e.job.Rank, s.link.peer

@@ -76,15 +76,16 @@ func newParked(s *stream, h *transport.Header, payload []byte) *parked {
 	class := sizeClass(len(payload))
 	p, _ := parking[class].Get().(*parked)
 	if p == nil {
-		p = &parked{payload: make([]byte, 1<<class)}
+		p = &parked{payload: make([]byte, 0, min(1<<class, transport.MaxPayload))}
 	}
 	p.Header, p.from, p.payload = *h, s, append(p.payload[:0], payload...)
 	return p
 }
 
 func (p *parked) recycle() {
-	p.from = nil
-	parking[sizeClass(cap(p.payload))].Put(p)
+	if p.from = nil; cap(p.payload) <= transport.MaxPayload {
+		parking[sizeClass(cap(p.payload))].Put(p)
+	}
 }
 
 // handle deals with the oldest frame of s's link, and reports whether to go on

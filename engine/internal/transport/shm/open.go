@@ -11,12 +11,6 @@ import (
 	"github.com/lbcomm/lbcomm/engine/internal/sys"
 )
 
-// Loopback returns a link from a rank to itself.
-func (s *Sender) Loopback() *Link {
-	r := new(ring)
-	return &Link{out: r, in: r, sender: s, pool: s.heap, peerSlots: s.heap.slots, wakePeer: s.wake, release: func() {}}
-}
-
 // Open sets up a link with the rank at the other end of conn, which calls Open
 // too; one of the two is the dialler. conn is a Unix socket, or a pipe within
 // the process. Open takes it over, unless it fails.
