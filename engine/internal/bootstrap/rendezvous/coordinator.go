@@ -147,7 +147,7 @@ func (c *coordinator) handle(e event) (urgent bool) {
 	g := e.from
 	switch {
 	case g.entry == nil:
-		if e.err == nil && e.Register != nil {
+		if e.err == nil && e.Register != nil && 0 <= e.Register.Rank && e.Register.Rank < e.Register.Size {
 			c.register(g, *e.Register)
 		}
 	case e.err != nil:
