@@ -111,7 +111,7 @@ func TestOnlyAWholeRunSavesUnasked(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, want, o.save, line)
 	}
-	for _, line := range []string{"-suites nothing", "-suites (", "-peers nccl", "-sizes 6", "-rounds 0", "allreduce"} {
+	for _, line := range []string{"-suites nothing", "-suites (", "-peers nccl", "-sizes 6", "-sizes 8 -save", "-rounds 0", "allreduce"} {
 		_, err := parseFlags(strings.Fields(line))
 		require.Error(t, err, line)
 	}

@@ -99,6 +99,8 @@ func parseFlags(args []string) (options, error) {
 		return o, fmt.Errorf("-peers %q: want none, or any of %s", *peers, strings.Join(peerNames, ", "))
 	case slices.ContainsFunc(o.sizes, func(size bytesize.Size) bool { return size == 0 || size%4 != 0 || size > 1<<30 }):
 		return o, fmt.Errorf("-sizes %v: want multiples of 4 bytes, up to 1 GiB", o.sizes)
+	case o.save && !slices.Equal(o.sizes, standardSizes):
+		return o, errors.New("-save with -sizes: the targets hold for the standard sizes, so only those are saved")
 	case o.rounds < 1:
 		return o, fmt.Errorf("-rounds %d: want at least 1", o.rounds)
 	}

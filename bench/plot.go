@@ -45,7 +45,7 @@ func (r results) plot(path string) error {
 		marks.Color, marks.Shape = line.Color, plotutil.Shape(lines[panel])
 		lines[panel]++
 		panel.Add(line, marks)
-		panel.Legend.Add(strings.Replace(s.name, "-"+s.transport, "", 1), line, marks)
+		panel.Legend.Add(strings.Replace(s.title, ", "+transportNames[s.transport], "", 1), line, marks)
 	}
 
 	image := vgimg.NewWith(vgimg.UseWH(13*vg.Inch, 8*vg.Inch), vgimg.UseDPI(110))
@@ -80,7 +80,8 @@ func newPanel(title string) *plot.Plot {
 	p.Title.Text, p.Y.Label.Text = title, "Best peer's time over lbcomm's"
 	p.X.Scale, p.Y.Scale = plot.LogScale{}, plot.LogScale{}
 	p.X.Min, p.X.Max = float64(standardSizes[0]), float64(standardSizes[len(standardSizes)-1])
-	p.Legend.Top = true
+	p.Legend.Top, p.Legend.Padding = true, vg.Points(2)
+	p.X.Tick.Label.Font.Size = vg.Points(9)
 
 	var sizes, ratios plot.ConstantTicks
 	for _, size := range standardSizes {

@@ -18,6 +18,8 @@ const (
 	tcp = "tcp"
 )
 
+var transportNames = map[string]string{shm: "shared memory", tcp: "TCP"}
+
 // suite is one row of the results: a comparison with the peers, or a cost of lbcomm's alone.
 type suite struct {
 	name, title string
@@ -68,9 +70,8 @@ func listSuites() []suite {
 }
 
 func newSuite(name, title, transport string, ranks int, target float64) suite {
-	over := map[string]string{shm: "shared memory", tcp: "TCP"}[transport]
 	return suite{
-		name: fmt.Sprintf("%s-%s-%d", name, transport, ranks), title: fmt.Sprintf("%s, %s, %d ranks", title, over, ranks),
+		name: fmt.Sprintf("%s-%s-%d", name, transport, ranks), title: fmt.Sprintf("%s, %s, %d ranks", title, transportNames[transport], ranks),
 		ranks: ranks, transport: transport, target: target,
 	}
 }

@@ -14,7 +14,11 @@ import (
 )
 
 func main() {
-	cmd, err := rootCommand().ExecuteC()
+	root := rootCommand()
+	if args := os.Args[1:]; len(args) > 1 && args[1] == "-np" { // as mpirun's users type it
+		root.SetArgs(append([]string{args[0], "-n"}, args[2:]...))
+	}
+	cmd, err := root.ExecuteC()
 	if status, ok := errors.AsType[exitError](err); ok {
 		os.Exit(int(status))
 	}

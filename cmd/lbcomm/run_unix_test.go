@@ -104,7 +104,7 @@ func TestEnvironment(t *testing.T) {
 }
 
 func TestUsersGOMAXPROCSStands(t *testing.T) {
-	cmd := shell(t, "-n 2", "echo $GOMAXPROCS")
+	cmd := shell(t, "-np 2", "echo $GOMAXPROCS")
 	cmd.Env = append(cmd.Env, "GOMAXPROCS=37")
 	require.Equal(t, []string{"37", "37"}, succeed(t, cmd))
 }
