@@ -202,7 +202,7 @@ func TestFaultsReachEveryRank(t *testing.T) {
 			for rank, value := range []string{"tcp", "auto", "auto", "auto"} {
 				ranks[rank].Agreed = []Setting{{Name: "Same", Value: "1"}, {Name: "Transport", Value: value}}
 			}
-		}, Mismatch, []int{0}, `Transport must be the same on all ranks, but is "tcp" on rank 0 and "auto" on ranks 1-3`},
+		}, Mismatch, []int{0}, `Transport must be the same on all ranks, but is "tcp" on rank 0 and "auto" on ranks 1,2,3`},
 		"TLS on one rank": {func(ranks []Options) {
 			for rank := range ranks {
 				ranks[rank].TLS = rank == 2

@@ -14,6 +14,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/handshake"
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
 )
 
 // grace bounds the courtesies of a failing rendezvous: waiting for ranks that
@@ -120,7 +121,7 @@ func (c *coordinator) run(ctx context.Context, m Meeting) reply {
 				return c.failed()
 			}
 		case <-late:
-			c.log.Warn(fmt.Sprintf("start-up has waited %v at %v for %s of %d", m.WarnAfter, m.Point, nameRanks(c.roster.awaited(c.size)), c.size))
+			c.log.Warn(fmt.Sprintf("start-up has waited %v at %v for %s of %d", m.WarnAfter, m.Point, fault.RankList(c.roster.awaited(c.size)), c.size))
 		case <-patience:
 			return c.failed()
 		case <-ctx.Done():
@@ -154,7 +155,7 @@ func (c *coordinator) handle(e event) (urgent bool) {
 		c.note(failf(PeerLost, []int{g.Rank}, "rank %d (%v) went away during start-up: %v", g.Rank, g.entry, e.err))
 	case e.Quit != nil && e.Quit.Kind == Timeout:
 		awaited := c.roster.awaited(c.size)
-		c.note(failf(Timeout, awaited, "%s of %d did not join in time", nameRanks(awaited), c.size))
+		c.note(failf(Timeout, awaited, "%s of %d did not join in time", fault.RankList(awaited), c.size))
 		return true
 	case e.Quit != nil:
 		c.note(failf(e.Quit.Kind, []int{g.Rank}, "rank %d (%v) gave up: %s", g.Rank, g.entry, e.Quit.Text))

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 )
 
 // Kind says why a job could not start.
@@ -47,26 +45,4 @@ func (f *failure) asError() *Error {
 		err = fmt.Errorf("%s: %w", f.Text, context.DeadlineExceeded)
 	}
 	return &Error{f.Kind, f.Ranks, err}
-}
-
-// nameRanks spells out ascending ranks: "rank 2", "ranks 0,1,4-9".
-func nameRanks(ranks []int) string {
-	if len(ranks) == 1 {
-		return "rank " + strconv.Itoa(ranks[0])
-	}
-	var parts []string
-	for len(ranks) > 0 {
-		run := 1
-		for run < len(ranks) && ranks[run] == ranks[0]+run {
-			run++
-		}
-		if run > 2 {
-			parts = append(parts, fmt.Sprintf("%d-%d", ranks[0], ranks[run-1]))
-		} else {
-			run = 1
-			parts = append(parts, strconv.Itoa(ranks[0]))
-		}
-		ranks = ranks[run:]
-	}
-	return "ranks " + strings.Join(parts, ",")
 }

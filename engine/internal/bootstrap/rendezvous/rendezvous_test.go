@@ -90,8 +90,3 @@ func TestLargestTableFitsAReply(t *testing.T) {
 	}
 	assert.Less(t, len(encode(reply{Table: r.table()})), maxReply)
 }
-
-func TestNameRanks(t *testing.T) {
-	assert.Equal(t, "rank 2", nameRanks([]int{2}))
-	assert.Equal(t, "ranks 0,1,4-6,9", nameRanks([]int{0, 1, 4, 5, 6, 9}))
-}

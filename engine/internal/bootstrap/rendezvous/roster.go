@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
 )
 
 // entry is what the coordinator has heard from one process.
@@ -82,7 +84,7 @@ func (r roster) compare(ranks []int, name string, value func(*entry) string) *fa
 	}
 	slices.Sort(minority)
 	for _, v := range slices.Backward(values) {
-		camps = append(camps, fmt.Sprintf("%q on %s", v, nameRanks(holders[v])))
+		camps = append(camps, fmt.Sprintf("%q on %s", v, fault.RankList(holders[v])))
 	}
 	return failf(Mismatch, minority, "%s must be the same on all ranks, but is %s", name, strings.Join(camps, " and "))
 }
