@@ -1,0 +1,148 @@
+// Train teaches a multilayer perceptron Fashion-MNIST on any number of ranks:
+//
+//	go run ./cmd/lbcomm run -n 4 ./examples/train
+//
+// The world splits into trainers. The ranks of a trainer average their gradients
+// at every step, and the trainers average their models every few steps.
+package main
+
+import (
+	"context"
+	"flag"
+	"log"
+	"time"
+
+	"github.com/lbcomm/lbcomm/async"
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/examples/internal/fashion"
+	"github.com/lbcomm/lbcomm/examples/internal/flags"
+	"github.com/lbcomm/lbcomm/examples/internal/nn"
+	"github.com/lbcomm/lbcomm/examples/internal/report"
+	"github.com/lbcomm/lbcomm/lbcomm"
+	"github.com/lbcomm/lbcomm/matrix"
+)
+
+const (
+	worldBatch   = 128 // images a step, over all ranks
+	averageEvery = 4   // steps between averages of the trainers' models
+)
+
+var (
+	dataDir     = flags.Data()
+	epochs      = flags.Positive("epochs", 10, "passes over the training set")
+	rate        = flags.Positive("rate", 0.08, "peak learning rate")
+	trainerSize = flag.Int("trainer-size", 0, "ranks in a trainer (default 2, or all if their number is odd)")
+)
+
+func main() {
+	log.SetFlags(0)
+	flags.Parse()
+	if err := run(context.Background()); err != nil {
+		log.Fatal("train: ", err)
+	}
+}
+
+func run(ctx context.Context) error {
+	trainSet, testSet, err := fashion.Load(*dataDir)
+	if err != nil {
+		return err
+	}
+	m, err := lbcomm.Init(ctx, engine.Config{})
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	world := m.World()
+	if *trainerSize == 0 && world.Size()%2 == 0 {
+		*trainerSize = 2
+	}
+	if err := m.SplitTrainers(ctx, *trainerSize, 0); err != nil {
+		return err
+	}
+	report.Printf(m, "%d images, %d × %d ranks (trainers × size)\n", trainSet.Len(), m.NumTrainers(), m.Trainer().Size())
+
+	// Everyone starts from rank 0's random weights.
+	net := nn.New(world.Rank(), 128, 64)
+	for _, layer := range net.Layers {
+		if err := matrix.Broadcast(ctx, world, layer.Weights, 0); err != nil {
+			return err
+		}
+	}
+	if err := world.Barrier(ctx); err != nil {
+		return err
+	}
+	start := time.Now()
+	if err := train(ctx, m, net, trainSet); err != nil {
+		return err
+	}
+	report.Printf(m, "trained in %.1f s\n", time.Since(start).Seconds())
+
+	// All ranks end with the same model, so each tests a part.
+	score, err := net.Evaluate(ctx, testSet.Part(world.Rank(), world.Size()))
+	if err != nil {
+		return err
+	}
+	correct, err := lbcomm.Reduce(ctx, world, score.Correct, engine.Sum, 0)
+	if err != nil {
+		return err
+	}
+	if err := report.Traffic(ctx, m); err != nil {
+		return err
+	}
+	report.Printf(m, "test accuracy %.4f\n", float64(correct)/float64(testSet.Len()))
+	return nil
+}
+
+func train(ctx context.Context, m *lbcomm.Manager, net *nn.Net, set fashion.Set) error {
+	rank, ranks := m.World().Rank(), m.World().Size()
+	size := max(1, worldBatch/ranks)
+	perEpoch := max(1, set.Len()/(size*ranks))
+	steps := *epochs * perEpoch
+
+	for step, batch := range set.Batches(steps, size, rank, ranks) {
+		net.Forward(batch)
+
+		// A layer's gradient travels while those before it are computed.
+		var requests []*async.Request
+		for layer := range net.Backward() {
+			requests = append(requests, matrix.IAllReduce(ctx, m.Trainer(), layer.Grad, engine.Avg))
+		}
+		if err := async.WaitAll(requests...); err != nil {
+			return err
+		}
+		net.Update(nn.Rate(*rate, step, steps))
+
+		done := step + 1
+		if done%averageEvery == 0 || done == steps {
+			for _, layer := range net.Layers {
+				if err := matrix.AllReduce(ctx, m.InterTrainer(), layer.Weights, engine.Avg); err != nil {
+					return err
+				}
+			}
+		}
+		if done%perEpoch == 0 {
+			if err := showProgress(ctx, m, net, done/perEpoch); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// showProgress averages the loss within each trainer, and gathers it across them.
+func showProgress(ctx context.Context, m *lbcomm.Manager, net *nn.Net, epoch int) error {
+	score, err := net.Score(ctx)
+	if err != nil {
+		return err
+	}
+	loss, err := lbcomm.AllReduce(ctx, m.Trainer(), score.Loss(), engine.Avg)
+	if err != nil {
+		return err
+	}
+	losses, err := lbcomm.Gather(ctx, m.InterTrainer(), loss, 0)
+	if err != nil {
+		return err
+	}
+	report.Printf(m, "epoch %2d/%d  loss by trainer %.4f\n", epoch, *epochs, losses)
+	return nil
+}

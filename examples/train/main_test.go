@@ -1,0 +1,57 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lbcomm/lbcomm/examples/internal/launch"
+)
+
+func TestFourRanksLearnTheSameEveryTime(t *testing.T) {
+	output, err := launch.Job(t, 4)
+	require.NoError(t, err, output)
+	assert.GreaterOrEqual(t, launch.Accuracy(t, output), 0.80)
+	assert.Contains(t, output, "2 × 2 ranks")
+	for _, name := range []string{"world", "trainer", "inter-trainer"} {
+		assert.Regexp(t, `(?m)^`+name+` +[1-9]\d+ +[1-9]\d+ +\d+$`, output)
+	}
+
+	again, err := launch.Job(t, 4)
+	require.NoError(t, err, again)
+	clock := regexp.MustCompile(`trained in .*`)
+	assert.Equal(t, clock.ReplaceAllString(output, ""), clock.ReplaceAllString(again, ""))
+}
+
+func TestAlone(t *testing.T) {
+	output, err := launch.Alone(t, "-epochs", "3")
+	require.NoError(t, err, output)
+	assert.GreaterOrEqual(t, launch.Accuracy(t, output), 0.72)
+}
+
+func TestOddWorldIsOneTrainer(t *testing.T) {
+	output, err := launch.Job(t, 3, "-epochs", "3")
+	require.NoError(t, err, output)
+	assert.Contains(t, output, "1 × 3 ranks")
+	assert.GreaterOrEqual(t, launch.Accuracy(t, output), 0.72)
+}
+
+func TestBadInput(t *testing.T) {
+	damaged := filepath.Join(t.TempDir(), "train-images-idx3-ubyte")
+	require.NoError(t, os.WriteFile(damaged, []byte{0, 0, 8}, 0o600))
+	for want, args := range map[string][]string{
+		damaged + ": the file is truncated": {"-data", filepath.Dir(damaged)},
+		"invalid":                           {"-trainer-size", "3"},
+		"want a whole number":               {"-epochs", "2.5"},
+		"want a number above 0":             {"-rate", "NaN"},
+		`unexpected argument "data"`:        {"data"},
+	} {
+		output, err := launch.Alone(t, args...)
+		assert.Error(t, err)
+		assert.Contains(t, output, want)
+	}
+}
