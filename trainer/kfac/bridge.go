@@ -1,0 +1,122 @@
+package kfac
+
+import (
+	"context"
+	"slices"
+
+	"github.com/lbcomm/lbcomm/async"
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/lbcomm"
+)
+
+// bridge moves data between the primary and the secondary grid. Each transfer is
+// a collective of both, so that sides which fall out of step get an error.
+type bridge[T float] struct {
+	both, side         *engine.Comm
+	primary, secondary []int // ranks in both
+	onPrimary          bool
+	async              bool
+	pending            []*async.Request
+}
+
+// start begins a transfer. Its buffers are in use until the next finish.
+func (b *bridge[T]) start(ctx context.Context, transfer func(context.Context) *async.Request) {
+	// It may outlast this step, and so the step's context.
+	b.pending = append(b.pending, transfer(context.WithoutCancel(ctx)))
+}
+
+// finish waits for all transfers.
+func (b *bridge[T]) finish(ctx context.Context) error {
+	defer context.AfterFunc(ctx, func() { b.both.Abort(context.Cause(ctx)) })()
+	err := async.WaitAll(b.pending...)
+	b.pending = nil
+	return err
+}
+
+// settle waits for the transfers, unless this rank sent them asynchronously.
+func (b *bridge[T]) settle(ctx context.Context) error {
+	if b.async && b.onPrimary {
+		return nil
+	}
+	return b.finish(ctx)
+}
+
+func (b *bridge[T]) startAllToAll(ctx context.Context, dst, src []T, recv, send engine.Blocks) {
+	b.start(ctx, func(ctx context.Context) *async.Request { return engine.IAllToAllV(ctx, b.both, dst, src, recv, send) })
+}
+
+func (b *bridge[T]) noBlocks() engine.Blocks {
+	return engine.Blocks{Counts: make([]int, b.both.Size())}
+}
+
+// startCopy sends the whole of buffer from one side to the other: rank i of the
+// receiving side gets it from rank i mod n of the sending one.
+func (b *bridge[T]) startCopy(ctx context.Context, buffer []T, from, to []int) {
+	recv, send := b.noBlocks(), b.noBlocks()
+	send.Offsets = make([]int, b.both.Size())
+	var dst, src []T
+	for i, receiver := range to {
+		switch sender := from[i%len(from)]; b.both.Rank() {
+		case sender:
+			src, send.Counts[receiver] = buffer, len(buffer)
+		case receiver:
+			dst, recv.Counts[sender] = buffer, len(buffer)
+		}
+	}
+	b.startAllToAll(ctx, dst, src, recv, send)
+}
+
+// moveWeights copies packed weights to the secondary ranks.
+func (b *bridge[T]) moveWeights(ctx context.Context, weights []T) error {
+	b.startCopy(ctx, weights, b.primary, b.secondary)
+	return b.settle(ctx)
+}
+
+// startInverses begins copying inverses to the primary ranks.
+func (b *bridge[T]) startInverses(ctx context.Context, inverses []T) {
+	b.startCopy(ctx, inverses, b.secondary, b.primary)
+}
+
+// sendRecords deals the primary ranks' records, however many each has, to the
+// secondary ranks in equal runs. They call receiveRecords.
+func (b *bridge[T]) sendRecords(ctx context.Context, records []T, recordLen int) error {
+	held, err := lbcomm.AllGather(ctx, b.side, len(records)/recordLen)
+	if err != nil {
+		return err
+	}
+	b.startCounts(ctx, held)
+	send := b.noBlocks()
+	for j, rank := range b.secondary {
+		send.Counts[rank] = recordLen * overlap(held, b.side.Rank(), j, len(b.secondary))
+	}
+	b.startAllToAll(ctx, nil, records, b.noBlocks(), send)
+	return b.settle(ctx)
+}
+
+// receiveRecords returns this rank's run, in buffer if that has room.
+func (b *bridge[T]) receiveRecords(ctx context.Context, buffer []T, recordLen int) ([]T, error) {
+	held := make([]int, len(b.primary))
+	b.startCounts(ctx, held)
+	if err := b.finish(ctx); err != nil {
+		return nil, err
+	}
+	recv := b.noBlocks()
+	for i, rank := range b.primary {
+		recv.Counts[rank] = recordLen * overlap(held, i, b.side.Rank(), len(b.secondary))
+	}
+	n := sum(recv.Counts)
+	records := slices.Grow(buffer[:0], n)[:n]
+	b.startAllToAll(ctx, records, nil, recv, b.noBlocks())
+	return records, b.finish(ctx)
+}
+
+// startCounts tells the secondary ranks how many records each primary rank holds.
+func (b *bridge[T]) startCounts(ctx context.Context, held []int) {
+	b.start(ctx, func(ctx context.Context) *async.Request { return engine.IBroadcast(ctx, b.both, held, b.primary[0]) })
+}
+
+// overlap returns how many of holder i's records fall into run j of n equal runs.
+func overlap(held []int, i, j, n int) int {
+	start, total := sum(held[:i]), sum(held)
+	return max(0, min(start+held[i], (j+1)*total/n)-max(start, j*total/n))
+}

@@ -1,0 +1,218 @@
+package kfac_test
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/lbcomm"
+	"github.com/lbcomm/lbcomm/matrix"
+	"github.com/lbcomm/lbcomm/trainer/kfac"
+)
+
+type samples = []kfac.Samples[float32]
+
+func dense(rows, cols int) *matrix.Dense[float32] { return matrix.NewDense[float32](rows, cols, nil) }
+
+func twoLayers() []kfac.Layer[float32] {
+	return []kfac.Layer[float32]{
+		{Name: "hidden", Weights: dense(3, 2), WeightGrad: dense(3, 2), Bias: dense(1, 2), BiasGrad: dense(1, 2)},
+		{Name: "head", Weights: dense(2, 2), WeightGrad: dense(2, 2)},
+	}
+}
+
+func goodPasses() (samples, error) {
+	return samples{{Inputs: dense(1, 3), Errors: dense(1, 2)}, {Inputs: dense(1, 2), Errors: dense(1, 2)}}, nil
+}
+
+// newOnAll keeps one rank's failure in Step from reaching the others in New.
+func newOnAll(ctx context.Context, m *lbcomm.Manager, cfg kfac.Config) (*kfac.Preconditioner[float32], error) {
+	p, err := kfac.New(ctx, m, twoLayers(), cfg)
+	return p, errors.Join(err, m.World().Barrier(ctx))
+}
+
+// withPreconditioner runs each rank of each kind of mode, in a subtest.
+func withPreconditioner(t *testing.T, cfg kfac.Config, rank func(context.Context, *testing.T, *lbcomm.Manager, *kfac.Preconditioner[float32])) {
+	for _, mode := range modes([2]int{3, 0}, [2]int{2, 3}) {
+		if mode.TopologyAware {
+			continue
+		}
+		t.Run(mode.String(), func(t *testing.T) {
+			mode.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
+				p, err := newOnAll(ctx, m, cfg)
+				if err != nil {
+					return err
+				}
+				rank(ctx, t, m, p)
+				return p.Close(ctx)
+			})
+		})
+	}
+}
+
+// firstError steps until it gets an error.
+func firstError(ctx context.Context, p *kfac.Preconditioner[float32], passes func() (samples, error)) (step int, err error) {
+	for step = range 10 {
+		if err = p.Step(ctx, rate, passes); err != nil {
+			break
+		}
+	}
+	return step, err
+}
+
+func TestIndefiniteFactorNamesItsLayerEverywhere(t *testing.T) {
+	for name, c := range map[string]struct {
+		inputs, errors []float32
+		want           string
+	}{
+		"NaN":              {[]float32{0, 0}, []float32{0, float32(math.NaN())}, `layer 1 "head": the error factor`},
+		"overflow":         {[]float32{0, 1e30}, []float32{0, 0}, `layer 1 "head": the input factor`},
+		"damping vanishes": {[]float32{1 << 40, 1 << 40}, []float32{0, 0}, `layer 1 "head": the input factor`},
+	} {
+		passes := func() (samples, error) {
+			s, err := goodPasses()
+			s[1] = kfac.Samples[float32]{Inputs: matrix.NewDense(1, 2, c.inputs), Errors: matrix.NewDense(1, 2, c.errors)}
+			return s, err
+		}
+		t.Run(name, func(t *testing.T) {
+			withPreconditioner(t, kfac.Config{ComputeInterval: 3, BalanceDamping: true}, func(ctx context.Context, t *testing.T, m *lbcomm.Manager, p *kfac.Preconditioner[float32]) {
+				step, err := firstError(ctx, p, passes)
+				assert.ErrorIs(t, err, kfac.ErrNotPositiveDefinite)
+				assert.ErrorContains(t, err, c.want)
+				assert.Equal(t, map[bool]int{true: 0, false: 3}[m.GridType() == lbcomm.NoGrid], step)
+				assert.Equal(t, err, p.Step(ctx, rate, goodPasses))
+			})
+		})
+	}
+}
+
+func TestCloseReportsTheLastInverses(t *testing.T) {
+	withPreconditioner(t, kfac.Config{}, func(ctx context.Context, t *testing.T, _ *lbcomm.Manager, p *kfac.Preconditioner[float32]) {
+		err := p.Step(ctx, rate, func() (samples, error) {
+			s, err := goodPasses()
+			s[0].Inputs.Set(0, 0, float32(math.Inf(1)))
+			return s, err
+		})
+		assert.ErrorContains(t, errors.Join(err, p.Close(ctx)), `layer 0 "hidden": the input factor`)
+		assert.ErrorIs(t, p.Step(ctx, rate, goodPasses), engine.ErrClosed)
+	})
+}
+
+func TestEmptyBatchesAreHarmless(t *testing.T) {
+	withPreconditioner(t, kfac.Config{}, func(ctx context.Context, t *testing.T, _ *lbcomm.Manager, p *kfac.Preconditioner[float32]) {
+		_, err := firstError(ctx, p, func() (samples, error) { return make(samples, 2), nil })
+		assert.NoError(t, err)
+	})
+}
+
+func TestOneRanksFailureReachesAll(t *testing.T) {
+	for want, bad := range map[string]func() (samples, error){
+		"the disk is full": func() (samples, error) { return nil, errors.New("the disk is full") },
+		"for 0 layers":     func() (samples, error) { return nil, nil },
+		`layer 1 "head": Inputs is 2×2 and Errors 1×2; want 1×2 and 1×2`: func() (samples, error) {
+			s, err := goodPasses()
+			s[1].Inputs = dense(2, 2)
+			return s, err
+		},
+	} {
+		withPreconditioner(t, kfac.Config{}, func(ctx context.Context, t *testing.T, m *lbcomm.Manager, p *kfac.Preconditioner[float32]) {
+			passes := goodPasses
+			if m.Trainer().Rank() == 1 && m.Subgrid().TwoModels == (m.GridType() == lbcomm.SecondaryGrid) {
+				passes = bad
+			}
+			_, err := firstError(ctx, p, passes)
+			assert.ErrorContains(t, err, want)
+		})
+	}
+}
+
+func TestCancellationEndsTheWait(t *testing.T) {
+	for _, mode := range modes([2]int{1, 1}) {
+		mode.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
+			p, err := newOnAll(ctx, m, kfac.Config{})
+			if err != nil {
+				return err
+			}
+			defer p.Close(ctx)
+			if m.GridType() == lbcomm.SecondaryGrid { // the primary never steps
+				cancelled, cancel := context.WithCancel(ctx)
+				cancel()
+				assert.ErrorIs(t, p.Step(cancelled, rate, goodPasses), context.Canceled)
+			}
+			return m.World().Barrier(ctx)
+		})
+	}
+}
+
+func TestSideThatStopsEarlyIsAnError(t *testing.T) {
+	var cases sync.WaitGroup // each is idle until a rank notices that its peer has closed
+	defer cases.Wait()
+	for _, mode := range modes([2]int{1, 1}) {
+		for quitter := range 2 {
+			rank := func(ctx context.Context, m *lbcomm.Manager) error {
+				p, err := newOnAll(ctx, m, kfac.Config{})
+				if err != nil {
+					return err
+				}
+				if m.World().Rank() == quitter {
+					assert.NoError(t, p.Step(ctx, rate, goodPasses))
+				} else {
+					_, err := firstError(ctx, p, goodPasses)
+					assert.ErrorIs(t, err, engine.ErrPeerLost)
+				}
+				return p.Close(ctx)
+			}
+			cases.Go(func() { mode.run(t, rank) })
+		}
+	}
+}
+
+func TestNewRefusesOnAllRanks(t *testing.T) {
+	type arguments struct {
+		layers []kfac.Layer[float32]
+		kfac.Config
+	}
+	cases := []struct {
+		spoil    func(*arguments)
+		sentinel error
+		want     string
+	}{
+		{func(a *arguments) { a.layers = nil }, engine.ErrInvalid, "no layers"},
+		{func(a *arguments) { a.layers[1].Weights = nil }, engine.ErrInvalid, `"head": Weights is 0×0`},
+		{func(a *arguments) { a.layers[1].Weights = dense(1<<14+1, 1) }, engine.ErrInvalid, "want 1 to 16384"},
+		{func(a *arguments) { a.layers[0].WeightGrad = dense(2, 3) }, engine.ErrInvalid, "WeightGrad is 2×3; want 3×2"},
+		{func(a *arguments) { a.layers[0].BiasGrad = nil }, engine.ErrInvalid, "want both 1×2"},
+		{func(a *arguments) { a.InputDamping.Start = -1 }, engine.ErrInvalid, "InputDamping"},
+		{func(a *arguments) { a.ErrorDamping.Target = math.Inf(1) }, engine.ErrInvalid, "ErrorDamping"},
+		{func(a *arguments) { a.Decay = 1 }, engine.ErrInvalid, "Decay is 1"},
+		{func(a *arguments) { a.ComputeInterval = -2 }, engine.ErrInvalid, "ComputeInterval is -2"},
+		{func(a *arguments) { a.UpdateInterval.Target = -1 }, engine.ErrInvalid, "UpdateInterval"},
+		{func(a *arguments) { a.Scale = math.NaN() }, engine.ErrInvalid, "Scale is NaN"},
+		{func(a *arguments) { a.MaxStep = math.NaN() }, engine.ErrInvalid, "MaxStep is NaN"},
+		{func(a *arguments) { a.layers = a.layers[:1] }, engine.ErrMismatch, "rank 2 has float32 3×2+bias"},
+		{func(a *arguments) { a.ComputeInterval = 7 }, engine.ErrMismatch, "ComputeInterval:7"},
+	}
+	mode{3, lbcomm.SubgridConfig{Primary: 1}}.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
+		for _, c := range cases {
+			a := arguments{layers: twoLayers()}
+			if m.World().Rank() == 2 {
+				c.spoil(&a)
+			}
+			_, err := kfac.New(ctx, m, a.layers, a.Config)
+			assert.ErrorIs(t, err, c.sentinel)
+			assert.ErrorContains(t, err, c.want)
+		}
+		return nil
+	})
+}
+
+func TestBadRate(t *testing.T) {
+	withPreconditioner(t, kfac.Config{}, func(ctx context.Context, t *testing.T, _ *lbcomm.Manager, p *kfac.Preconditioner[float32]) {
+		assert.ErrorIs(t, p.Step(ctx, math.NaN(), goodPasses), engine.ErrInvalid)
+	})
+}

@@ -1,0 +1,189 @@
+package kfac
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/lbcomm/lbcomm/matrix"
+)
+
+// Step is one training step up to the update of the weights, which the caller
+// then makes, on all ranks but the secondary ones, at the given learning rate.
+//
+// passes runs the forward and backward pass on this rank's share of the step's
+// mini-batch, divided among the ranks of Manager.Trainer, and returns the Samples
+// of each layer. On the ranks that train, Step always calls it, and it must leave
+// in the layers the gradients of the whole mini-batch's mean loss, which Step then
+// preconditions in place. On secondary ranks Step calls it only with TwoModels and
+// when the factors need samples, after it has overwritten the weights with the
+// primary's; gradients are not needed there.
+func (p *Preconditioner[T]) Step(ctx context.Context, rate float64, passes func() ([]Samples[T], error)) error {
+	if p.err != nil {
+		return p.err
+	}
+	if rate < 0 || !finite(rate) {
+		return p.fail(invalid("the learning rate is %v; want a finite number of 0 or more", rate))
+	}
+	if passes == nil {
+		return p.fail(invalid("passes is nil"))
+	}
+	var err error
+	switch plan := p.schedule.next(); {
+	case p.bridge == nil:
+		err = p.stepUnsplit(ctx, plan, passes)
+	case p.bridge.onPrimary:
+		err = p.stepPrimary(ctx, plan, passes)
+	default:
+		err = p.stepSecondary(ctx, plan, passes)
+	}
+	if err == nil && p.applier != nil {
+		err = p.applier.apply(ctx, rate)
+	}
+	return p.fail(err)
+}
+
+func (p *Preconditioner[T]) stepUnsplit(ctx context.Context, plan plan, passes func() ([]Samples[T], error)) error {
+	samples, err := passes()
+	if err != nil || !plan.invert {
+		return err
+	}
+	if plan.refresh {
+		if err := p.record(samples); err != nil {
+			return err
+		}
+	}
+	if err := p.invert(ctx, plan); err != nil {
+		return err
+	}
+	return p.install()
+}
+
+// stepPrimary trades the last compute step's inverses for new work: before the
+// passes if the work is weights, and after them if it is their samples.
+func (p *Preconditioner[T]) stepPrimary(ctx context.Context, plan plan, passes func() ([]Samples[T], error)) (err error) {
+	var samples []Samples[T]
+	if !plan.compute || !p.twoModels {
+		if samples, err = passes(); err != nil || !plan.compute {
+			return err
+		}
+	}
+	if err := p.collect(ctx); err != nil {
+		return err
+	}
+	if plan.refresh {
+		if err := p.sendWork(ctx, samples); err != nil {
+			return err
+		}
+	}
+	p.expectInverses(ctx, plan)
+	if p.twoModels {
+		_, err = passes()
+	}
+	return err
+}
+
+func (p *Preconditioner[T]) stepSecondary(ctx context.Context, plan plan, passes func() ([]Samples[T], error)) error {
+	if !plan.compute {
+		return nil
+	}
+	if err := p.collect(ctx); err != nil || !plan.invert {
+		return err
+	}
+	if plan.refresh {
+		if err := p.receiveWork(ctx, passes); err != nil {
+			return err
+		}
+	}
+	if err := p.invert(ctx, plan); err != nil {
+		return err
+	}
+	p.expectInverses(ctx, plan)
+	return nil
+}
+
+func (p *Preconditioner[T]) sendWork(ctx context.Context, samples []Samples[T]) error {
+	if p.twoModels {
+		p.weights = pack(p.weights[:0], p.model.weights())
+		return p.bridge.moveWeights(ctx, p.weights)
+	}
+	if err := p.record(samples); err != nil {
+		return err
+	}
+	return p.bridge.sendRecords(ctx, p.records, p.model.recordLen())
+}
+
+// receiveWork answers sendWork, and ends with this rank's records.
+func (p *Preconditioner[T]) receiveWork(ctx context.Context, passes func() ([]Samples[T], error)) (err error) {
+	if !p.twoModels {
+		p.records, err = p.bridge.receiveRecords(ctx, p.records, p.model.recordLen())
+		return err
+	}
+	if p.weights == nil {
+		p.weights = pack(nil, p.model.weights()) // for its length
+	}
+	if err := p.bridge.moveWeights(ctx, p.weights); err != nil {
+		return err
+	}
+	unpack(p.model.weights(), p.weights)
+	samples, err := passes()
+	if err != nil {
+		return err
+	}
+	return p.record(samples)
+}
+
+func (p *Preconditioner[T]) record(samples []Samples[T]) (err error) {
+	p.records, err = p.model.appendRecords(p.records[:0], samples)
+	return err
+}
+
+// invert computes new inverses, from new records if the plan has them.
+func (p *Preconditioner[T]) invert(ctx context.Context, plan plan) error {
+	if plan.refresh {
+		n := p.model.recordLen()
+		if err := p.inverter.refresh(ctx, matrix.NewDense(len(p.records)/n, n, p.records)); err != nil {
+			return err
+		}
+	}
+	return p.inverter.invert(ctx, p.inverses, plan.damping)
+}
+
+// expectInverses notes that this compute step makes inverses. With Async they
+// cross over as soon as they exist, and otherwise when they are collected.
+func (p *Preconditioner[T]) expectInverses(ctx context.Context, plan plan) {
+	if p.due = plan.invert; p.due && p.bridge.async {
+		p.bridge.startInverses(ctx, p.inverses)
+	}
+}
+
+// collect ends, on either side, all that the last compute step set off.
+func (p *Preconditioner[T]) collect(ctx context.Context) error {
+	if !p.due {
+		return nil
+	}
+	p.due = false
+	if !p.bridge.async {
+		p.bridge.startInverses(ctx, p.inverses)
+	}
+	if err := p.bridge.finish(ctx); err != nil {
+		return err
+	}
+	return p.install()
+}
+
+// install checks the inverses, and puts them to use if this rank trains.
+func (p *Preconditioner[T]) install() error {
+	for i, place := range p.layout.layers {
+		for f, name := range []string{inputFactor: "input", errorFactor: "error"} {
+			if math.IsNaN(float64(p.inverses[place.starts[f]])) {
+				return fmt.Errorf("%s: the %s factor is %w: its samples are not finite, or its damping is too small",
+					p.model.label(i), name, ErrNotPositiveDefinite)
+			}
+		}
+	}
+	if p.applier != nil {
+		p.applier.install(p.inverses, p.layout)
+	}
+	return nil
+}
