@@ -170,6 +170,10 @@ func (m *Monitor) drop(c *conn, cause error) {
 		lost = true
 	case c.net == nil:
 		p.markGone(lastWords)
+	default:
+		// It hung up before its greeting, so it is on its way out. Only a refused
+		// dial shows that, and ends the questions that were lost with c.
+		m.connLocked(p)
 	}
 	m.signalLocked()
 	m.mu.Unlock()
