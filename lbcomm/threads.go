@@ -5,18 +5,21 @@ import (
 	"math/bits"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/cores"
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
 // cpuSet has a bit for each hardware thread of a node.
-type cpuSet [16]uint64
+type cpuSet [128]uint64
 
-func (s *cpuSet) add(cpu int) { s[cpu/64] |= 1 << (cpu % 64) }
+func (s *cpuSet) add(cpu int) { s[cpu/64%len(s)] |= 1 << (cpu % 64) }
 
 func (s *cpuSet) count() (n int) {
 	for _, word := range s {
@@ -25,19 +28,23 @@ func (s *cpuSet) count() (n int) {
 	return n
 }
 
+// allowedCPUs returns the hardware threads that this process may use.
+var allowedCPUs = sync.OnceValue(func() (set cpuSet) {
+	for _, cpu := range slices.Concat(slices.Concat(cores.Find()...)...) {
+		set.add(cpu)
+	}
+	if set.count() == 0 { // the system does not say which
+		for cpu := range runtime.NumCPU() {
+			set.add(cpu)
+		}
+	}
+	return set
+})
+
 // findThreads is a collective on node. A rank that its launcher has bound sees
 // only its own share of the node, so the ranks pool what they see.
 func findThreads(ctx context.Context, node *engine.Comm) (int, error) {
-	var pooled cpuSet
-	allowed := affinity()
-	if allowed == nil {
-		allowed = func(cpu int) bool { return cpu < runtime.NumCPU() }
-	}
-	for cpu := range 64 * len(pooled) {
-		if allowed(cpu) {
-			pooled.add(cpu)
-		}
-	}
+	pooled := allowedCPUs()
 	spec := setUp[uint64](call.AllReduce, "count cores")
 	spec.Op, spec.Dst, spec.Src = elem.Or, elem.Bytes(pooled[:]), elem.Bytes(pooled[:])
 	if _, err := call.Of(node).Run(ctx, spec); err != nil {
