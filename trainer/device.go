@@ -1,0 +1,55 @@
+package trainer
+
+import (
+	"context"
+	"errors"
+
+	"gonum.org/v1/gonum/blas"
+
+	"github.com/lbcomm/lbcomm/async"
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/matrix"
+)
+
+// deviceBuffer is one row of device memory, on the gradients' stream. A slot's
+// twin is its part of that row.
+type deviceBuffer[T Float] struct {
+	comm *engine.Comm
+	row  *matrix.Dense[T]
+}
+
+func newDeviceBuffer[T Float](c *engine.Comm, b *bucket[T], stream matrix.Stream) (buffer[T], error) {
+	row, err := matrix.NewDenseOn[T](stream, 1, b.len)
+	if err != nil {
+		return nil, err
+	}
+	for _, s := range b.slots {
+		rows, cols := s.grad.Dims()
+		start, _ := row.Slice(0, 1, s.offset, s.offset+rows*cols).Ptr()
+		if s.twin, err = matrix.WrapDense[T](stream, start, rows, cols, cols); err != nil {
+			return nil, errors.Join(err, row.Free())
+		}
+	}
+	return &deviceBuffer[T]{c, row}, nil
+}
+
+func (d *deviceBuffer[T]) Pack(ctx context.Context, s *slot[T], weight T) error {
+	if weight != 0 {
+		if err := matrix.Copy(ctx, s.twin, s.grad); err != nil || weight == 1 {
+			return err
+		}
+	}
+	// A product over no columns only scales, and does not read what it scales by 0.
+	rows, cols := s.twin.Dims()
+	return matrix.LocalGemm(blas.NoTrans, blas.NoTrans, 0, s.twin.Slice(0, rows, 0, 0), s.twin.Slice(0, 0, 0, cols), weight, s.twin)
+}
+
+func (d *deviceBuffer[T]) Start(ctx context.Context) *async.Request {
+	return matrix.IAllReduce(ctx, d.comm, d.row, engine.Avg)
+}
+
+func (d *deviceBuffer[T]) Unpack(ctx context.Context, s *slot[T]) error {
+	return matrix.Copy(ctx, s.grad, s.twin)
+}
+
+func (d *deviceBuffer[T]) Free() error { return d.row.Free() }

@@ -1,0 +1,23 @@
+// Package trainer has the distributed parts of data-parallel training, for any
+// model code: a [Synchronizer] averages gradients while the backward pass runs,
+// [Sharding] deals out a data set, and [Average] merges the models of trainers.
+//
+// Parameters and gradients are [matrix.Dense] values, on the host or on a device.
+// [matrix.FromGonum] and [matrix.NewDense] wrap memory that the model already has,
+// and a distributed matrix gives its Local part.
+//
+// Errors are [*engine.OpError], and follow the rules of package engine.
+package trainer
+
+import (
+	"fmt"
+
+	"github.com/lbcomm/lbcomm/engine"
+)
+
+// Float is the element type of a model.
+type Float interface{ float32 | float64 }
+
+func invalid(op, format string, args ...any) *engine.OpError {
+	return &engine.OpError{Op: op, Err: fmt.Errorf("%w: %s", engine.ErrInvalid, fmt.Sprintf(format, args...))}
+}
