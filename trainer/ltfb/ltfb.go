@@ -1,0 +1,147 @@
+// Package ltfb runs tournaments between trainers, as LBANN's "Livermore Tournament
+// Fast Batch" does.
+//
+// Each trainer trains a model of its own. After each round the trainers pair up at
+// random, swap models, and score both on their own held-out data. A trainer keeps
+// its partner's model only if that scores strictly higher. With an odd number of
+// trainers, one sits the round out.
+//
+// A trainer that loses a rank, or whose own code fails, leaves the tournament. The
+// others carry on, and no round of their training is lost or repeated.
+package ltfb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/lbcomm"
+	"github.com/lbcomm/lbcomm/matrix"
+)
+
+const op = "tournament"
+
+// Config describes a tournament. All ranks pass the same Rounds and Seed.
+//
+// Its functions run on every rank, with the Manager in force: after a trainer has
+// left, that is a new one, with new communicators and with the trainers renumbered.
+// They should communicate only within their trainer.
+type Config[T engine.Number] struct {
+	// Rounds is the number of matches. Train runs before each, and after the last.
+	Rounds int
+	// Seed decides the pairs.
+	Seed uint64
+
+	// State is this rank's part of all that a winner hands on: weights, and any
+	// optimizer state or hyperparameters, on the host or on a device. Ranks with
+	// the same RankInTrainer pass the same shapes. It may be empty, as on the
+	// secondary side of a trainer with one model.
+	State []*matrix.Dense[T]
+
+	// Train trains the model in State. round counts from 0 to Rounds.
+	Train func(ctx context.Context, m *lbcomm.Manager, round int) error
+	// Score rates the model in State, which may be the partner's, and leaves it as
+	// it is. Higher is better, and NaN is worst. The value of the whole trainer's
+	// rank 0 counts.
+	Score func(ctx context.Context, m *lbcomm.Manager) (float64, error)
+	// OnMatch, which may be nil, runs after each match, when State holds the model
+	// that was kept. It may report, or mutate that model.
+	OnMatch func(ctx context.Context, m *lbcomm.Manager, match Match) error
+}
+
+// Match is one round's outcome, which all ranks of a trainer share.
+type Match struct {
+	Round int
+	// Partner is the other trainer's index, or this one's if it sat the round out.
+	Partner int
+	// Score and PartnerScore rate the two models on this trainer's data.
+	Score, PartnerScore float64
+	// Adopted reports whether State now holds the partner's model.
+	Adopted bool
+}
+
+// Run plays a tournament among the trainers of m, all of whose ranks call it. It
+// returns the Manager of the trainers that remain, for the caller to close: m if
+// none has left, and otherwise a successor, m having been closed.
+//
+// A Config that is invalid, or differs between ranks, is [engine.ErrInvalid] or
+// [engine.ErrMismatch] on all ranks, and leaves m sound. On any other error Run
+// closes the Manager, which takes this rank's trainer out of the tournament. The
+// trainer's other ranks get [engine.ErrPeerLost], as they do when a rank dies.
+func Run[T engine.Number](ctx context.Context, m *lbcomm.Manager, cfg Config[T]) (*lbcomm.Manager, error) {
+	if m == nil {
+		return nil, &engine.OpError{Op: op, Err: fmt.Errorf("%w: the Manager is nil", engine.ErrInvalid)}
+	}
+	t := &tournament[T]{Config: cfg, field: field{m: m}}
+	refusal, err := t.check(ctx)
+	if err == nil && refusal == nil {
+		err = t.play(ctx)
+	}
+	t.release()
+	if err != nil {
+		return nil, errors.Join(err, t.m.Close())
+	}
+	if refusal != nil {
+		if t.m != m {
+			return nil, errors.Join(refusal, t.m.Close())
+		}
+		return nil, refusal
+	}
+	return t.m, nil
+}
+
+// entry is what a rank brings to the tournament.
+type entry struct{ Problem, Rules, State string }
+
+func (cfg Config[T]) entry() entry {
+	e := entry{Rules: fmt.Sprintf("%d rounds with seed %d", cfg.Rounds, cfg.Seed)}
+	switch {
+	case cfg.Rounds < 0:
+		e.Problem = fmt.Sprintf("Rounds is %d; it must not be negative", cfg.Rounds)
+	case cfg.Train == nil || cfg.Score == nil:
+		e.Problem = "Train or Score is nil; both are needed"
+	case slices.Contains(cfg.State, nil):
+		e.Problem = fmt.Sprintf("State[%d] is nil", slices.Index(cfg.State, nil))
+	default:
+		shapes := make([]string, len(cfg.State))
+		for i, part := range cfg.State {
+			rows, cols := part.Dims()
+			if shapes[i] = fmt.Sprintf("%d×%d", rows, cols); part.Stream() != nil {
+				shapes[i] += " on a device"
+			}
+		}
+		e.State = fmt.Sprintf("a State of %T %v", *new(T), shapes)
+	}
+	return e
+}
+
+// check gives all ranks one verdict on their Configs.
+func (t *tournament[T]) check(ctx context.Context) (refusal, err error) {
+	var all []entry
+	if err := t.together(ctx, func(c *engine.Comm) (err error) {
+		all, err = lbcomm.AllGather(ctx, c, t.entry())
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	world := t.m.World()
+	blame := func(rank int, sentinel error, text string) error {
+		rank = world.WorldRank(rank)
+		return &engine.OpError{Op: op, Ranks: []int{rank}, Err: fmt.Errorf("%w: on rank %d, %s", sentinel, rank, text)}
+	}
+	if rank := slices.IndexFunc(all, func(e entry) bool { return e.Problem != "" }); rank >= 0 {
+		return blame(rank, engine.ErrInvalid, all[rank].Problem), nil
+	}
+	for rank, e := range all {
+		_, place := t.m.Locate(rank)
+		switch {
+		case e.Rules != all[0].Rules:
+			return blame(rank, engine.ErrMismatch, fmt.Sprintf("%s; on rank %d, %s", e.Rules, world.WorldRank(0), all[0].Rules)), nil
+		case e.State != all[place].State:
+			return blame(rank, engine.ErrMismatch, fmt.Sprintf("%s; on rank %d, %s", e.State, world.WorldRank(place), all[place].State)), nil
+		}
+	}
+	return nil, nil
+}
