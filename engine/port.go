@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -89,6 +90,28 @@ func (p *port) StartCompose(ctx context.Context, s call.Spec, body call.Body) *a
 		return failed(err)
 	}
 	return async.Go(func() error { return p.play(ctx, turn, body) })
+}
+
+func (p *port) Reserve(ctx context.Context, s call.Spec) (func(call.Body) error, error) {
+	turn, err := p.queue(ctx, &s, true)
+	if err != nil {
+		return nil, err
+	}
+	return func(body call.Body) error { return p.play(ctx, turn, body) }, nil
+}
+
+func (p *port) Alive() context.Context {
+	if (*Comm)(p).isNil() {
+		return context.Background()
+	}
+	return p.group.Alive()
+}
+
+func (p *port) Fail(s call.Spec, cause error) error {
+	if (*Comm)(p).isNil() {
+		return p.Refuse(s, cause)
+	}
+	return p.group.Fail(p.blame(cause), cmp.Or(s.Name, s.Verb.String()), false)
 }
 
 func (p *port) queue(ctx context.Context, s *call.Spec, waitsElsewhere bool) (*progress.Turn, error) {

@@ -87,6 +87,19 @@ type Port interface {
 	// request fails before its turn, body never runs.
 	StartCompose(ctx context.Context, s Spec, body Body) *async.Request
 
+	// Reserve is the first half of Compose: it validates s and takes its place.
+	// Unless it fails, compose must be called once, on any goroutine, and promptly
+	// once ctx or Alive has ended.
+	Reserve(ctx context.Context, s Spec) (compose func(Body) error, err error)
+
+	// Alive ends when the communicator fails or closes. It is for bodies that wait
+	// for something else than a call.
+	Alive() context.Context
+
+	// Fail fails the communicator as an error from the body of s would, unless it
+	// has failed already, and returns its error.
+	Fail(s Spec, cause error) error
+
 	// Refuse returns ErrInvalid with cause for a call that the caller found bad.
 	// If the verb is collective, the communicator fails on all its ranks.
 	Refuse(s Spec, cause error) error

@@ -53,7 +53,9 @@ type Group struct {
 	// A halted group moves no more data. Its fault follows once it is known.
 	halted, closed bool
 	fault          *fault.Fault
-	err            error // the fault, explained
+	err            error           // the fault, explained
+	alive          context.Context // ends with the fault
+	die            context.CancelFunc
 
 	children uint64
 	shrinks
@@ -64,6 +66,7 @@ type Group struct {
 func (e *Endpoint) reserve(id uint64) *Group {
 	e.lastContext++
 	g := &Group{e: e, id: id, context: e.lastContext, streams: make(map[*link]*stream)}
+	g.alive, g.die = context.WithCancel(context.Background())
 	e.groups[g.context] = g
 	return g
 }
@@ -165,6 +168,7 @@ func (g *Group) fail(f *fault.Fault) {
 	if g.fault = f; f.Kind != fault.Closed {
 		g.e.doubtLinks()
 	}
+	g.die()
 	if g.inner != nil {
 		g.finish(g.inner, f)
 		g.inner = nil
@@ -242,6 +246,9 @@ func (g *Group) Fail(f *fault.Fault, op string, collective bool) error {
 	g.e.mu.Unlock()
 	return g.e.announced(err)
 }
+
+// Alive returns a context that ends when the group fails or closes.
+func (g *Group) Alive() context.Context { return g.alive }
 
 // Err returns why the group has failed or that it has closed, or nil.
 func (g *Group) Err() error {
