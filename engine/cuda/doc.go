@@ -1,0 +1,35 @@
+// Package cuda runs the verbs of package engine on the memory of NVIDIA GPUs. It
+// needs no C compiler: the driver is loaded at run time, on Linux. Elsewhere, and
+// without a GPU, [Count] and [Open] return [ErrUnavailable].
+//
+// # Order
+//
+// A call takes its place in its communicator's order and in its [Stream] at once,
+// and returns without waiting for the GPU or for other ranks. It sees what was put
+// on the stream before it, and what is put there afterwards sees its result. It
+// ends when the stream passes it, and [Stream.Sync] reports its failure. Its
+// context must last until then. An argument that is plainly wrong is reported
+// by the call itself.
+//
+// Three things wait. [Upload] and [Download] wait for their stream. [Recv] and
+// [SendRecv] wait until a message has matched, but not for its data. And calls on
+// a stream that other libraries use, which is one from [Device.WrapStream] or
+// one whose [Stream.Handle] was taken, wait until they have ended.
+//
+// # Routes
+//
+// Among ranks on one GPU, goroutines or processes, the lowest launches one kernel
+// for all. This is the only case in which a rank writes another's buffers. If
+// such a call fails, a kernel that another process has already launched may
+// still write them, for as long as it runs. All other data goes in chunks through
+// pinned host memory, and from there as host data does. Package nccl replaces
+// both routes.
+//
+// No kernel and no GPU stream ever waits for another rank, so a lost rank cannot
+// wedge the GPU, and memory may be freed at any time.
+//
+// The number rules are those of package engine. Only which NaN a reduction gives
+// may differ from the CPU's.
+//
+// Everything here is safe for concurrent use.
+package cuda

@@ -1,0 +1,167 @@
+package cuda
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"gonum.org/v1/gonum/blas"
+
+	"github.com/lbcomm/lbcomm/engine/internal/cudriver"
+	"github.com/lbcomm/lbcomm/engine/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/device"
+	"github.com/lbcomm/lbcomm/internal/elem"
+)
+
+func init() {
+	device.Register(func(s *Stream) (device.Space, error) {
+		_, err := s.card()
+		return space{s}, err
+	})
+}
+
+// space is a Stream as package matrix sees it.
+type space struct{ stream *Stream }
+
+func extentOf(m device.Memory, t elem.Type) extent {
+	return extent{ptr: cudriver.Ptr(m.Addr), n: m.Len / t.Size(), typ: t}
+}
+
+func (sp space) Alloc(n int) (m device.Memory, err error) {
+	s, d := sp.stream, sp.stream.device
+	err = d.use(func() error {
+		a, err := d.allocate(func() (*gpu.Allocation, error) { return s.spare.Get(d.card, n) })
+		if err == nil {
+			m = device.Memory{Addr: uintptr(a.Base), Len: n}
+		}
+		return err
+	})
+	return m, err
+}
+
+// Free keeps the memory for this stream alone, whose order makes its reuse safe
+// at once. If it is evicted, the work that holds it delays its end.
+func (sp space) Free(m device.Memory) (err error) {
+	s, d := sp.stream, sp.stream.device
+	_ = d.use(func() error { // a closed Device has freed it
+		a := d.disown(cudriver.Ptr(m.Addr))
+		if a == nil {
+			err = invalid("%v", gpu.ErrFreed)
+		} else if err = s.spare.Put(a); err == nil {
+			if _, closed := s.card(); closed != nil {
+				err = s.spare.Drain()
+			}
+		}
+		return nil
+	})
+	return err
+}
+
+// submit holds the memory of views, and submits work on them.
+func (sp space) submit(enqueue func(*gpu.Card, cudriver.Stream) error, views ...device.View) error {
+	h := sp.stream.newHolder()
+	for _, v := range views {
+		h.hold("matrix", extentOf(v.Memory, v.Type))
+	}
+	if h.err != nil {
+		return h.release(h.err)
+	}
+	return sp.stream.submit(h, func() error { return enqueue(h.card, sp.stream.handle) })
+}
+
+func (sp space) Zero(m device.Memory) error {
+	return sp.submit(func(c *gpu.Card, s cudriver.Stream) error { return c.Zero(cudriver.Ptr(m.Addr), m.Len, s) },
+		device.View{Memory: m, Type: elem.Uint8})
+}
+
+func (sp space) Copy(dst, src device.View) error {
+	return sp.submit(func(c *gpu.Card, s cudriver.Stream) error { return c.CopyView(dst, src, s) }, dst, src)
+}
+
+func (sp space) Add(dst, src device.View, beta float64) error {
+	return sp.submit(func(c *gpu.Card, s cudriver.Stream) error { return c.AddView(dst, src, beta, s) }, dst, src)
+}
+
+func (sp space) Gemm(tA, tB blas.Transpose, alpha float64, a, b device.View, beta float64, c device.View) error {
+	if a.Empty() {
+		return sp.submit(func(card *gpu.Card, s cudriver.Stream) error { return card.AddView(c, device.View{}, beta, s) }, c)
+	}
+	if err := sp.stream.device.use(sp.stream.device.card.LoadBLAS); err != nil {
+		return err
+	}
+	// A row-major matrix is its column-major transpose, and (AB)ᵀ is BᵀAᵀ.
+	g := cudriver.Gemm{
+		Double: c.Type == elem.Float64, TransA: tB == blas.Trans, TransB: tA == blas.Trans,
+		M: c.Cols, N: c.Rows, K: a.Cols, Alpha: alpha, Beta: beta,
+		A: cudriver.Ptr(b.Addr), LDA: b.RowStep, B: cudriver.Ptr(a.Addr), LDB: a.RowStep, C: cudriver.Ptr(c.Addr), LDC: c.RowStep,
+	}
+	if tA == blas.Trans {
+		g.K = a.Rows
+	}
+	return sp.submit(func(card *gpu.Card, s cudriver.Stream) error { return card.Gemm(g, s) }, a, b, c)
+}
+
+func (sp space) Upload(dst device.Memory, src []byte) error {
+	return sp.stream.upload(extentOf(dst, elem.Uint8), src)
+}
+
+func (sp space) Download(ctx context.Context, dst []byte, src device.Memory) error {
+	return sp.stream.download(ctx, dst, extentOf(src, elem.Uint8))
+}
+
+func (sp space) Run(ctx context.Context, port call.Port, c device.Call, status *call.Status) error {
+	dst, src := extentOf(c.Dst, c.Spec.Type), extentOf(c.Src, c.Spec.Type)
+	switch c.Spec.Verb {
+	case call.Send:
+		return sp.stream.message(ctx, port, c.Spec, src, nil)
+	case call.Recv:
+		return sp.stream.message(ctx, port, c.Spec, dst, status)
+	default:
+		return sp.stream.collective(ctx, port, c.Spec, dst, src)
+	}
+}
+
+func (sp space) Fork() (_ device.Fork, err error) {
+	d := sp.stream.device
+	var s *Stream
+	d.locked(func() {
+		if n := len(d.forks); n > 0 {
+			s, d.forks = d.forks[n-1], d.forks[:n-1]
+		}
+	})
+	if s == nil {
+		if s, err = d.NewStream(); err != nil {
+			return nil, err
+		}
+	}
+	f := fork{space{s}}
+	if err := s.Wait(sp.stream); err != nil {
+		return nil, cmp.Or(err, f.Join(context.Background()))
+	}
+	return f, nil
+}
+
+// fork is a stream that the Device keeps for matrices' non-blocking calls.
+type fork struct{ space }
+
+// Upload does not wait, so it needs a copy of src.
+func (f fork) Upload(dst device.Memory, src []byte) error {
+	s, h := f.stream, f.stream.newHolder()
+	b, kept := h.hold("matrix", extentOf(dst, elem.Uint8)), slices.Clone(src)
+	if h.err == nil {
+		h.err = s.lock()
+	}
+	if h.err != nil {
+		return h.release(h.err)
+	}
+	return s.pushAndUnlock(func() error { return h.release(h.card.Finish(s.handle, h.card.Upload(b.Ptr, kept, s.handle))) })
+}
+
+// Join outwaits ctx, which ends the fork's calls too.
+func (f fork) Join(context.Context) error {
+	s, d := f.stream, f.stream.device
+	err := s.Sync(context.Background())
+	d.locked(func() { d.forks = append(d.forks, s) })
+	return err
+}

@@ -1,0 +1,200 @@
+package cuda
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/lbcomm/lbcomm/engine/internal/cudriver"
+	"github.com/lbcomm/lbcomm/engine/internal/gpu"
+)
+
+var (
+	errNilStream    = invalid("the Stream is nil")
+	errStreamClosed = closedError("the Stream is closed")
+)
+
+// Stream is a sequence of work on a GPU: a CUDA stream, and in front of it a
+// queue on the host, where work waits while a communication call is ahead of it.
+type Stream struct {
+	device  *Device
+	handle  cudriver.Stream
+	wrapped bool
+	spare   gpu.Pool       // matrix memory that later work on this stream may reuse
+	users   sync.WaitGroup // goroutines that use handle outside mu and the queue
+	closing sync.WaitGroup // the first Close, for which a second one waits
+
+	mu       sync.Mutex
+	unusable error   // why the stream takes no work
+	shared   bool    // others can put work on handle, past the queue
+	queue    []*step // the first is running
+	failure  error   // the first since the last Sync
+}
+
+// NewStream returns a stream that is not ordered with CUDA's default stream.
+func (d *Device) NewStream() (*Stream, error) {
+	s := &Stream{device: d}
+	err := d.use(func() (err error) {
+		if s.handle, err = d.card.NewStream(); err == nil {
+			d.locked(func() { d.streams[s] = struct{}{} })
+		}
+		return err
+	})
+	if err != nil {
+		return nil, failed("NewStream", err)
+	}
+	return s, nil
+}
+
+// WrapStream returns a Stream for another library's cudaStream_t, which it never
+// destroys. 0 is the default stream. If the handle belongs to another context, or
+// is cudaStreamPerThread, every use of the Stream says so.
+//
+// Communication calls on it wait until they have ended. To avoid that, make them
+// on a new stream, and order the two with [Stream.Wait].
+func (d *Device) WrapStream(handle uintptr) *Stream {
+	s := &Stream{device: d, handle: cudriver.Stream(handle), wrapped: true, shared: true}
+	s.unusable = d.use(func() error {
+		if s.handle == cudriver.PerThreadStream {
+			return invalid("cudaStreamPerThread cannot be wrapped, as goroutines change threads; pass a stream that was created, or 0")
+		}
+		if err := d.card.CheckStream(s.handle); err != nil {
+			return invalid("%v", err)
+		}
+		d.locked(func() { d.streams[s] = struct{}{} })
+		return nil
+	})
+	return s
+}
+
+// Device returns the Device that s belongs to.
+func (s *Stream) Device() *Device { return s.device }
+
+// Handle returns s's cudaStream_t, for other libraries. It waits for the
+// communication calls on s. As work can then reach the GPU past the queue, later
+// calls wait as on a stream from [Device.WrapStream].
+func (s *Stream) Handle() uintptr {
+	s.mu.Lock()
+	s.shared = true
+	last := s.last()
+	s.mu.Unlock()
+	<-last.passed()
+	return uintptr(s.handle)
+}
+
+// Sync waits for all that has been put on s, and returns the first failure since
+// the last Sync. If ctx ends first, the work goes on.
+func (s *Stream) Sync(ctx context.Context) error {
+	return failed("Sync", s.whenIdle(ctx, func() error {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		failure := s.failure
+		s.failure = nil
+		return failure
+	}))
+}
+
+// whenIdle runs f on this goroutine once all that has been put on s is done.
+func (s *Stream) whenIdle(ctx context.Context, f func() error) error {
+	if err := s.lock(); err != nil {
+		return err
+	}
+	last := s.last()
+	s.users.Add(1)
+	s.mu.Unlock()
+	defer s.users.Done()
+	if ctx == nil {
+		return invalid("the context is nil")
+	}
+	if last != nil {
+		select {
+		case <-last.done:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	if err := s.device.card.Await(ctx, s.handle); err != nil {
+		return err
+	}
+	return f()
+}
+
+// Wait makes later work on s wait for what has been put on other so far, and
+// take on its failure, if no Sync has reported that yet.
+func (s *Stream) Wait(other *Stream) error {
+	if s == other {
+		return failed("Wait", s.submit(nil, func() error { return nil }))
+	}
+	var event cudriver.Event
+	var recording, inherited error
+	if err := other.lock(); err != nil {
+		return failed("Wait", err)
+	}
+	card := other.device.card
+	record := func() {
+		if event, recording = card.NewEvent(); recording == nil {
+			recording = card.Record(event, other.handle)
+		}
+	}
+	var recorded *step
+	if len(other.queue) == 0 {
+		record()
+		inherited = other.failure
+	} else {
+		recorded = other.push(func() error {
+			record()
+			inherited = other.pendingFailure()
+			return nil
+		})
+	}
+	other.mu.Unlock()
+
+	if err := s.lock(); err != nil {
+		<-recorded.passed()
+		return failed("Wait", cmp.Or(err, card.CloseEvent(event)))
+	}
+	wait := func() error {
+		if recording != nil {
+			return recording
+		}
+		return errors.Join(s.device.card.WaitEvent(s.handle, event), card.CloseEvent(event))
+	}
+	if recorded == nil && len(s.queue) == 0 {
+		defer s.mu.Unlock()
+		s.failure = cmp.Or(s.failure, inherited)
+		return failed("Wait", wait())
+	}
+	return failed("Wait", s.pushAndUnlock(func() error {
+		<-recorded.passed()
+		waiting := wait()
+		return cmp.Or(inherited, waiting)
+	}))
+}
+
+// Close waits for all that has been put on s, and returns a failure that no Sync
+// has reported. It may be repeated.
+func (s *Stream) Close() error {
+	if s.lock() != nil {
+		if s != nil {
+			s.closing.Wait()
+		}
+		return nil
+	}
+	s.unusable = errStreamClosed
+	s.closing.Add(1)
+	defer s.closing.Done()
+	last := s.last()
+	s.mu.Unlock()
+	<-last.passed()
+	s.users.Wait()
+
+	d := s.device
+	err := s.pendingFailure()
+	if !s.wrapped { // whose owner may have destroyed it
+		err = cmp.Or(d.card.Finish(s.handle, err), d.card.CloseStream(s.handle))
+	}
+	err = cmp.Or(err, s.spare.Drain())
+	d.locked(func() { delete(d.streams, s) })
+	return failed("Close", err)
+}

@@ -1,0 +1,124 @@
+// Package cudriver is the part of the CUDA driver API and of cuBLAS that lbcomm
+// uses, as Go interfaces. [System] implements them with the installed libraries,
+// and package fakegpu in host memory.
+package cudriver
+
+import (
+	"errors"
+
+	"github.com/google/uuid"
+)
+
+// The failures that callers tell apart.
+var (
+	ErrUnavailable = errors.New("CUDA is unavailable")
+	ErrOutOfMemory = errors.New("out of memory")
+)
+
+// Ptr is a CUdeviceptr.
+type Ptr uint64
+
+// Stream is a CUstream.
+type Stream uintptr
+
+// Event is a CUevent.
+type Event uintptr
+
+// Module is a CUmodule.
+type Module uintptr
+
+// Function is a CUfunction.
+type Function uintptr
+
+// PerThreadStream names a different stream on every thread.
+const PerThreadStream Stream = 2
+
+// IPCHandle lets another process map an allocation.
+type IPCHandle struct{ Words [8]uint64 }
+
+// Region is an allocation of any library in the process.
+type Region struct {
+	Base Ptr
+	Size int
+	// ID is never reused in the process, as addresses are.
+	ID uint64
+	// Exportable is false for pooled, managed, mapped and host memory.
+	Exportable bool
+}
+
+// Geometry is the size of a launch.
+type Geometry struct {
+	Grid, Block [3]int
+	SharedBytes int
+}
+
+// Gemm is a column-major product, as in BLAS.
+type Gemm struct {
+	Double         bool
+	TransA, TransB bool
+	M, N, K        int
+	Alpha, Beta    float64
+	A, B, C        Ptr
+	LDA, LDB, LDC  int
+}
+
+// Driver is the GPUs that a process sees.
+type Driver interface {
+	Count() (int, error)
+	// Open retains the primary context of a GPU, which the CUDA runtime and the
+	// libraries built on it share.
+	Open(ordinal int) (Context, error)
+}
+
+// Context is one GPU. Its methods are safe for concurrent use on any thread.
+// Those that take a Stream only queue their work.
+type Context interface {
+	Name() string
+	UUID() uuid.UUID
+	Memory() (free, total int, err error)
+	// Do runs f on one thread, on which the context is current.
+	Do(f func() error) error
+	Close() error
+
+	Alloc(bytes int) (Ptr, error)
+	// Free waits for the work that the GPU has been given.
+	Free(base Ptr) error
+	// Describe returns the allocation around p. It fails for freed memory and
+	// for another GPU's.
+	Describe(p Ptr) (Region, error)
+	Export(base Ptr) (IPCHandle, error)
+	Import(h IPCHandle) (Ptr, error)
+	Unimport(base Ptr) error
+	AllocPinned(bytes int) ([]byte, error)
+	FreePinned(b []byte) error
+
+	NewStream() (Stream, error)
+	// CheckStream fails if another library's stream belongs to another context.
+	CheckStream(s Stream) error
+	StreamDone(s Stream) (bool, error)
+	CloseStream(s Stream) error
+	NewEvent() (Event, error)
+	Record(e Event, s Stream) error
+	EventDone(e Event) (bool, error)
+	// WaitEvent holds s's later work until what e has recorded so far is done.
+	WaitEvent(s Stream, e Event) error
+	CloseEvent(e Event) error
+
+	// Upload and Download may use their host memory until s has passed them.
+	Upload(dst Ptr, src []byte, s Stream) error
+	Download(dst []byte, src Ptr, s Stream) error
+	Copy(dst, src Ptr, bytes int, s Stream) error
+	Zero(dst Ptr, bytes int, s Stream) error
+
+	LoadModule(ptx string) (Module, error)
+	CloseModule(m Module) error
+	Function(m Module, name string) (Function, error)
+	// ParamSizes returns the bytes in each of f's parameters, if the driver tells.
+	ParamSizes(f Function) (sizes []int, known bool)
+	// Launch takes the parameters as they would lie in a C struct.
+	Launch(f Function, g Geometry, params []byte, s Stream) error
+
+	// LoadBLAS must have succeeded before Gemm.
+	LoadBLAS() error
+	Gemm(g Gemm, s Stream) error
+}

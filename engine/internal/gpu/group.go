@@ -1,0 +1,147 @@
+package gpu
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/lbcomm/lbcomm/engine/internal/cudriver"
+	"github.com/lbcomm/lbcomm/internal/call"
+)
+
+// Call is a rank's part in a collective.
+type Call struct {
+	Spec     call.Spec
+	Dst, Src Buffer // in a broadcast, both are the buffer
+	Card     *Card
+	Stream   cudriver.Stream
+	Layout   Layout // set by the Group
+}
+
+// Backend carries a communicator's device data. Its methods start on an idle
+// stream, and return once no work of theirs is left on the GPU.
+type Backend interface {
+	// Collective is called by one goroutine at a time. The only overlap between
+	// Dst and Src is that the rank's own block may be in place. It must make a
+	// call on inner before it moves data, which checks the ranks' signatures.
+	Collective(ctx context.Context, inner call.Runner, c *Call) error
+	// Send and Receive move a message, not empty, between two different ranks.
+	Send(ctx context.Context, m *Message) error
+	Receive(ctx context.Context, m *Message) error
+	Close() error
+}
+
+// NewNCCL makes the back end "nccl", which may leave calls to builtin. Package
+// engine/nccl sets it.
+var NewNCCL func(info *call.Info, builtin Backend) (Backend, error)
+
+// Group is what a rank keeps for the device calls on one communicator.
+type Group struct {
+	port    call.Port
+	info    *call.Info
+	builtin *builtin
+	backend Backend
+	err     error // why there is no backend
+	tickets atomic.Uint32
+
+	mu      sync.Mutex
+	cards   []*Card             // retained, as the back end may have state on them
+	parcels map[int]*Allocation // messages to oneself, by tag
+	closed  bool
+	active  sync.WaitGroup // calls that are using the back end
+}
+
+type groupKey struct{}
+
+// GroupOf returns the Group of a communicator, or why it cannot have one.
+func GroupOf(port call.Port) (*Group, error) {
+	g := port.Attachment(groupKey{}, func() call.Closer { return newGroup(port) }).(*Group)
+	return g, g.err
+}
+
+func newGroup(port call.Port) *Group {
+	g := &Group{port: port, info: port.Info(), parcels: map[int]*Allocation{}}
+	g.builtin = newBuiltin(g.info)
+	switch {
+	case g.info.GPUBackend != "nccl":
+		g.backend = g.builtin
+	case NewNCCL == nil:
+		g.err = errors.New(`GPUBackend is "nccl", but the program lacks: import _ "github.com/lbcomm/lbcomm/engine/nccl"`)
+	default:
+		g.backend, g.err = NewNCCL(g.info, g.builtin)
+	}
+	return g
+}
+
+// ErrGroupClosed is the error for a call that starts after its communicator has closed.
+var ErrGroupClosed = errors.New("the communicator is closed")
+
+// enter begins a call on card, which active.Done ends.
+func (g *Group) enter(card *Card) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.closed {
+		return ErrGroupClosed
+	}
+	if !slices.Contains(g.cards, card) {
+		card.retain()
+		g.cards = append(g.cards, card)
+	}
+	g.active.Add(1)
+	return nil
+}
+
+// Close frees the back end, and the mappings that it may have left behind.
+func (g *Group) Close() (err error) {
+	g.mu.Lock()
+	g.closed = true
+	g.mu.Unlock()
+	g.active.Wait()
+	if g.err == nil {
+		err = g.backend.Close()
+	}
+	for _, a := range g.parcels {
+		err = errors.Join(err, a.Free())
+	}
+	for _, card := range g.cards {
+		card.imports.dropIdle()
+		err = errors.Join(err, card.Release())
+	}
+	return err
+}
+
+// Collective makes a valid call from inside its Compose.
+func (g *Group) Collective(ctx context.Context, inner call.Runner, c *Call) error {
+	if err := g.enter(c.Card); err != nil {
+		return err
+	}
+	defer g.active.Done()
+	if err := c.Card.Await(ctx, c.Stream); err != nil {
+		return err
+	}
+	c.Layout = newLayout(&c.Spec, g.info.Rank, len(g.info.Members))
+	if c.Layout.varying {
+		if err := c.Layout.share(ctx, inner, g.info, c.Spec.Type); err != nil {
+			return err
+		}
+	}
+	if !c.overwritesSrc(g.info.Rank) {
+		return g.backend.Collective(ctx, inner, c)
+	}
+	return c.Card.WithCopy(c.Src, c.Stream, func(snapshot Buffer) error {
+		apart := *c
+		apart.Src = snapshot
+		return g.backend.Collective(ctx, inner, &apart)
+	})
+}
+
+// overwritesSrc reports whether results could land on input that is still needed.
+func (c *Call) overwritesSrc(rank int) bool {
+	l := &c.Layout
+	if !c.Dst.Overlaps(c.Src) || (l.fromRoot || l.toRoot) && rank != l.root {
+		return false
+	}
+	return l.srcSplit && l.dstSplit || c.Src.At(l.Sent(rank, rank).Offset) != c.Dst.At(l.Received(rank, rank).Offset)
+}

@@ -1,0 +1,207 @@
+// The kernels behind device collectives. None of them waits for anything.
+// kernels.go lays out their arguments.
+
+typedef unsigned long long u64;
+
+// The values of elem.Op.
+enum Op { Sum = 1, Prod, Min, Max, Avg, And, Or, Xor };
+
+// A Batch holds one job for each blockIdx.y. A job is a run of words: its count
+// of elements, how many of them precede the first 16-byte vector, the sources'
+// addresses, and the targets'. With a pitch it lists one source, and the others
+// follow it at that distance.
+struct Batch {
+  u64 op, sources, targets, pitch;
+  u64 ranks;  // what an average of floats is divided by
+  u64 words[256];
+};
+
+struct Job {
+  const Batch &batch;
+  const u64 *words;
+  unsigned listed;  // how many sources have a word
+
+  __device__ Job(const Batch &b) : batch(b), listed(b.pitch ? 1 : b.sources) {
+    words = b.words + blockIdx.y * (2 + listed + unsigned(b.targets));
+  }
+  __device__ u64 count() const { return words[0]; }
+  __device__ u64 head() const { return words[1]; }
+  __device__ u64 source(unsigned k) const { return words[2 + (batch.pitch ? 0 : k)] + k * batch.pitch; }
+  __device__ u64 target(unsigned k) const { return words[2 + listed + k]; }
+};
+
+template <typename T> __device__ T &at(u64 address) { return *static_cast<T *>(__cvta_global_to_generic(address)); }
+
+struct Float16 { unsigned short bits; };
+struct BFloat16 { unsigned short bits; };
+
+// An element is widened to what it accumulates in, and narrowed once at the end.
+template <typename T> __device__ T widen(T x) { return x; }
+template <typename T> __device__ void narrow(T &out, T x) { out = x; }
+
+__device__ inline float widen(Float16 x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+__device__ inline void narrow(Float16 &out, float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(out.bits) : "f"(x)); }
+
+__device__ inline float widen(BFloat16 x) { return __uint_as_float(unsigned(x.bits) << 16); }
+__device__ inline void narrow(BFloat16 &out, float x) {
+  unsigned u = __float_as_uint(x);
+  out.bits = x != x ? u >> 16 | 0x40 : (u + 0x7fff + (u >> 16 & 1)) >> 16;
+}
+
+template <typename T> constexpr bool isInteger = T(0.5) == T(0);
+
+// As in Go, a NaN wins and -0 is less than +0. The hardware's own minimum and
+// maximum order the zeros in the same way, but drop a NaN.
+template <typename T> __device__ T least(T a, T b) {
+  if constexpr (isInteger<T>) return a < b ? a : b;
+  else return a != a || b != b ? a + b : fmin(a, b);
+}
+template <typename T> __device__ T greatest(T a, T b) {
+  if constexpr (isInteger<T>) return a > b ? a : b;
+  else return a != a || b != b ? a + b : fmax(a, b);
+}
+
+#define EACH _Pragma("unroll") for (int i = 0; i < N; i++)
+
+template <typename T, int N> __device__ void accumulate(unsigned op, T (&a)[N], const T (&b)[N]) {
+  if (op == Min) {
+    EACH a[i] = least(a[i], b[i]);
+  } else if (op == Max) {
+    EACH a[i] = greatest(a[i], b[i]);
+  } else if constexpr (isInteger<T>) {
+    // Unsigned arithmetic wraps.
+    if (op == Sum) { EACH a[i] = u64(a[i]) + u64(b[i]); }
+    else if (op == Prod) { EACH a[i] = u64(a[i]) * u64(b[i]); }
+    else if (op == And) { EACH a[i] &= b[i]; }
+    else if (op == Or) { EACH a[i] |= b[i]; }
+    else { EACH a[i] ^= b[i]; }
+  } else if (op == Prod) {
+    EACH a[i] *= b[i];
+  } else {
+    EACH a[i] += b[i];
+  }
+}
+
+template <typename T, int N> struct alignas(N * sizeof(T)) Vector { T lanes[N]; };
+
+// Folds N elements of every source, in order, and stores them to every target.
+// All loads precede the first store, so a target may be a source.
+template <typename T, int N> __device__ void fold(const Job &job, u64 offset) {
+  typedef Vector<T, N> V;
+  typedef decltype(widen(T())) Wide;
+  const unsigned op = job.batch.op, sources = job.batch.sources, targets = job.batch.targets;
+  Wide total[N], next[N];
+  V v = at<V>(job.source(0) + offset);
+  EACH total[i] = widen(v.lanes[i]);
+#pragma unroll 1
+  for (unsigned k = 1; k < sources; k++) {
+    v = at<V>(job.source(k) + offset);
+    EACH next[i] = widen(v.lanes[i]);
+    accumulate(op, total, next);
+  }
+  if constexpr (!isInteger<Wide>) {
+    if (op == Avg) { EACH total[i] /= Wide(job.batch.ranks); }
+  }
+  EACH narrow(v.lanes[i], total[i]);
+#pragma unroll 1
+  for (unsigned k = 0; k < targets; k++) at<V>(job.target(k) + offset) = v;
+}
+
+// Averages one integer without overflow, by adding quotients and remainders apart.
+template <typename T> __device__ void average(const Job &job, u64 offset) {
+  typedef decltype(T() + 0) Wide;
+  const Wide n = job.batch.sources;
+  Wide quotient = 0, remainder = 0;
+#pragma unroll 1
+  for (unsigned k = 0; k < n; k++) {
+    Wide x = at<T>(job.source(k) + offset);
+    quotient += x / n;
+    remainder += x % n;
+    quotient += remainder / n;
+    remainder %= n;
+  }
+  if constexpr (Wide(-1) < Wide(1)) {
+    // Truncation is toward zero, so the remainder must have the sum's sign.
+    if (quotient > 0 && remainder < 0) quotient--;
+    else if (quotient < 0 && remainder > 0) quotient++;
+  }
+#pragma unroll 1
+  for (unsigned k = 0; k < job.batch.targets; k++) at<T>(job.target(k) + offset) = quotient;
+}
+
+__device__ inline u64 thread() { return u64(blockIdx.x) * blockDim.x + threadIdx.x; }
+__device__ inline u64 threads() { return u64(gridDim.x) * blockDim.x; }
+
+template <typename T> __device__ void combine(const Batch &batch) {
+  constexpr int N = 16 / sizeof(T);
+  const Job job(batch);
+  const u64 count = job.count(), head = job.head(), vectors = (count - head) / N;
+  if constexpr (isInteger<decltype(widen(T()))>) {
+    if (batch.op == Avg) {
+      for (u64 i = thread(); i < count; i += threads()) average<T>(job, i * sizeof(T));
+      return;
+    }
+  }
+  for (u64 i = thread(); i < vectors; i += threads()) fold<T, N>(job, (head + i * N) * sizeof(T));
+  for (u64 i = thread(); i < count - vectors * N; i += threads()) fold<T, 1>(job, (i < head ? i : i + vectors * N) * sizeof(T));
+}
+
+#define COMBINE(name, T) \
+  extern "C" __global__ void __launch_bounds__(256) combine_##name(const __grid_constant__ Batch batch) { combine<T>(batch); }
+
+COMBINE(int8, signed char)
+COMBINE(int16, short)
+COMBINE(int32, int)
+COMBINE(int64, long long)
+COMBINE(uint8, unsigned char)
+COMBINE(uint16, unsigned short)
+COMBINE(uint32, unsigned)
+COMBINE(uint64, u64)
+COMBINE(float16, Float16)
+COMBINE(bfloat16, BFloat16)
+COMBINE(float32, float)
+COMBINE(float64, double)
+
+// Strided is two matrices of one shape. Their steps are in bytes.
+struct Strided {
+  u64 rows, cols;
+  u64 dst, dstRowStep, dstColStep;
+  u64 src, srcRowStep, srcColStep;
+  u64 size;     // copy_strided: the bytes in an element
+  u64 word;     // copy_strided: the bytes in one access, to which elements are aligned
+  double beta;  // add_*
+};
+
+template <typename Visit> __device__ void forEach(const Strided &m, Visit visit) {
+  for (u64 k = thread(); k < m.rows * m.cols; k += threads()) {
+    const u64 i = k / m.cols, j = k - i * m.cols;
+    visit(m.dst + i * m.dstRowStep + j * m.dstColStep, m.src + i * m.srcRowStep + j * m.srcColStep);
+  }
+}
+
+extern "C" __global__ void copy_strided(const Strided m) {
+  forEach(m, [&](u64 dst, u64 src) {
+#pragma unroll 1
+    for (u64 b = 0; b < m.size; b += m.word) {
+      if (m.word == 8) at<u64>(dst + b) = at<u64>(src + b);
+      else if (m.word == 4) at<unsigned>(dst + b) = at<unsigned>(src + b);
+      else if (m.word == 2) at<short>(dst + b) = at<short>(src + b);
+      else at<char>(dst + b) = at<char>(src + b);
+    }
+  });
+}
+
+// Sets dst to src + beta·dst. It reads no dst if beta is 0, and no src if there is none.
+template <typename T> __device__ void add(const Strided &m) {
+  forEach(m, [&](u64 dst, u64 src) {
+    const T x = m.src ? at<T>(src) : T(0);
+    at<T>(dst) = m.beta == 0 ? x : x + T(m.beta) * at<T>(dst);
+  });
+}
+
+extern "C" __global__ void add_float32(const Strided m) { add<float>(m); }
+extern "C" __global__ void add_float64(const Strided m) { add<double>(m); }

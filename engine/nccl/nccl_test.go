@@ -1,0 +1,146 @@
+package nccl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/engine/cuda"
+	"github.com/lbcomm/lbcomm/engine/internal/fakegpu"
+	"github.com/lbcomm/lbcomm/engine/internal/gputest"
+	"github.com/lbcomm/lbcomm/engine/internal/libnccl"
+	"github.com/lbcomm/lbcomm/internal/testkit"
+	"github.com/lbcomm/lbcomm/internal/testkit/procs"
+)
+
+func TestMain(m *testing.M) {
+	procs.Serve()
+	testkit.Main(m)
+}
+
+// ownGPUs places each rank on a fake GPU of its own.
+func ownGPUs(n int) (places []gputest.Place) {
+	for rank := range n {
+		places = append(places, gputest.Place{Ordinal: rank * fakegpu.ProcessesPerGPU})
+	}
+	return places
+}
+
+func TestConformanceOnTheFake(t *testing.T) {
+	defer func(bytes int) { scratchBytes = bytes }(scratchBytes)
+	scratchBytes = 8 << 10
+	for reproducible, ranks := range map[bool]int{false: 2, true: 3} {
+		t.Run(fmt.Sprint("reproducible=", reproducible), func(t *testing.T) {
+			gputest.UseFake(t)
+			gputest.Goroutines(t, engine.Config{GPUBackend: "nccl", Reproducible: reproducible}, ownGPUs(ranks), gputest.Conform)
+		})
+	}
+}
+
+func TestNCCLCarriesTheDataAndReducesWhereItMay(t *testing.T) {
+	for reproducible, reductions := range map[bool]int{false: 4, true: 2} {
+		machine := gputest.UseFake(t)
+		gputest.Goroutines(t, engine.Config{GPUBackend: "nccl", Reproducible: reproducible}, ownGPUs(2), func(r *gputest.Rank) {
+			floats, _ := cuda.Alloc[float32](r.Device, 100)
+			ints, _ := cuda.Alloc[int32](r.Device, 100)
+			halves, _ := cuda.Alloc[engine.Float16](r.Device, 100)
+			_, err := cuda.SendRecv(r.Ctx, r.Comm, ints, ints, 1-r.Comm.Rank(), 0, 1-r.Comm.Rank(), 0, r.Stream)
+			require.NoError(r, r.Outcome(errors.Join(err,
+				cuda.AllReduce(r.Ctx, r.Comm, floats, floats, engine.Avg, r.Stream),
+				cuda.AllReduce(r.Ctx, r.Comm, floats, floats, engine.Max, r.Stream),
+				cuda.AllReduce(r.Ctx, r.Comm, ints, ints, engine.Max, r.Stream),
+				cuda.AllReduce(r.Ctx, r.Comm, ints, ints, engine.Avg, r.Stream),
+				cuda.AllReduce(r.Ctx, r.Comm, halves, halves, engine.Sum, r.Stream),
+			)))
+		})
+		assert.Equal(t, reductions, machine.Counts().NCCLReductions)
+		assert.Zero(t, machine.Counts().BytesDownloaded)
+	}
+}
+
+func TestKernelsThatHangAreAborted(t *testing.T) {
+	calls := map[string]func(context.Context, *gputest.Rank, cuda.Slice[float32]) error{
+		"collective": func(ctx context.Context, r *gputest.Rank, x cuda.Slice[float32]) error {
+			return cuda.AllReduce(ctx, r.Comm, x, x, engine.Sum, r.Stream)
+		},
+		"message": func(ctx context.Context, r *gputest.Rank, x cuda.Slice[float32]) error {
+			if r.Comm.Rank() == 0 {
+				return cuda.Send(ctx, r.Comm, x, 1, 0, r.Stream)
+			}
+			_, err := cuda.Recv(ctx, r.Comm, x, 0, 0, r.Stream)
+			return err
+		},
+	}
+	for name, call := range calls {
+		t.Run(name, func(t *testing.T) {
+			gputest.UseFake(t).HangNCCL = true
+			gputest.Goroutines(t, engine.Config{GPUBackend: "nccl"}, ownGPUs(2), func(r *gputest.Rank) {
+				c := r.Dup(engine.WithTimeout(time.Millisecond))
+				defer c.Close()
+				world := r.Comm
+				r.Comm = c
+				assert.ErrorIs(r, r.Outcome(call(r.Ctx, r, r.Filled(10, 1))), context.DeadlineExceeded)
+				assert.NoError(r, world.Barrier(r.Ctx))
+			})
+		})
+	}
+}
+
+func TestMissingLibrary(t *testing.T) {
+	if libnccl.System.Load() == nil {
+		t.Skip("NCCL is installed")
+	}
+	missing := libnccl.System
+	gputest.UseFake(t)
+	libnccl.System = missing
+	gputest.Goroutines(t, engine.Config{GPUBackend: "nccl"}, ownGPUs(2), func(r *gputest.Rank) {
+		x := r.Filled(10, 1)
+		assert.ErrorContains(r, cuda.Broadcast(r.Ctx, r.Comm, x, 0, r.Stream), "no NCCL")
+	})
+}
+
+// onOneCard starts processes that NCCL takes for different machines, as it
+// refuses two ranks on one GPU.
+func onOneCard(t *testing.T, p procs.Program, ranks int, env ...string) procs.Job {
+	gputest.NeedGPU(t)
+	if err := libnccl.System.Load(); err != nil {
+		t.Skip("needs NCCL:", err)
+	}
+	return gputest.Processes(t, p, make([]int, ranks), func(rank int) []string {
+		return append([]string{"LBCOMM_GPU_BACKEND=nccl", "NCCL_HOSTID=host" + strconv.Itoa(rank), "NCCL_SOCKET_IFNAME=lo"}, env...)
+	})
+}
+
+func TestConformanceOnTheGPU(t *testing.T) {
+	for reproducible, ranks := range map[bool]int{false: 2, true: 3} {
+		t.Run(fmt.Sprint("reproducible=", reproducible), func(t *testing.T) {
+			job := onOneCard(t, gputest.Suite, ranks, fmt.Sprint("LBCOMM_REPRODUCIBLE=", reproducible))
+			require.NoError(t, job.Wait(testkit.Context(t)))
+			t.Log(job[0].Output())
+		})
+	}
+}
+
+func TestKilledProcessOnTheGPU(t *testing.T) {
+	gputest.KillOne(t, onOneCard(t, gputest.SumForEver, 2), 1)
+}
+
+var refused = gputest.Program("refused", func(r *gputest.Rank) {
+	x := r.Filled(10, 1)
+	err := r.Outcome(cuda.Broadcast(r.Ctx, r.Comm, x, 0, r.Stream))
+	require.ErrorContains(r, err, "NCCL")
+	fmt.Println(err)
+})
+
+func TestRanksThatShareTheGPU(t *testing.T) {
+	job := onOneCard(t, refused, 2, "NCCL_HOSTID=same")
+	require.NoError(t, job.Wait(testkit.Context(t)))
+	t.Log(job[0].Output())
+}
