@@ -85,9 +85,6 @@ func (b *bridge) enter() turn {
 // before they return, also on a device.
 func (b *bridge) compose(ctx context.Context, t turn, s device.Space, whole call.Spec, work steps) error {
 	defer close(t.done)
-	if ctx == nil {
-		return b.port.Refuse(whole, errNilContext)
-	}
 	select {
 	case <-t.previous:
 	case <-ctx.Done():

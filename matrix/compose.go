@@ -3,15 +3,12 @@ package matrix
 import (
 	"cmp"
 	"context"
-	"errors"
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/future"
 )
-
-var errNilContext = errors.New("the context is nil")
 
 // step makes one collective of a composed call, on buffers in s. It counts no bytes.
 type step func(ctx context.Context, s device.Space, spec call.Spec, dst, src device.Memory) error
@@ -26,9 +23,6 @@ type steps func(ctx context.Context, s device.Space, do step) error
 func compose(ctx context.Context, port call.Port, s device.Space, whole call.Spec, work steps) error {
 	if s == device.Host {
 		return port.Compose(ctx, whole, work.body)
-	}
-	if ctx == nil {
-		return port.Refuse(whole, errNilContext)
 	}
 	err := work(ctx, s, func(ctx context.Context, s device.Space, spec call.Spec, dst, src device.Memory) error {
 		spec.Name, spec.Detail, spec.Uncounted = nameOf(whole), whole.Detail, true
@@ -62,6 +56,9 @@ func (work steps) body(ctx context.Context, inner call.Runner) error {
 // startOnFork is how a device call becomes non-blocking: queue puts the blocking
 // form on a fork of s, and the request ends when the fork has passed it.
 func startOnFork(ctx context.Context, s device.Space, port call.Port, spec call.Spec, queue func(fork device.Space) error) *async.Request {
+	if ctx == nil {
+		return ended(port.Refuse(spec, errNilContext))
+	}
 	fork, err := s.Fork()
 	if err != nil {
 		return ended(port.Refuse(spec, err))

@@ -116,6 +116,10 @@ func TestLocalGemmOnViews(t *testing.T) {
 			f := small[float64](1)
 			m := dense(r, 3, 9, f)
 			a, b, c := m.Slice(0, 3, 0, 2), m.Slice(0, 3, 2, 6), m.Slice(0, 2, 6, 9)
+			r.fails(t, matrix.LocalGemm(blas.Trans, blas.NoTrans, 2, a, nil, 3, c), engine.ErrInvalid, "nil")
+			if r.stream != nil {
+				r.fails(t, matrix.LocalGemm(blas.Trans, blas.NoTrans, 2, a, tabulate(3, 3, f), 3, c), engine.ErrInvalid, "one stream")
+			}
 			r.fails(t, matrix.LocalGemm(blas.Trans, blas.NoTrans, 2, a, b, 3, c), engine.ErrInvalid, "(3×2)ᵀ·(3×4) into 2×3")
 			r.fails(t, matrix.LocalGemm(blas.Trans, blas.NoTrans, 2, a, m.Slice(0, 3, 4, 7), 3, c), engine.ErrInvalid, "overlaps")
 

@@ -1,6 +1,7 @@
 package matrix
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,6 +40,7 @@ type job struct {
 }
 
 var (
+	errNilContext    = errors.New("the context is nil")
 	errNoGrid        = errors.New("a matrix is nil, or does not come from this package's constructors")
 	errSeveralPlaces = errors.New("the matrices must all be on the host, or all on one stream; move them with Copy")
 )
@@ -111,8 +113,8 @@ func (j *job) summary(i int) string {
 
 func (j *job) run(ctx context.Context) error {
 	switch {
-	case j.bad != nil:
-		return refuse(j.spec, j.bad, j.grids...)
+	case j.bad != nil || ctx == nil:
+		return refuse(j.spec, cmp.Or(j.bad, errNilContext), j.grids...)
 	case j.rank < 0:
 		return nil
 	case j.bridge != nil:
@@ -123,7 +125,7 @@ func (j *job) run(ctx context.Context) error {
 
 func (j *job) start(ctx context.Context) *async.Request {
 	switch {
-	case j.bad != nil || j.rank < 0:
+	case j.bad != nil || ctx == nil || j.rank < 0:
 		return ended(j.run(ctx))
 	case j.bridge != nil:
 		return j.bridge.startCompose(ctx, j.space, j.spec, j.steps)

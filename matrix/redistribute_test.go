@@ -2,6 +2,7 @@ package matrix_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"testing"
 
@@ -149,6 +150,19 @@ func TestRedistributeProperty(t *testing.T) {
 	})
 }
 
+func TestAViewerMayHaveClosedItsGrids(t *testing.T) {
+	site{testkit.Context(t), onHost}.run(t, 4, func(r *rank) {
+		from, to := r.gridOf(0, 3, 1), r.gridOf(0, 2)
+		if r.Rank() == 0 {
+			check(errors.Join(from.Close(), to.Close()))
+		}
+		check(r.Barrier(r.ctx))
+		dst := dist(r, to, 5, 7, rows, distinct(0))
+		check(matrix.Redistribute(r.ctx, dst, dist(r, from, 5, 7, columns, distinct(1))))
+		holdsShare(r, dst, distinct(1))
+	})
+}
+
 func TestRedistributeCountsWhatMoves(t *testing.T) {
 	everywhere(t, func(t *testing.T, s site) {
 		s.run(t, 6, func(r *rank) {
@@ -237,6 +251,8 @@ func TestRedistributeRefusalReachesAllRanks(t *testing.T) {
 			r.fails(t, matrix.Redistribute(r.ctx, nil, d), engine.ErrInvalid, "nil")
 			r.fails(t, matrix.Redistribute(r.ctx, d, new(matrix.Dist[float32])), engine.ErrInvalid, "constructors")
 			r.fails(t, matrix.Redistribute(r.ctx, must(matrix.WrapDist(d.Grid(), 2, 2, rows, d.Local())), d), engine.ErrInvalid, "overlap")
+			var noContext context.Context
+			r.fails(t, matrix.IRedistribute(noContext, d, d).Wait(), engine.ErrInvalid, "context is nil")
 			if r.stream != nil {
 				r.fails(t, matrix.Redistribute(r.ctx, must(matrix.NewDist[float32](d.Grid(), 2, 2, rows)), d), engine.ErrInvalid, "one stream")
 			}
@@ -245,7 +261,7 @@ func TestRedistributeRefusalReachesAllRanks(t *testing.T) {
 }
 
 func TestOneRanksTroubleEndsTheCallOnAll(t *testing.T) {
-	call := func(ctx context.Context, r *rank, dst, src *grid.Grid, before func()) error {
+	redistribute := func(ctx context.Context, r *rank, dst, src *grid.Grid, before func()) error {
 		to, from := dist(r, dst, 8, 8, rows, distinct(0)), dist(r, src, 8, 8, columns, distinct(1))
 		before()
 		return matrix.Redistribute(ctx, to, from)
@@ -257,12 +273,12 @@ func TestOneRanksTroubleEndsTheCallOnAll(t *testing.T) {
 			if r.Rank() == 2 {
 				cancel()
 			}
-			r.fails(t, call(ctx, r, dst, src, func() {}), context.Canceled, "")
+			r.fails(t, redistribute(ctx, r, dst, src, func() {}), context.Canceled, "")
 		})
 	})
 	t.Run("out of memory", func(t *testing.T) {
 		onOneAndTwoGrids(t, site{testkit.Context(t), onFake}, func(r *rank, dst, src *grid.Grid) {
-			err := r.sync(call(r.ctx, r, dst, src, func() {
+			err := r.sync(redistribute(r.ctx, r, dst, src, func() {
 				if r.Rank() == 2 {
 					r.stream.(*fakeStream).capacity = 0
 				}
@@ -276,7 +292,7 @@ func TestOneRanksTroubleEndsTheCallOnAll(t *testing.T) {
 	t.Run("closed", func(t *testing.T) {
 		onOneAndTwoGrids(t, site{testkit.Context(t), onHost}, func(r *rank, dst, src *grid.Grid) {
 			check(r.Barrier(r.ctx))
-			r.fails(t, call(r.ctx, r, dst, src, func() { check(dst.Close()); check(src.Close()) }), engine.ErrClosed, "")
+			r.fails(t, redistribute(r.ctx, r, dst, src, func() { check(dst.Close()); check(src.Close()) }), engine.ErrClosed, "")
 		})
 	})
 }
