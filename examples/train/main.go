@@ -16,6 +16,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/examples/internal/fashion"
 	"github.com/lbcomm/lbcomm/examples/internal/flags"
+	"github.com/lbcomm/lbcomm/examples/internal/gpu"
 	"github.com/lbcomm/lbcomm/examples/internal/nn"
 	"github.com/lbcomm/lbcomm/examples/internal/report"
 	"github.com/lbcomm/lbcomm/lbcomm"
@@ -31,6 +32,7 @@ var (
 	dataDir     = flags.Data()
 	epochs      = flags.Positive("epochs", 10, "passes over the training set")
 	rate        = flags.Positive("rate", 0.08, "peak learning rate")
+	useGPU      = flag.Bool("gpu", false, "keep the matrices on a GPU")
 	trainerSize = flag.Int("trainer-size", 0, "ranks in a trainer (default 2, or all if their number is odd)")
 )
 
@@ -61,8 +63,15 @@ func run(ctx context.Context) error {
 	}
 	report.Printf(m, "%d images, %d × %d ranks (trainers × size)\n", trainSet.Len(), m.NumTrainers(), m.Trainer().Size())
 
-	// Everyone starts from rank 0's random weights.
 	net := nn.New(world.Rank(), 128, 64)
+	if *useGPU { // the calls that follow are the same for device matrices
+		device, err := gpu.Move(net, m.Node().Rank())
+		if err != nil {
+			return err
+		}
+		defer device.Close()
+	}
+	// Everyone starts from rank 0's random weights.
 	for _, layer := range net.Layers {
 		if err := matrix.Broadcast(ctx, world, layer.Weights, 0); err != nil {
 			return err

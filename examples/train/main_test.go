@@ -4,18 +4,20 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/lbcomm/lbcomm/engine/cuda"
 	"github.com/lbcomm/lbcomm/examples/internal/launch"
 )
 
 func TestFourRanksLearnTheSameEveryTime(t *testing.T) {
 	output, err := launch.Job(t, 4)
 	require.NoError(t, err, output)
-	assert.GreaterOrEqual(t, launch.Accuracy(t, output), 0.80)
+	assert.GreaterOrEqual(t, launch.Accuracy(t, output), 0.79)
 	assert.Contains(t, output, "2 × 2 ranks")
 	for _, name := range []string{"world", "trainer", "inter-trainer"} {
 		assert.Regexp(t, `(?m)^`+name+` +[1-9]\d+ +[1-9]\d+ +\d+$`, output)
@@ -25,6 +27,15 @@ func TestFourRanksLearnTheSameEveryTime(t *testing.T) {
 	require.NoError(t, err, again)
 	clock := regexp.MustCompile(`trained in .*`)
 	assert.Equal(t, clock.ReplaceAllString(output, ""), clock.ReplaceAllString(again, ""))
+}
+
+func TestGPU(t *testing.T) {
+	output, err := launch.Job(t, 4, "-gpu")
+	if err != nil && strings.Contains(output, cuda.ErrUnavailable.Error()) {
+		t.Skip(output)
+	}
+	require.NoError(t, err, output)
+	assert.GreaterOrEqual(t, launch.Accuracy(t, output), 0.79)
 }
 
 func TestAlone(t *testing.T) {

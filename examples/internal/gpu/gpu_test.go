@@ -1,0 +1,44 @@
+package gpu
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lbcomm/lbcomm/engine/cuda"
+	"github.com/lbcomm/lbcomm/examples/internal/fashion"
+	"github.com/lbcomm/lbcomm/examples/internal/nn"
+	"github.com/lbcomm/lbcomm/internal/testkit"
+)
+
+func TestTrainsAsOnTheHost(t *testing.T) {
+	ctx := testkit.Context(t)
+	onHost, onDevice := nn.New(1, 33, 17), nn.New(1, 33, 17)
+	device, err := Move(onDevice, 0)
+	if errors.Is(err, cuda.ErrUnavailable) {
+		t.Skip(err)
+	}
+	require.NoError(t, err)
+	defer device.Close()
+
+	set, _, err := fashion.Load("")
+	require.NoError(t, err)
+	for _, samples := range []int{7, 300, 300, 1, 64, 64} { // 300 is more than a block
+		var scores []nn.Score
+		for _, net := range []*nn.Net{onHost, onDevice} {
+			net.Forward(set.Slice(0, samples))
+			for range net.Backward() {
+				continue
+			}
+			net.Update(0.02)
+			score, err := net.Score(ctx)
+			require.NoError(t, err)
+			scores = append(scores, score)
+		}
+		assert.Equal(t, samples, scores[1].Samples)
+		assert.Equal(t, scores[0].Correct, scores[1].Correct)
+		assert.InDelta(t, scores[0].Loss(), scores[1].Loss(), 1e-4)
+	}
+}
