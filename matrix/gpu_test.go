@@ -1,0 +1,38 @@
+package matrix_test
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lbcomm/lbcomm/engine/cuda"
+	"github.com/lbcomm/lbcomm/matrix"
+)
+
+// Every test that runs on the fake device runs on GPU 0 too: go test -run /gpu.
+func init() {
+	places = append(places, place{"gpu", func(t *testing.T) opener {
+		// Held open, so that each job does not make a context of its own.
+		d, err := cuda.Open(0)
+		if errors.Is(err, cuda.ErrUnavailable) {
+			t.Skip("needs a GPU:", err)
+		}
+		require.NoError(t, err)
+		t.Cleanup(func() { assert.NoError(t, d.Close()) })
+		return onGPU
+	}})
+}
+
+func onGPU() (matrix.Stream, func() error, error) {
+	d, err := cuda.Open(0)
+	if err != nil {
+		return nil, nil, err
+	}
+	s, err := d.NewStream()
+	if err != nil {
+		return nil, nil, errors.Join(err, d.Close())
+	}
+	return s, d.Close, nil
+}
