@@ -312,6 +312,9 @@ func BenchmarkSmallGradients(b *testing.B) {
 	fused := func(cfg trainer.SyncConfig) stepper {
 		return func(ctx context.Context, c *engine.Comm, grads []*dense) (func() error, error) {
 			s, err := trainer.NewSynchronizer(ctx, c, grads, cfg)
+			if err == nil {
+				b.Cleanup(func() { assert.NoError(b, s.Close()) })
+			}
 			return func() error {
 				_, err := s.Begin(ctx, 32)
 				for _, g := range slices.Backward(grads) {

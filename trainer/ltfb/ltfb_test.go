@@ -138,6 +138,7 @@ func TestOthersCarryOnWhenATrainerFails(t *testing.T) {
 	boom := errors.New("boom")
 	for failAt := range rounds*callsPerRound + 1 {
 		t.Run(fmt.Sprint("call ", failAt), func(t *testing.T) {
+			t.Parallel()
 			run(t, 4, 2, func(ctx context.Context, m *lbcomm.Manager) error {
 				p, me := newModel(m), m.World().Rank()
 				victim := 2 + failAt%2

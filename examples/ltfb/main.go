@@ -1,0 +1,92 @@
+// Ltfb trains a population of Fashion-MNIST classifiers by tournament, and goes
+// on when a rank dies:
+//
+//	go run ./cmd/lbcomm run -n 6 --keep-going ./examples/ltfb -kill 3
+//
+// Each trainer has its own part of the data, and starts with its own weights and
+// learning rate. A model that wins a match brings its rate along, slightly changed.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"slices"
+
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/examples/internal/fashion"
+	"github.com/lbcomm/lbcomm/examples/internal/flags"
+	"github.com/lbcomm/lbcomm/examples/internal/report"
+	"github.com/lbcomm/lbcomm/lbcomm"
+	"github.com/lbcomm/lbcomm/trainer/ltfb"
+)
+
+var (
+	dataDir     = flags.Data()
+	rounds      = flags.Positive("rounds", 10, "matches, each after an epoch of training")
+	trainerSize = flag.Int("trainer-size", 0, "ranks in a trainer (default 2, or 1 if their number is odd)")
+	victim      = flag.Int("kill", -1, "`rank` that kills itself halfway through; run with --keep-going")
+)
+
+func main() {
+	log.SetFlags(0)
+	flags.Parse()
+	if err := run(context.Background()); err != nil {
+		log.Fatal("ltfb: ", err)
+	}
+}
+
+func run(ctx context.Context) error {
+	trainSet, testSet, err := fashion.Load(*dataDir)
+	if err != nil {
+		return err
+	}
+	m, err := lbcomm.Init(ctx, engine.Config{})
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	ranks := m.World().Size()
+	if *victim < -1 || *victim >= ranks {
+		return fmt.Errorf("-kill %d: the ranks are 0 to %d", *victim, ranks-1)
+	}
+	if *trainerSize == 0 {
+		*trainerSize = 2 - ranks%2
+	}
+	if err := m.SplitTrainers(ctx, *trainerSize, 0); err != nil {
+		return err
+	}
+
+	p := newPlayer(m, trainSet)
+	left, err := ltfb.Run(ctx, m, ltfb.Config[float32]{
+		Rounds: *rounds, State: p.state(), Train: p.train, Score: p.score, OnMatch: p.afterMatch,
+	})
+	if errors.Is(err, engine.ErrPeerLost) && *victim >= 0 {
+		fmt.Printf("trainer %d has lost a rank, and leaves\n", p.id)
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer left.Close()
+
+	// The model that does best on its trainer's held-out data takes the test.
+	type result struct{ HeldOut, Test float64 }
+	var mine result
+	if mine.HeldOut, err = p.score(ctx, left); err != nil {
+		return err
+	}
+	if mine.Test, err = p.accuracy(ctx, left, testSet); err != nil {
+		return err
+	}
+	results, err := lbcomm.AllGather(ctx, left.InterTrainer(), mine)
+	if err != nil {
+		return err
+	}
+	best := slices.MaxFunc(results, func(a, b result) int { return cmp.Compare(a.HeldOut, b.HeldOut) })
+	report.Printf(left, "%d of %d trainers finished\ntest accuracy %.4f\n", left.NumTrainers(), m.NumTrainers(), best.Test)
+	return nil
+}

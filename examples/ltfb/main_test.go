@@ -1,0 +1,44 @@
+package main
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lbcomm/lbcomm/examples/internal/launch"
+	"github.com/lbcomm/lbcomm/internal/testkit"
+)
+
+func TestFourTrainersOfTwoRanks(t *testing.T) {
+	output, err := launch.Job(t, 8, "-rounds", "6")
+	require.NoError(t, err, output)
+	assert.Contains(t, output, "adopts a model")
+	assert.NotContains(t, output, "sits out")
+	assert.Contains(t, output, "4 of 4 trainers finished")
+	assert.GreaterOrEqual(t, launch.Accuracy(t, output), 0.72)
+}
+
+func TestOthersFinishWhenRankZeroIsKilled(t *testing.T) {
+	cmd := exec.CommandContext(testkit.Context(t), "go", strings.Fields("run ../../cmd/lbcomm run -n 6 --keep-going . -kill 0")...)
+	var complaints strings.Builder
+	cmd.Stderr, cmd.WaitDelay = &complaints, time.Second
+	stdout, err := cmd.Output()
+	output := string(stdout)
+	assert.Error(t, err, "the launcher reports the death")
+	assert.Contains(t, complaints.String(), "rank 0")
+	assert.NotContains(t, complaints.String(), "ltfb: ")
+	assert.Equal(t, 5, strings.Count(output, "sits out"), "one of three trainers, until the death")
+	assert.Contains(t, output, "trainer 0 has lost a rank")
+	assert.Contains(t, output, "2 of 3 trainers finished")
+	assert.GreaterOrEqual(t, launch.Accuracy(t, output), 0.75)
+}
+
+func TestVictimOutsideTheJob(t *testing.T) {
+	output, err := launch.Alone(t, "-kill", "1")
+	assert.Error(t, err)
+	assert.Contains(t, output, "-kill 1: the ranks are 0 to 0")
+}
