@@ -15,6 +15,7 @@ import (
 	"github.com/lbcomm/lbcomm/cmd/lbcomm/internal/launch"
 	"github.com/lbcomm/lbcomm/cmd/lbcomm/internal/measure"
 	"github.com/lbcomm/lbcomm/engine"
+	_ "github.com/lbcomm/lbcomm/engine/nccl" // for --backend nccl
 )
 
 type benchFlags struct {

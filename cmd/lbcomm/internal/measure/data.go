@@ -103,6 +103,9 @@ func integerType[T int8 | uint8 | int32 | uint32 | int64 | uint64](name string, 
 
 func newType[T engine.Number](name, alias string, size int, convert func(float64) T) elemType {
 	return elemType{name: name, alias: alias, size: size, open: func(ctx context.Context, s *session, t trial) (workload, error) {
+		if s.Device {
+			return newWorkload(ctx, t, deviceMemory[T]{s.comm, s.stream}, convert)
+		}
 		return newWorkload(ctx, t, hostMemory[T]{s.comm, s.Alloc}, convert)
 	}}
 }

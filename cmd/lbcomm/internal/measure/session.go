@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/engine/cuda"
 	"github.com/lbcomm/lbcomm/internal/bytesize"
 )
 
@@ -33,14 +34,21 @@ var methods = []method{
 type session struct {
 	*Benchmark
 	comm    *engine.Comm
-	table   io.Writer // the method's own format; discarded except on rank 0
-	csv     io.Writer // likewise, unless it replaces the table
+	stream  *cuda.Stream // with Device
+	table   io.Writer    // the method's own format; discarded except on rank 0
+	csv     io.Writer    // likewise, unless it replaces the table
 	results []result
 }
 
 // Run is collective. Rank 0 prints to out. A wrong result is an error on all ranks.
-func (b *Benchmark) Run(ctx context.Context, c *engine.Comm, out io.Writer) error {
+func (b *Benchmark) Run(ctx context.Context, c *engine.Comm, out io.Writer) (err error) {
 	s := &session{Benchmark: b, comm: c, table: io.Discard, csv: io.Discard}
+	if b.Device {
+		if s.stream, err = openStream(c); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, s.stream.Device().Close()) }()
+	}
 	if c.Rank() == 0 && b.CSV {
 		s.csv = out
 	} else if c.Rank() == 0 {
