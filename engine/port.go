@@ -18,11 +18,24 @@ func init() {
 
 // run is the path of every blocking call.
 func (c *Comm) run(ctx context.Context, s *call.Spec) (call.Status, error) {
+	var key progress.Key
+	if ctx != nil && !c.isNil() && key.Set(s) {
+		if repeated, status, err := c.group.Repeat(ctx, &key, s.Dst, s.Src); repeated {
+			return status, err
+		}
+	}
+	return c.checkAndRun(ctx, s, &key)
+}
+
+func (c *Comm) checkAndRun(ctx context.Context, s *call.Spec, key *progress.Key) (call.Status, error) {
 	var valid progress.Call
 	if err := c.check(ctx, s, &valid); err != nil {
 		return call.Status{}, c.refuse(s, err)
 	}
-	return c.group.Run(ctx, &valid)
+	if len(valid.Src) > 0 && &valid.Src[0] != &s.Src[0] {
+		key.Valid = false // each such call needs its own copy of src
+	}
+	return c.group.Run(ctx, &valid, key)
 }
 
 // collective is run for the calls that have no status.

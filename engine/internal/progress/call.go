@@ -29,6 +29,9 @@ type Call struct {
 // keepBlocks copies the caller's blocks, which a request may outlive, and spells
 // out their offsets.
 func (o *op) keepBlocks() {
+	if o.Verb < call.GatherV {
+		return
+	}
 	o.blocks = o.blocks[:0]
 	if need := 2 * (len(o.Send.Counts) + len(o.Recv.Counts)); need > cap(o.blocks) {
 		o.blocks = make([]int, 0, need)

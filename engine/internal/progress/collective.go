@@ -5,44 +5,41 @@ import (
 	"github.com/lbcomm/lbcomm/engine/internal/reduce"
 	"github.com/lbcomm/lbcomm/engine/internal/schedule"
 	"github.com/lbcomm/lbcomm/engine/internal/transport"
-	"github.com/lbcomm/lbcomm/internal/call"
 )
 
 // A plan's frames must fit a link's.
 const _ = uint(transport.MaxPayload - schedule.MaxFrame)
 
-// An execution is how far a collective has come in its plan.
+// An execution is a collective's plan, and how far it has come in it.
 type execution struct {
-	hash    uint64
-	plan    *schedule.Plan // nil until the call's turn
+	plan    *cachedPlan // kept between repeats, for as long as it has planKey
+	planKey planKey
 	kernel  *reduce.Kernel
 	scratch []byte
+	cursor
+}
 
+type cursor struct {
+	ready      bool // the call has had its turn, and has been equipped
+	lends      bool // peers may read the caller's buffers
 	pass, step int
 	delivered  int     // how many of a Send step's peers have their frame
-	lends      bool    // peers may read the caller's buffers
 	blockedOn  *stream // where the last attempt stopped, if it could not go on
 }
 
-func (g *Group) beginCollective(o *op) {
+// number gives a collective its place in the group's order.
+func (g *Group) number(o *op) {
 	g.started++
-	o.seq = g.started
-	if g.prepare(o) {
-		g.calls.push(o)
-	}
+	o.seq, o.cursor = g.started, cursor{}
 }
 
-// prepare readies a collective, or ends it if the group has failed.
-func (g *Group) prepare(o *op) bool {
-	o.execution = execution{hash: o.Hash()}
+// enqueue lets a collective wait its turn, or ends it if the group has failed.
+func (g *Group) enqueue(o *op) {
 	if g.fault != nil {
 		g.finish(o, g.fault)
-		return false
+	} else {
+		g.calls.push(o)
 	}
-	if o.Verb >= call.GatherV {
-		o.keepBlocks()
-	}
-	return true
 }
 
 // advanceCalls runs the group's collectives as far as they go.
@@ -66,10 +63,10 @@ func (g *Group) advanceCalls() {
 // execute takes o's steps until one must wait, and reports whether the plan has
 // ended. It also returns after each pass, so that other calls get their share.
 func (g *Group) execute(o *op) bool {
-	if o.plan == nil {
-		g.choosePlan(o)
+	if !o.ready {
+		g.equip(o)
 	}
-	plan := o.plan
+	plan := &o.plan.Plan
 	o.blockedOn = nil
 	if o.pass < plan.Passes {
 		for covered := o.pass * plan.Stride; o.step < len(plan.Steps); o.step++ {

@@ -54,8 +54,10 @@ func (g *Group) RunInner(ctx context.Context, c *Call) error {
 	e := g.e
 	e.mu.Lock()
 	o := e.newOp()
-	o.Call, o.group = *c, g
-	if g.prepare(o) {
+	o.load(c)
+	if o.group, o.cursor = g, (cursor{}); g.fault != nil {
+		g.finish(o, g.fault)
+	} else {
 		outer := g.calls.front()
 		o.seq, o.hash, o.Name = outer.seq, diagnosis.Mix(outer.hash, o.hash), outer.Operation()
 		g.inner = o

@@ -46,7 +46,6 @@ type Endpoint struct {
 
 	waiters                     atomic.Int32
 	wakeWaiters, wakeBackground chan struct{}
-	allocated                   atomic.Bool // Alloc has been called, so a buffer may be one to lend
 	pace                        pace
 
 	mu          sync.Mutex

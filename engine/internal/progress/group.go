@@ -44,6 +44,7 @@ type Group struct {
 	started   uint64 // the number of the newest collective
 	recorder  recorder
 	topology  *schedule.Topology
+	recent    recentCalls
 	plans     planCache
 	borrowers []*stream // those that may still read the running collective's buffers
 

@@ -6,10 +6,7 @@ import "slices"
 // them where they are, and the call ends only once all have been returned.
 
 // Alloc returns size bytes that peers on this node can read. It needs no lock.
-func (e *Endpoint) Alloc(size int) ([]byte, error) {
-	e.allocated.Store(true)
-	return e.shm.Alloc(size)
-}
+func (e *Endpoint) Alloc(size int) ([]byte, error) { return e.shm.Alloc(size) }
 
 // Free releases what Alloc returned, even after the Endpoint has ended. It needs no lock.
 func (e *Endpoint) Free(b []byte) error { return e.shm.Free(b) }

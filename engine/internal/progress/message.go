@@ -212,8 +212,8 @@ func (g *Group) match(o *op, s *stream, h *transport.Header) bool {
 		if o.data = o.Dst; !o.Device {
 			o.data = o.Dst[:size]
 		}
-		if s.rank != g.Rank {
-			o.Received = int64(size)
+		if o.Received = int64(size); s.rank == g.Rank {
+			o.Received = 0
 		}
 		fits = h.Kind != eagerFrame || int(h.Len) == len(o.data)
 	}

@@ -18,6 +18,8 @@ type op struct {
 	transfer  // of a message
 
 	opState
+	hash    uint64        // of a collective's signature
+	key     Key           // what the op is kept for, if it is one of its group's recent
 	blocks  []int         // backs the Call's Send and Recv
 	ownSite site          // backs a blocking call's site
 	wake    chan struct{} // signalled when a blocking call ends in its sleep
@@ -54,22 +56,42 @@ func (e *Endpoint) newOp() *op {
 
 // recycle keeps an ended op, but not its caller's buffers.
 func (e *Endpoint) recycle(o *op) {
-	o.Dst, o.Src, e.frame.Payload, o.opState = nil, nil, nil, opState{}
-	e.spareOps = append(e.spareOps, o)
+	o.opState = opState{}
+	e.recycleUntouched(o)
+}
+
+// recycleUntouched is recycle for an op that never had to wait.
+func (e *Endpoint) recycleUntouched(o *op) {
+	if o.Dst, o.Src, o.seq, e.frame.Payload = nil, nil, 0, nil; !o.key.Valid {
+		e.spareOps = append(e.spareOps, o)
+	}
 }
 
 // begin starts c as o. On a failed group, or with ctx ended, o ends at once.
 func (g *Group) begin(ctx context.Context, o *op, c *Call) {
-	o.Call, o.group = *c, g
-	if c.Verb.Collective() {
-		g.beginCollective(o)
+	o.load(c)
+	g.beginLoaded(ctx, o)
+}
+
+// load makes o the op of c.
+func (o *op) load(c *Call) {
+	if o.Call, o.plan = *c, nil; o.Verb.Collective() {
+		o.hash = o.Hash()
+		o.keepBlocks()
+	}
+}
+
+func (g *Group) beginLoaded(ctx context.Context, o *op) {
+	if o.group = g; o.Verb.Collective() {
+		g.number(o)
+		g.enqueue(o)
 	} else {
 		g.beginMessage(o)
 	}
 	if cause := ctx.Err(); cause != nil && !o.done {
 		g.abandon(o, g.tooLate(ctx))
 	}
-	if !o.done && !c.Verb.Collective() {
+	if !o.done && !o.Verb.Collective() {
 		g.launch(o)
 	}
 	g.enlist()
@@ -111,12 +133,39 @@ func (o *op) complete() {
 	o.future.Complete(o.err())
 }
 
-// Run makes a call and waits for it. The status is that of a Recv or Probe.
-func (g *Group) Run(ctx context.Context, c *Call) (call.Status, error) {
+// Run makes a call and waits for it. The status is that of a Recv or Probe. If
+// key is valid, the group keeps the call for Repeat.
+func (g *Group) Run(ctx context.Context, c *Call, key *Key) (call.Status, error) {
 	e := g.e
 	e.mu.Lock()
-	o := e.newOp()
-	g.begin(ctx, o, c)
+	o := g.opFor(key)
+	o.load(c)
+	return g.runLoaded(ctx, o)
+}
+
+// runLoaded makes the blocking call that o holds, and releases the lock. A small
+// collective mostly ends in a few tries. While the lock is held nobody can ask
+// after it, so it joins the queue only if it does not.
+func (g *Group) runLoaded(ctx context.Context, o *op) (call.Status, error) {
+	e := g.e
+	if !o.Verb.Collective() || g.calls.len() > 0 || g.halted || ctx.Err() != nil {
+		g.beginLoaded(ctx, o)
+		return e.conclude(ctx, o)
+	}
+	g.number(o)
+	for tries := e.pace.quickPasses(); tries > 0 && o.pass == 0 && !g.halted; tries-- {
+		if g.execute(o) {
+			g.recorder.add(o)
+			g.ledger.enter(&o.Call)
+			e.releaseScratch(&o.execution)
+			e.recycleUntouched(o)
+			e.leave()
+			return call.Status{}, nil
+		}
+	}
+	o.group = g
+	g.enqueue(o)
+	g.enlist()
 	return e.conclude(ctx, o)
 }
 

@@ -9,6 +9,9 @@ import (
 )
 
 const (
+	// quickPasses is how many passes a waiter makes before it first lets go of the
+	// lock. They cover the usual wait of a small call.
+	quickPasses = 32
 	// spins is how many idle passes a waiter makes before it yields.
 	spins = 128
 	// yieldFor is how long it then yields before it sleeps.
@@ -36,6 +39,13 @@ type pace struct {
 type idleness struct {
 	passes     int
 	sleepAfter time.Duration // since epoch; 0 until the first yield
+}
+
+func (p *pace) quickPasses() int {
+	if p.crowded.Load() {
+		return 1
+	}
+	return quickPasses
 }
 
 // pause waits a moment between passes, without the lock, and reports whether it

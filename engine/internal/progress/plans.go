@@ -10,40 +10,41 @@ import (
 // A planCache keeps a group's latest plans, as training repeats a few calls.
 // Only one collective runs at a time, so a plan in use is never evicted.
 type planCache struct {
-	keys    [8]planKey
-	plans   [8]schedule.Plan
+	plans   [8]cachedPlan
 	oldest  int
 	request schedule.Request
 }
 
+type cachedPlan struct {
+	schedule.Plan
+	key planKey
+}
+
 // A planKey decides a plan, unless the verb has blocks. The zero key matches no call.
 type planKey struct {
-	valid       bool
-	verb        call.Verb
-	typ         elem.Type
-	op          elem.Op
+	kind        uint32 // verb, type and operator, and a bit that is always set
 	root, count int
 }
 
-// choosePlan gives o the plan, kernel and scratch memory that it runs with.
-func (g *Group) choosePlan(o *op) {
-	if o.Verb.Reduces() {
+// equip gives o the plan, kernel and scratch memory that it runs with.
+func (g *Group) equip(o *op) {
+	if o.plan == nil || o.plan.key != o.planKey {
 		o.kernel = reduce.For(o.Type, o.Op)
+		o.planKey = planKey{1<<24 | uint32(o.Verb)<<16 | uint32(o.Type)<<8 | uint32(o.Op), o.Root, o.Own}
+		o.plan = g.plans.find(g, o)
 	}
-	o.plan = g.plans.find(g, o)
-	if g.e.allocated.Load() {
+	if g.e.shm.HasAllocated() {
 		_, inPlace := elem.Distance(o.Dst, o.Src)
 		o.lends = !inPlace || !o.plan.Swaps
 	}
-	if o.plan.Scratch > 0 {
+	if o.ready = true; o.plan.Scratch > 0 {
 		o.scratch = g.e.takeScratch(o.plan.Scratch)
 	}
 }
 
-func (c *planCache) find(g *Group, o *op) *schedule.Plan {
-	key := planKey{true, o.Verb, o.Type, o.Op, o.Root, o.Own}
-	for i := range c.keys {
-		if c.keys[i] == key {
+func (c *planCache) find(g *Group, o *op) *cachedPlan {
+	for i := range c.plans {
+		if c.plans[i].key == o.planKey {
 			return &c.plans[i]
 		}
 	}
@@ -57,12 +58,13 @@ func (c *planCache) find(g *Group, o *op) *schedule.Plan {
 		// Only rounding makes the order of a fold matter.
 		c.request.Ordered = g.Ordered && !o.Type.IsInteger() && o.Op != elem.Min && o.Op != elem.Max
 	}
-	i := c.oldest
-	c.oldest = (i + 1) % len(c.plans)
-	key.valid = o.Verb < call.GatherV
-	c.keys[i] = key
-	c.plans[i].Build(g.topology, &c.request)
-	return &c.plans[i]
+	plan := &c.plans[c.oldest]
+	c.oldest = (c.oldest + 1) % len(c.plans)
+	if plan.key = o.planKey; o.Verb >= call.GatherV {
+		plan.key = planKey{}
+	}
+	plan.Build(g.topology, &c.request)
+	return plan
 }
 
 // takeScratch lends memory to a running collective. The groups share it, so a

@@ -14,12 +14,15 @@ import (
 // be well ahead of the one that finds out that they disagreed.
 type recorder [64]struct {
 	seq       uint64
+	hash      uint64
 	signature diagnosis.Signature
 }
 
 func (r *recorder) add(o *op) {
 	entry := &r[o.seq%uint64(len(r))]
-	entry.seq, entry.signature = o.seq, o.Signature
+	if entry.seq = o.seq; entry.hash != o.hash {
+		entry.hash, entry.signature = o.hash, o.Signature
+	}
 }
 
 // recall returns how this rank made call seq, if it has and remembers.

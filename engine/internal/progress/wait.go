@@ -81,7 +81,13 @@ func (e *Endpoint) leave() {
 
 // await advances all operations until o ends. The caller goes on to leave.
 func (e *Endpoint) await(ctx context.Context, o *op) {
-	if o.done || e.pass() && o.done {
+	for range e.pace.quickPasses() {
+		if o.done {
+			return
+		}
+		e.advance()
+	}
+	if o.done {
 		return
 	}
 	e.waiters.Add(1)

@@ -37,6 +37,7 @@ func (a arena) gap(size int) (offset, index int) {
 func (s *Sender) Alloc(size int) ([]byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.allocated.Store(true)
 	offset, index := s.arena.gap(size)
 	bytes, err := s.back(offset, size)
 	if err == nil {
@@ -71,6 +72,9 @@ func (s *Sender) Free(b []byte) error {
 	s.arena = slices.Delete(s.arena, i, i+1)
 	return nil
 }
+
+// HasAllocated reports whether any buffer can be one to lend.
+func (s *Sender) HasAllocated() bool { return s.allocated.Load() }
 
 // locate returns where b lies in the rank's shared memory, if it does. It gives
 // up rather than wait for an Alloc, which can take long.

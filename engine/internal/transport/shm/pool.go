@@ -12,6 +12,9 @@ const (
 	// linkSlots is the most that one link holds, so that a frozen peer cannot
 	// take the pool from the others.
 	linkSlots = 8
+	// warmSlots is how many are used before any is reclaimed, which reads a cache
+	// line of the peer's and so is better done for several at once.
+	warmSlots = 6
 	noSlot    = -1
 )
 
@@ -26,8 +29,8 @@ func slotsAt(mapping []byte) *slots {
 	return s
 }
 
-// A pool stages one sender's bulk payloads. It takes a new slot only when all
-// those used before are still being read, so it stays small and in cache.
+// A pool stages one sender's bulk payloads. Beyond the first few it takes a new
+// slot only when all are still being read, so it stays small and in cache.
 type pool struct {
 	slots   *slots
 	links   []*Link
@@ -58,7 +61,7 @@ func (p *pool) stage(f *transport.Frame) int {
 }
 
 func (p *pool) take() int {
-	for i := 0; i < len(p.links) && len(p.free) == 0; i++ {
+	for i := 0; i < len(p.links) && len(p.free) == 0 && p.used >= warmSlots; i++ {
 		if l := p.links[i]; l.slotsHeld > 0 {
 			l.reclaim()
 		}

@@ -3,6 +3,7 @@ package shm
 import (
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"github.com/lbcomm/lbcomm/engine/internal/sys"
 )
@@ -12,6 +13,8 @@ import (
 type Sender struct {
 	wake func()
 	heap *pool // read by goroutine ranks, where the race detector sees it
+
+	allocated atomic.Bool
 
 	mu      sync.Mutex  // guards the fields below, but not what mapped points to
 	memory  *sys.Memory // the mapped pool, and after it the allocations
