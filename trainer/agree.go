@@ -4,12 +4,12 @@ import (
 	"context"
 	"fmt"
 	"hash/fnv"
-	"slices"
 	"strings"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
+	"github.com/lbcomm/lbcomm/trainer/internal/vote"
 )
 
 // terms are what one rank brings to a collective.
@@ -54,7 +54,6 @@ func agree(ctx context.Context, c *engine.Comm, op string, mine terms) error {
 	if err != nil {
 		return err
 	}
-	votes, usual := map[uint64]int{}, 0
 	digests := make([]uint64, len(all))
 	for rank, t := range all {
 		if t.Problem != "" {
@@ -63,23 +62,14 @@ func agree(ctx context.Context, c *engine.Comm, op string, mine terms) error {
 			return refusal
 		}
 		digests[rank] = t.digest()
-		votes[digests[rank]]++
 	}
-	for rank, digest := range digests {
-		if votes[digest] > votes[digests[usual]] {
-			usual = rank
-		}
+	odd, usual := vote.Minority(digests)
+	theirs, common := firstDifference(all[odd[0]].Facts, all[usual].Facts)
+	for i, rank := range odd {
+		odd[i] = c.WorldRank(rank)
 	}
-	mismatch := &engine.OpError{Op: op, Comm: c.Name()}
-	for rank, t := range slices.Backward(all) {
-		if digests[rank] != digests[usual] {
-			mismatch.Ranks = slices.Insert(mismatch.Ranks, 0, c.WorldRank(rank))
-			odd, common := firstDifference(t.Facts, all[usual].Facts)
-			mismatch.Err = fmt.Errorf("%w: rank %d passed %s, rank %d passed %s",
-				engine.ErrMismatch, c.WorldRank(rank), odd, c.WorldRank(usual), common)
-		}
-	}
-	return mismatch
+	return &engine.OpError{Op: op, Comm: c.Name(), Ranks: odd,
+		Err: fmt.Errorf("%w: rank %d passed %s, rank %d passed %s", engine.ErrMismatch, odd[0], theirs, c.WorldRank(usual), common)}
 }
 
 func (t terms) digest() uint64 {

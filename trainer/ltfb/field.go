@@ -38,8 +38,8 @@ func (f *field) rollCall(ctx context.Context) (*engine.Comm, error) {
 	return nil, nil
 }
 
-// gather waits for all remaining ranks, and returns a private duplicate of World.
-func (f *field) gather(ctx context.Context) (c *engine.Comm, err error) {
+// assemble waits for all remaining ranks, and returns a private duplicate of World.
+func (f *field) assemble(ctx context.Context) (c *engine.Comm, err error) {
 	for c == nil && err == nil {
 		c, err = f.rollCall(ctx)
 	}
@@ -49,7 +49,7 @@ func (f *field) gather(ctx context.Context) (c *engine.Comm, err error) {
 // together runs step on all ranks, again and again until nobody leaves during it.
 func (f *field) together(ctx context.Context, step func(c *engine.Comm) error) error {
 	for {
-		c, err := f.gather(ctx)
+		c, err := f.assemble(ctx)
 		if err != nil {
 			return err
 		}

@@ -11,6 +11,7 @@
 package ltfb
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
+	"github.com/lbcomm/lbcomm/trainer/internal/vote"
 )
 
 const op = "tournament"
@@ -80,13 +82,10 @@ func Run[T engine.Number](ctx context.Context, m *lbcomm.Manager, cfg Config[T])
 		err = t.play(ctx)
 	}
 	t.release()
-	if err != nil {
-		return nil, errors.Join(err, t.m.Close())
-	}
-	if refusal != nil {
-		if t.m != m {
-			return nil, errors.Join(refusal, t.m.Close())
-		}
+	switch {
+	case err != nil, refusal != nil && t.m != m: // nobody else could close a successor
+		return nil, errors.Join(cmp.Or(err, refusal), t.m.Close())
+	case refusal != nil:
 		return nil, refusal
 	}
 	return t.m, nil
@@ -127,21 +126,31 @@ func (t *tournament[T]) check(ctx context.Context) (refusal, err error) {
 		return nil, err
 	}
 	world := t.m.World()
-	blame := func(rank int, sentinel error, text string) error {
-		rank = world.WorldRank(rank)
-		return &engine.OpError{Op: op, Ranks: []int{rank}, Err: fmt.Errorf("%w: on rank %d, %s", sentinel, rank, text)}
-	}
 	if rank := slices.IndexFunc(all, func(e entry) bool { return e.Problem != "" }); rank >= 0 {
-		return blame(rank, engine.ErrInvalid, all[rank].Problem), nil
+		return &engine.OpError{Op: op, Ranks: []int{world.WorldRank(rank)},
+			Err: fmt.Errorf("%w: on rank %d, %s", engine.ErrInvalid, world.WorldRank(rank), all[rank].Problem)}, nil
 	}
-	for rank, e := range all {
-		_, place := t.m.Locate(rank)
-		switch {
-		case e.Rules != all[0].Rules:
-			return blame(rank, engine.ErrMismatch, fmt.Sprintf("%s; on rank %d, %s", e.Rules, world.WorldRank(0), all[0].Rules)), nil
-		case e.State != all[place].State:
-			return blame(rank, engine.ErrMismatch, fmt.Sprintf("%s; on rank %d, %s", e.State, world.WorldRank(place), all[place].State)), nil
+	// compare checks a fact among every step-th rank, from first on.
+	compare := func(first, step int, fact func(entry) string) error {
+		var facts []string
+		for rank := first; rank < len(all); rank += step {
+			facts = append(facts, fact(all[rank]))
 		}
+		odd, usual := vote.Minority(facts)
+		if odd == nil {
+			return nil
+		}
+		mismatch := &engine.OpError{Op: op}
+		for _, i := range odd {
+			mismatch.Ranks = append(mismatch.Ranks, world.WorldRank(first+i*step))
+		}
+		mismatch.Err = fmt.Errorf("%w: on rank %d, %s; on rank %d, %s",
+			engine.ErrMismatch, mismatch.Ranks[0], facts[odd[0]], world.WorldRank(first+usual*step), facts[usual])
+		return mismatch
 	}
-	return nil, nil
+	refusal = compare(0, 1, func(e entry) string { return e.Rules })
+	for place := range t.m.ProcsPerTrainer() {
+		refusal = cmp.Or(refusal, compare(place, t.m.ProcsPerTrainer(), func(e entry) string { return e.State }))
+	}
+	return refusal, nil
 }

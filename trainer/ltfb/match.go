@@ -41,7 +41,7 @@ func (t *tournament[T]) play(ctx context.Context) error {
 	if err := t.Train(ctx, t.m, t.Rounds); err != nil {
 		return err
 	}
-	c, err := t.gather(ctx)
+	c, err := t.assemble(ctx)
 	if err != nil {
 		return err
 	}
