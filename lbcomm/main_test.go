@@ -13,10 +13,14 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/testkit"
+	"github.com/lbcomm/lbcomm/internal/testkit/procs"
 	"github.com/lbcomm/lbcomm/lbcomm"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m) }
+func TestMain(m *testing.M) {
+	procs.Serve()
+	testkit.Main(m)
+}
 
 // rank is one rank of a test. Its assertions are for the rank's own goroutine:
 // a failed require ends the whole job.

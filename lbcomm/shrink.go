@@ -17,8 +17,8 @@ var errShrinking = errors.New("the Manager is shrinking")
 // die meanwhile.
 //
 // Shrink first fails this rank's communicators, so that peers that wait on them
-// get an error and can call it too. The new Manager has the same trainer size,
-// grid height, sub-grids and counters; trainers and world ranks are renumbered
+// get [engine.ErrAborted] and can call it too. The new Manager has the same trainer
+// size, grid height, sub-grids and counters; trainers and world ranks are renumbered
 // in their old order. Close both Managers: each closes only its own communicators.
 func (m *Manager) Shrink(ctx context.Context) (*Manager, error) {
 	cause := errShrinking

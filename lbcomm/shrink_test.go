@@ -1,14 +1,10 @@
 package lbcomm_test
 
 import (
-	"bufio"
+	"context"
+	"errors"
 	"fmt"
-	"io"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 
@@ -17,6 +13,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/testkit"
+	"github.com/lbcomm/lbcomm/internal/testkit/procs"
 	"github.com/lbcomm/lbcomm/lbcomm"
 )
 
@@ -88,7 +85,6 @@ func TestShrinkAgainAndAgain(t *testing.T) {
 		require.NoError(r, r.SplitTrainers(r.ctx, 1, 0))
 		r.meet()
 		for gone := range r.me {
-			// Whoever leaves next fails nothing by it, so nobody is hurried.
 			r, _ = r.shrink()
 			assert.Equal(r, r.me-gone-1, r.TrainerIndex())
 		}
@@ -109,77 +105,49 @@ func TestShrinkOfTheOnlyTrainerLeavesNothing(t *testing.T) {
 	})
 }
 
-const (
-	childRank      = "SHRINK_TEST_RANK"
-	childAddr      = "SHRINK_TEST_ADDR"
-	childTransport = "SHRINK_TEST_TRANSPORT"
-	children       = 6
-)
-
 // TestShrinkAfterKills kills rank 0 of three trainers of two, and rank 3 while
 // the others recover. The pause between the two only varies where that lands.
 func TestShrinkAfterKills(t *testing.T) {
-	if os.Getenv(childRank) != "" {
-		survive(t)
-		return
-	}
 	for i, pause := range []time.Duration{0, 2 * time.Millisecond, 6 * time.Millisecond, 20 * time.Millisecond} {
-		ctx, addr := testkit.Context(t), "file:"+filepath.Join(t.TempDir(), "rendezvous")
-		var ranks [children]*exec.Cmd
-		var outputs [children]*bufio.Reader
-		for me := range ranks {
-			cmd := exec.CommandContext(ctx, os.Args[0], "-test.run=^TestShrinkAfterKills$")
-			cmd.Env = append(os.Environ(), childRank+"="+strconv.Itoa(me), childAddr+"="+addr,
-				childTransport+"="+[]string{"auto", "tcp"}[i%2], "GORACE=atexit_sleep_ms=0")
-			cmd.Stderr = os.Stderr
-			out, err := cmd.StdoutPipe()
-			require.NoError(t, err)
-			require.NoError(t, cmd.Start())
-			ranks[me], outputs[me] = cmd, bufio.NewReader(out)
+		ctx := testkit.Context(t)
+		job := procs.Start(t, procs.Spec{Program: survivor, Size: 6, Args: []string{[]string{"auto", "tcp"}[i%2]}})
+		for _, process := range job {
+			require.NoError(t, process.Await(ctx, "ready"))
 		}
-		for _, out := range outputs {
-			line, err := out.ReadString('\n')
-			require.NoError(t, err)
-			require.Equal(t, "ready\n", line)
-		}
-		require.NoError(t, ranks[0].Process.Kill())
+		require.NoError(t, job[0].Process.Kill())
 		time.Sleep(pause)
-		require.NoError(t, ranks[3].Process.Kill())
-
-		for me, want := range []string{"", "dropped", "dropped", "", "trainer 0 of [4 5]", "trainer 0 of [4 5]"} {
-			text, _ := io.ReadAll(outputs[me])
-			if err := ranks[me].Wait(); want != "" {
-				assert.NoError(t, err, "rank %d: %s", me, text)
-				assert.Contains(t, string(text), want, "rank %d", me)
-			}
+		require.NoError(t, job[3].Process.Kill())
+		for me, want := range map[int]string{1: "dropped", 2: "dropped", 4: "trainer 0 of [4 5]", 5: "trainer 0 of [4 5]"} {
+			require.NoError(t, job[me].Wait(ctx))
+			assert.Contains(t, job[me].Output(), want, "rank %d", me)
 		}
 	}
 }
 
-// survive is one process of TestShrinkAfterKills.
-func survive(t *testing.T) {
-	ctx := testkit.Context(t)
-	me, err := strconv.Atoi(os.Getenv(childRank))
-	require.NoError(t, err)
-	m, err := lbcomm.Init(ctx, engine.Config{
-		Rank: me, Size: children, Addr: os.Getenv(childAddr), Token: "test", Transport: os.Getenv(childTransport),
-	})
-	require.NoError(t, err)
-	require.NoError(t, m.SplitTrainers(ctx, 2, 0))
+var survivor = procs.Define("survivor", func(ctx context.Context, args []string) error {
+	m, err := lbcomm.Init(ctx, engine.Config{Transport: args[0]})
+	if err != nil {
+		return err
+	}
+	me := m.World().Rank()
+	if err := m.SplitTrainers(ctx, 2, 0); err != nil {
+		return err
+	}
 	fmt.Println("ready")
 	for m != nil {
 		living, err := lbcomm.AllGather(ctx, m.World(), me)
 		if err == nil && !slices.Contains(living, 0) && !slices.Contains(living, 3) {
 			fmt.Println("trainer", m.TrainerIndex(), "of", living)
-			require.NoError(t, m.Close())
-			return
+			return m.Close()
 		}
 		if err != nil {
 			next, err := m.Shrink(ctx)
-			require.NoError(t, err)
-			require.NoError(t, m.Close())
+			if err := errors.Join(err, m.Close()); err != nil {
+				return err
+			}
 			m = next
 		}
 	}
 	fmt.Println("dropped")
-}
+	return nil
+})
