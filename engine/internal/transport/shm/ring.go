@@ -50,14 +50,16 @@ func (c *cell) inline(n int) []byte {
 	return c.small[:n]
 }
 
+// The first cache line of a ring must seldom change: Go's nil check reads it at
+// every use of the pointer.
 type ring struct {
-	consumed atomic.Uint32 // frames that the reader has finished with
-	_        [apart - 4]byte
-
 	// An end sets its flag before it sleeps. The other end clears it and wakes it.
 	readerAsleep, writerAsleep atomic.Bool
 	closed                     atomic.Bool // the writer has sent its last frame
 	_                          [apart - 12]byte
+
+	consumed atomic.Uint32 // frames that the reader has finished with
+	_        [apart - 4]byte
 
 	cells [ringCells]cell
 }
