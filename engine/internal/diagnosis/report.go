@@ -37,6 +37,9 @@ type Report struct {
 	Awaits   []int        // the rank that its own wait is blocked on, if any
 	Suspects []Suspect    // whom it blames for that wait
 
+	// Broken is why its links to the rank that asks have ended, if any has.
+	Broken string
+
 	// Closed means that it has closed the communicator but is still in the job,
 	// and has sent the rank that asks so many Frames in all, on each of their links.
 	Closed bool

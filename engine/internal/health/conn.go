@@ -19,6 +19,7 @@ type conn struct {
 	stuck   bool // and a Flush has given up on it
 
 	unanswered int // questions
+	dropped    chan struct{}
 }
 
 func (c *conn) hasNews() bool {
@@ -37,7 +38,7 @@ func (c *conn) close() {
 func (m *Monitor) Accept(connection net.Conn, from int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	c := &conn{peer: m.peerLocked(from), net: connection}
+	c := &conn{peer: m.peerLocked(from), net: connection, dropped: make(chan struct{})}
 	if m.ctx.Err() != nil {
 		c.close()
 		return
@@ -74,7 +75,7 @@ func (m *Monitor) anyConnLocked(match func(*conn) bool) bool {
 // connLocked returns a connection to p, which it starts to dial if need be.
 func (m *Monitor) connLocked(p *peer) *conn {
 	if len(p.conns) == 0 {
-		p.conns = append(p.conns, &conn{peer: p})
+		p.conns = append(p.conns, &conn{peer: p, dropped: make(chan struct{})})
 		m.greetLocked(p.conns[0])
 	}
 	return p.conns[0]
@@ -160,6 +161,7 @@ func (m *Monitor) drop(c *conn, cause error) {
 	m.mu.Lock()
 	p := c.peer
 	c.close()
+	close(c.dropped)
 	p.conns = slices.DeleteFunc(p.conns, func(other *conn) bool { return other == c })
 	lost := false
 	switch {
@@ -170,10 +172,6 @@ func (m *Monitor) drop(c *conn, cause error) {
 		lost = true
 	case c.net == nil:
 		p.markGone(lastWords)
-	default:
-		// It hung up before its greeting, so it is on its way out. Only a refused
-		// dial shows that, and ends the questions that were lost with c.
-		m.connLocked(p)
 	}
 	m.signalLocked()
 	m.mu.Unlock()

@@ -22,6 +22,6 @@ func TestRankThatHangsUpBeforeItsGreetingHasDeparted(t *testing.T) {
 		return mine, theirs.Close()
 	}, nil)
 	ctx := testkit.Context(t)
-	defer m.Leave(ctx)
+	defer m.Close()
 	assert.Equal(t, diagnosis.Departed, m.Ask(ctx, 1, Question{}).Presence)
 }

@@ -179,32 +179,41 @@ func (m *Monitor) ask(ctx context.Context, rank int, q *Question) Answer {
 	m.lastID++
 	id, p := m.lastID, m.peerLocked(rank)
 	m.asked[id] = reply
-	m.awaitLocked(ctx, func() bool {
-		if p.isGone() || m.leaving {
-			return true
-		}
-		c := m.connLocked(p)
-		if c.unanswered >= maxUnanswered {
-			return false
-		}
-		c.unanswered++
-		m.enqueueLocked(c, &message{ID: id, Question: q})
-		return true
-	})
 	m.mu.Unlock()
 	defer func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		delete(m.asked, id)
 	}()
-	select {
-	case answer := <-reply:
-		return *answer
-	case <-p.gone:
-		return Answer{Report: diagnosis.Report{Presence: diagnosis.Departed}}
-	case <-ctx.Done():
-		return Answer{Report: diagnosis.Report{Presence: diagnosis.Silent}}
+	for {
+		select {
+		case <-m.put(ctx, p, &message{ID: id, Question: q}): // it was lost with its connection
+		case answer := <-reply:
+			return *answer
+		case <-p.gone:
+			return Answer{Report: diagnosis.Report{Presence: diagnosis.Departed}}
+		case <-ctx.Done():
+			return Answer{Report: diagnosis.Report{Presence: diagnosis.Silent}}
+		}
 	}
+}
+
+// put queues a question, if it can before ctx ends, and returns the channel that
+// tells of the end of its connection.
+func (m *Monitor) put(ctx context.Context, p *peer, question *message) (dropped <-chan struct{}) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.awaitLocked(ctx, func() bool {
+		if p.isGone() || m.leaving || ctx.Err() != nil {
+			return true
+		}
+		if c := m.connLocked(p); c.unanswered < maxUnanswered {
+			c.unanswered, dropped = c.unanswered+1, c.dropped
+			m.enqueueLocked(c, question)
+		}
+		return dropped != nil
+	})
+	return dropped
 }
 
 // Left reports whether a rank is gone but not lost, and whatever it had to say
@@ -216,10 +225,11 @@ func (m *Monitor) Left(rank int) bool {
 	return p != nil && p.isGone() && !p.lost && !time.Now().Before(p.settled)
 }
 
-// Leave tells every connected rank that this one is leaving, waits until ctx
-// ends for them to take note, and releases everything.
+// Leave tells every connected rank that this one is leaving, and waits until
+// ctx ends for them to take note. Those that connect before Close are told too.
 func (m *Monitor) Leave(ctx context.Context) {
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	m.leaving = true
 	for c := range m.connsLocked {
 		m.enqueueLocked(c, &message{Leaving: true})
@@ -227,6 +237,12 @@ func (m *Monitor) Leave(ctx context.Context) {
 	m.awaitLocked(ctx, func() bool {
 		return !m.anyConnLocked(func(c *conn) bool { return c.net != nil || c.hasNews() })
 	})
+}
+
+// Close releases everything. Without Leave, the others take this rank for lost.
+func (m *Monitor) Close() {
+	m.mu.Lock()
+	m.leaving = true
 	m.cancel()
 	for c := range m.connsLocked {
 		c.close()

@@ -122,16 +122,12 @@ const (
 	// farewellWait bounds the wait for peers to note that this rank is leaving.
 	farewellWait = time.Second
 	// lingerWait bounds the wait for peers to take what was sent. Only one that
-	// is frozen or cut off takes so long. That is likely if a group has failed and
-	// the link has not been used since.
+	// is frozen or cut off takes so long. That is likely if a group has failed or a
+	// message has timed out, and the link has not been used since.
 	lingerWait, doubtfulLingerWait = 30 * time.Second, time.Second
 )
 
-func (e *Endpoint) doubtLinks() {
-	for _, l := range e.open {
-		l.doubtedAt = 1 + l.sent
-	}
-}
+func (l *link) doubt() { l.doubtedAt = 1 + l.sent }
 
 // shutDown ends the Endpoint. It is called once, without the lock.
 func (e *Endpoint) shutDown() {
@@ -143,6 +139,7 @@ func (e *Endpoint) shutDown() {
 
 	e.cancel()
 	_ = e.job.Close()
+	e.monitor.Close()
 	e.workers.Wait()
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -167,7 +167,9 @@ func (g *Group) fail(f *fault.Fault) {
 	}
 	g.halt()
 	if g.fault = f; f.Kind != fault.Closed {
-		g.e.doubtLinks()
+		for _, l := range g.e.open {
+			l.doubt()
+		}
 	}
 	g.die()
 	if g.inner != nil {

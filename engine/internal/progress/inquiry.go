@@ -2,6 +2,7 @@ package progress
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
 	"github.com/lbcomm/lbcomm/engine/internal/health"
 )
 
@@ -140,9 +142,18 @@ func (g *Group) learn(seq uint64, reports []diagnosis.Report, cutOff []*stream) 
 		case r.Closed:
 			s.closed, s.closedAfter = true, r.Frames[s.link.purpose-forNearLink]
 		case r.Presence == diagnosis.Present && slices.Contains(cutOff, s):
-			s.broken = true
+			s.broken = brokenLink(g.e.job.Rank, s.link, r.Broken)
 		case mine != nil && r.Call != nil && r.Call.Signature != mine.Signature:
 			g.investigate(seq, s)
 		}
 	}
+}
+
+// brokenLink gives both ends' accounts, since one of them only saw the other hang up.
+func brokenLink(me int, l *link, theirs string) *fault.Fault {
+	text := fmt.Sprintf("the link between ranks %d and %d broke: on rank %[1]d, %[3]v", me, l.peer, l.err)
+	if theirs != "" {
+		text += fmt.Sprintf("; on rank %d, %s", l.peer, theirs)
+	}
+	return fault.New(fault.PeerLost, []int{me, l.peer}, "%s", text)
 }

@@ -45,7 +45,7 @@ type link struct {
 	shm            *shm.Link // the same link if it is shared memory; not cleared when it dies
 	err            error
 	sent, received uint64 // frames
-	doubtedAt      uint64 // 1 + sent at the latest failure of any group
+	doubtedAt      uint64 // 1 + sent when the peer was last in doubt
 	unflushed      bool
 	recent         *stream // the last frame's, which spares most a look-up
 	filling        *op     // the receive that the oldest frame is being read into

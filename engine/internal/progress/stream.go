@@ -6,6 +6,7 @@ import (
 	"math/bits"
 	"sync"
 
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
 	"github.com/lbcomm/lbcomm/engine/internal/schedule"
 	"github.com/lbcomm/lbcomm/engine/internal/transport"
 	"github.com/lbcomm/lbcomm/stats"
@@ -55,8 +56,8 @@ type stream struct {
 	// The peer has closed the group, after sending so many frames in all on the link.
 	closed      bool
 	closedAfter uint64
-	// broken means that the link is dead though the peer is not.
-	broken bool
+	// broken is set if the link is dead though the peer is not.
+	broken *fault.Fault
 }
 
 // A parked frame has been copied out of its link.

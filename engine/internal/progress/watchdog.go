@@ -160,7 +160,7 @@ func (g *Group) hopeless(o *op) *fault.Fault {
 // need nothing from that peer, so it goes on.
 func (g *Group) abandonAlone(o *op, f *fault.Fault) {
 	if s := o.stream; !g.withdraw(o) {
-		if s.broken {
+		if s.broken != nil {
 			g.condemn(f.In(o.Operation(), 0))
 			return
 		}
@@ -179,8 +179,8 @@ func (s *stream) unreachable() *fault.Fault {
 	e, l := s.group.e, s.link
 	silent := l.state == unused || l.state == yielded || l.state == dead
 	switch {
-	case s.broken:
-		return fault.New(fault.PeerLost, []int{l.peer}, "the link from rank %d to rank %d broke: %v", e.job.Rank, l.peer, l.err)
+	case s.broken != nil:
+		return s.broken
 	case s.closed && (l.received >= s.closedAfter || l.state == dead):
 		return fault.New(fault.PeerLost, []int{l.peer}, "rank %d has closed the communicator", l.peer)
 	case silent && e.monitor.Left(l.peer):
@@ -199,6 +199,9 @@ func (g *Group) expire(o *op, why string) {
 	if o.Verb.Collective() {
 		g.establishTimeout(o, why)
 		return
+	}
+	if o.stream != nil {
+		o.stream.link.doubt()
 	}
 	awaited := g.awaitedBy(o)
 	g.abandon(o, timeout(why, among(g.messageInquiry.suspects, awaited), awaited))

@@ -53,7 +53,7 @@ func (w *witness) Answer(from int, q *health.Question) health.Answer {
 		g.judge(q.Seq, q.Disputed)
 		return health.Answer{Report: diagnosis.Report{Fault: g.fault}}
 	case q.Proposal == nil:
-		return health.Answer{Report: g.report(q.Seq)}
+		return health.Answer{Report: g.report(q.Seq, from)}
 	case q.Proposal.Round >= 0 && q.Proposal.Round < len(g.rounds):
 		return g.rounds[q.Proposal.Round].Answer(q.Proposal)
 	default:
@@ -71,7 +71,7 @@ func (e *Endpoint) framesSent(peer int) (frames [2]uint64) {
 	return frames
 }
 
-func (g *Group) report(seq uint64) diagnosis.Report {
+func (g *Group) report(seq uint64, from int) diagnosis.Report {
 	r := diagnosis.Report{Fault: g.fault, Entered: seq > 0 && g.started >= seq, Call: g.recall(seq)}
 	if o := g.calls.front(); o != nil && o.seq <= seq {
 		r.Waiting, r.Suspects = true, g.callInquiry.suspects
@@ -80,6 +80,11 @@ func (g *Group) report(seq uint64) diagnosis.Report {
 		}
 	} else if !r.Entered {
 		r.Doing = g.e.doing()
+	}
+	for _, purpose := range []byte{forNearLink, forTCPLink} {
+		if l := g.e.links[linkKey{from, purpose}]; l != nil && l.state == dead {
+			r.Broken = l.err.Error()
+		}
 	}
 	return r
 }
