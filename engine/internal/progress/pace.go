@@ -14,35 +14,40 @@ const (
 	quickPasses = 32
 	// spins is how many idle passes a waiter makes before it yields.
 	spins = 128
-	// yieldFor is how long it then yields before it sleeps.
-	yieldFor = 500 * time.Microsecond
+	// It then yields for yieldFor before it sleeps, and at least minYields times,
+	// since one turn of the other ranks on its core can take longer than that.
+	yieldFor  = 500 * time.Microsecond
+	minYields = 16
 	// A yield that lasts crowdedYield ran someone else. Spinning would only keep
-	// that one, perhaps the very rank that is awaited, from the core.
+	// that one, perhaps the very rank that is awaited, from the core, so waiters do
+	// not until crowdedFor yields in a row have found nobody.
 	crowdedYield = 2 * time.Microsecond
+	crowdedFor   = 16
 	// A yield that lasts slowYield gave a whole time slice to a process that never
-	// yields back. Beside such a one a sleeper is served sooner, so for shyFor
-	// waiters go straight to sleep.
-	slowYield = 2 * time.Millisecond
-	shyFor    = 20 * time.Millisecond
+	// yields back. Beside such a one a sleeper is served sooner, so for a while
+	// waiters go straight to sleep. The while doubles as long as that process stays.
+	slowYield      = 2 * time.Millisecond
+	minShy, maxShy = 250 * time.Microsecond, 128 * time.Millisecond
 )
 
 var epoch = time.Now()
 
 // pace is what a rank has learnt of the competition for its cores.
 type pace struct {
-	sharesProcess bool // peers are goroutines, so it is Go's scheduler that must run them
-	crowded       atomic.Bool
+	sharesProcess bool         // peers are goroutines, so it is Go's scheduler that must run them
+	crowded       atomic.Int32 // yields that must still find nobody
+	shyFor        atomic.Int64
 	shyUntil      atomic.Int64 // since epoch
 }
 
 // idleness is how long one waiter has seen nothing move.
 type idleness struct {
-	passes     int
-	sleepAfter time.Duration // since epoch; 0 until the first yield
+	passes, yields int
+	sleepAfter     time.Duration // since epoch; 0 until the first yield
 }
 
 func (p *pace) quickPasses() int {
-	if p.crowded.Load() {
+	if p.crowded.Load() > 0 {
 		return 1
 	}
 	return quickPasses
@@ -51,14 +56,14 @@ func (p *pace) quickPasses() int {
 // pause waits a moment between passes, without the lock, and reports whether it
 // is time to sleep. company says that other goroutines wait on this rank too.
 func (p *pace) pause(idle *idleness, company bool) (tired bool) {
-	if idle.passes++; idle.passes <= spins && !company && !p.crowded.Load() {
+	if idle.passes++; idle.passes <= spins && !company && p.crowded.Load() <= 0 {
 		return false
 	}
 	before := time.Since(epoch)
 	if idle.sleepAfter == 0 {
 		idle.sleepAfter = before + yieldFor
 	}
-	if before > idle.sleepAfter || int64(before) < p.shyUntil.Load() {
+	if idle.yields++; before > idle.sleepAfter && idle.yields > minYields || int64(before) < p.shyUntil.Load() {
 		return true
 	}
 	if p.sharesProcess || company {
@@ -66,10 +71,23 @@ func (p *pace) pause(idle *idleness, company bool) (tired bool) {
 	} else {
 		sys.Yield()
 	}
-	away := time.Since(epoch) - before
-	p.crowded.Store(away > crowdedYield)
-	if away > slowYield {
-		p.shyUntil.Store(int64(before + away + shyFor))
-	}
+	p.learn(before, time.Since(epoch))
 	return false
+}
+
+// learn notes what a yield between two moments says of the core.
+func (p *pace) learn(before, after time.Duration) {
+	if after-before > crowdedYield {
+		p.crowded.Store(crowdedFor)
+	} else if p.crowded.Load() > 0 {
+		p.crowded.Add(-1)
+	}
+	if after-before > slowYield {
+		shy := minShy
+		if before-time.Duration(p.shyUntil.Load()) < slowYield {
+			shy = min(2*time.Duration(p.shyFor.Load()), maxShy)
+		}
+		p.shyFor.Store(int64(max(shy, minShy)))
+		p.shyUntil.Store(int64(after + shy))
+	}
 }

@@ -29,7 +29,7 @@ var (
 // Sizes in bytes, of partials where there are any.
 const (
 	foldChunk   = 64 << 10  // a pass of a direct reduction in shared memory
-	splitPiece  = 64 << 10  // a rank's piece in a pass of split in shared memory
+	splitPiece  = 128 << 10 // a rank's piece in a pass of split in shared memory
 	laneBytes   = 32 << 10  // the least that is worth a lane of its own
 	storeWindow = 512 << 10 // a pass that a rank may hold whole in Scratch
 	packWindow  = MaxFrame  // likewise, where it may hold several copies
