@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -97,8 +98,14 @@ func (l layout) check(t *testing.T, check func(context.Context, *engine.Comm, ui
 	})
 }
 
+// affordable drops the jobs of more than so many ranks under the race detector,
+// which makes each ten times dearer. It still sees some in the property test.
+func affordable(layouts []layout, ranks int) []layout {
+	return slices.DeleteFunc(layouts, func(l layout) bool { return testkit.Race && len(l.nodes) > ranks })
+}
+
 func TestConformance(t *testing.T) {
-	for _, l := range []layout{
+	for _, l := range affordable([]layout{
 		{"a", "shm", false},
 		{"aa", "shm", false},
 		{"aaa", "shm", true},
@@ -113,7 +120,7 @@ func TestConformance(t *testing.T) {
 		{"abaca", "auto", false},
 		{"abbabb", "auto", true},
 		{"aaabbccc", "auto", false},
-	} {
+	}, 4) {
 		l.check(t, l.suite().Run)
 	}
 }
@@ -125,7 +132,7 @@ var conformanceRank = procs.Define("conformance", func(ctx context.Context, args
 	}
 	suite := conformance.Suite{Reproducible: os.Getenv("LBCOMM_REPRODUCIBLE") == "true"}
 	return joinAndRun(ctx, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
-		if err := suite.Run(ctx, c, seed); err != nil {
+		if err := suite.Run(ctx, c, seed); err != nil || testkit.Race {
 			return err
 		}
 		return conformance.Allocations(ctx, c, seed)
@@ -133,7 +140,7 @@ var conformanceRank = procs.Define("conformance", func(ctx context.Context, args
 })
 
 func TestConformanceBetweenProcesses(t *testing.T) {
-	for _, l := range []layout{{"aa", "shm", false}, {"aaaa", "shm", true}, {"aaa", "tcp", false}, {"aabab", "auto", false}} {
+	for _, l := range affordable([]layout{{"aa", "shm", false}, {"aaaa", "shm", true}, {"aaa", "tcp", false}, {"aabab", "auto", false}}, 3) {
 		t.Run(l.String(), func(t *testing.T) {
 			job := procs.Start(t, procs.Spec{
 				Program: conformanceRank, Size: len(l.nodes), Args: []string{strconv.FormatUint(l.seed(), 10)},
@@ -206,6 +213,9 @@ func TestAllReduceBeyond2GiB(t *testing.T) {
 }
 
 func TestBlockingCallsDoNotAllocate(t *testing.T) {
+	if testkit.Race {
+		t.Skip("under the race detector, a sync.Pool drops items on purpose")
+	}
 	for _, transport := range bothTransports {
 		layout{"aa", transport, false}.check(t, conformance.Allocations)
 	}
