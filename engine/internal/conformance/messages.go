@@ -234,18 +234,16 @@ func gatherByWildcards(ctx context.Context, c *engine.Comm, root int) error {
 	return async.WaitAll(sends...)
 }
 
-// selfMessages sends to oneself before any receive, which must count no bytes.
+// selfMessages sends to oneself, which must neither wait for the receive nor count bytes.
 func selfMessages(ctx context.Context, c *engine.Comm, _ uint64) error {
 	for _, count := range []int{0, 1, large} {
 		before, want := c.Stats(), engine.Status{Source: c.Rank(), Tag: 4, Count: count}
 		out := message(want, 1)
-		var send *async.Request
-		if count == large { // Send may block until its message is received
-			send = engine.ISend(ctx, c, out, c.Rank(), want.Tag)
-		} else if err := engine.Send(ctx, c, out, c.Rank(), want.Tag); err != nil {
+		if err := engine.Send(ctx, c, out, c.Rank(), want.Tag); err != nil {
 			return err
 		}
-		if err := errors.Join(receive(ctx, c, c.Rank(), engine.AnyTag, want, 1), send.Wait(),
+		clear(out)
+		if err := errors.Join(receive(ctx, c, c.Rank(), engine.AnyTag, want, 1),
 			expectCounters(c, before.Add(counted(call.Send, 0, 0)).Add(counted(call.Recv, 0, 0)))); err != nil {
 			return err
 		}
