@@ -23,6 +23,8 @@ type Comm struct {
 	family      *family
 	attachments map[any]call.Closer
 
+	splitting sync.Mutex // numbers the children in the order of their calls
+
 	closing  sync.Once
 	closeErr error
 }

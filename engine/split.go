@@ -43,15 +43,19 @@ func (c *Comm) split(ctx context.Context, op, suffix string, color, key int, opt
 	if settings.err != nil {
 		return nil, c.refuse(&spec, settings.err)
 	}
+	c.splitting.Lock()
 	group := c.group.Derive(color)
 	if group == nil {
+		c.splitting.Unlock()
 		return nil, c.refuse(&spec, ErrClosed)
 	}
 
 	bids := make([]bid, c.Size())
 	bids[c.Rank()] = bid{int64(color), int64(key), int64(group.Context()), int64(settings.transport), int64(c.member.rank)}
 	spec.Dst, spec.Src = elem.Bytes(bids), elem.Bytes(bids[c.Rank():][:1])
-	_, err := c.run(ctx, &spec)
+	exchange := c.start(ctx, &spec, nil)
+	c.splitting.Unlock()
+	err := exchange.Wait()
 	var mine layout
 	if err == nil {
 		var f *fault.Fault
