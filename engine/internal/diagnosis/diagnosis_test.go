@@ -90,6 +90,7 @@ func TestFollowingUpOnReports(t *testing.T) {
 		[]Report{{Rank: 0, Presence: Silent}, {Rank: 1, Presence: Silent}, {Rank: 2, Presence: Departed}, waiting})
 	assert.Equal(t, []Report{{Rank: 0, Presence: Silent}, made(1, usual, ""), {Rank: 2, Presence: Departed}, waiting, {Rank: 5}}, reports)
 	assert.Equal(t, []int{0, 4, 5}, Unsettled(reports))
+	assert.Equal(t, 1, CountSilent(reports))
 	assert.Equal(t, []int{7}, Leads(reports))
 	assert.Empty(t, Leads(Merge(reports, []Report{{Rank: 7, Awaits: []int{4}}})))
 }

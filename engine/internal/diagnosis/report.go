@@ -71,6 +71,16 @@ func Unsettled(reports []Report) (ranks []int) {
 	return ranks
 }
 
+// CountSilent returns how many ranks have not answered.
+func CountSilent(reports []Report) (n int) {
+	for _, r := range reports {
+		if r.Presence == Silent {
+			n++
+		}
+	}
+	return n
+}
+
 // Leads returns the ranks that others wait for, and that have not been asked.
 func Leads(reports []Report) (ranks []int) {
 	for _, r := range reports {

@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -20,6 +21,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/engine/internal/progress"
 	"github.com/lbcomm/lbcomm/internal/jobenv"
 	"github.com/lbcomm/lbcomm/internal/testkit"
 	"github.com/lbcomm/lbcomm/internal/testkit/procs"
@@ -53,6 +55,9 @@ type job struct {
 	config engine.Config
 	env    func(rank int) []string
 	args   []string
+	// hasty keeps the library's own limits on a diagnosis. Otherwise they are long
+	// enough for one to be exact on a loaded machine.
+	hasty bool
 }
 
 // onBoth runs the job on each transport.
@@ -99,6 +104,9 @@ func (j job) run(t *testing.T, body func(r *rank)) (outputs []string) {
 func (j job) play(t *testing.T, body func(r *rank)) {
 	me, err := strconv.Atoi(os.Getenv(jobenv.Rank))
 	require.NoError(t, err)
+	if !j.hasty {
+		progress.AnswerWait, progress.VerdictWait = time.Second, testkit.Deadline
+	}
 	core, log := observer.New(zap.WarnLevel)
 	r := &rank{T: t, ctx: testkit.Context(t), me: me, size: j.size, config: j.config, board: os.Getenv(boardVariable), log: log}
 	r.config.Logger = zap.New(core)

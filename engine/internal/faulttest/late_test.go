@@ -119,13 +119,13 @@ func TestEachWaitingReceiveGetsItsOwnWarning(t *testing.T) {
 
 func TestReceiveTimesOutAlone(t *testing.T) {
 	job{size: 3}.onBoth(t, func(r *rank) {
-		c := r.dup("c", brief)
+		c := r.dup("c", engine.WithTimeout(3*time.Second))
 		r.whileFrozen(1, func() {
 			if r.me == 0 {
 				_, err := engine.Recv(r.ctx, c, make([]int, 1), engine.AnySource, 0)
 				r.blames(err, context.DeadlineExceeded, 1, 2)
 				assert.EqualError(r, err,
-					`recv on "c": timed out after 1.5s: rank 1 is not responding; rank 2 is alive but has not made the matching call`)
+					`recv on "c": timed out after 3s: rank 1 is not responding; rank 2 is alive but has not made the matching call`)
 			}
 		})
 		r.meet()

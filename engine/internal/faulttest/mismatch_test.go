@@ -125,13 +125,49 @@ func TestMismatchIsFoundWhenTheOddRankComesLate(t *testing.T) {
 	})
 }
 
+// The ranks whose call succeeds leave at once, so none of them can be asked.
+func TestMismatchBlamesTheMinorityAfterTheOthersHaveClosed(t *testing.T) {
+	t.Parallel()
+	x := make([]int8, 9)
+	for name, tc := range map[string]struct {
+		call   func(r *rank) error
+		waiter int
+		want   string
+	}{
+		"count": {
+			func(r *rank) error { return engine.Broadcast(r.ctx, r.world, x[:pick(r, 2, 9, 8)], 0) },
+			2, `broadcast #2 on "world": rank 2 passed 9 int8, ranks 0,1,3 passed 8`,
+		},
+		"root": {
+			func(r *rank) error { return engine.Broadcast(r.ctx, r.world, x, pick(r, 2, 1, 0)) },
+			2, `broadcast #2 on "world": rank 2 passed root 1, ranks 0,1,3 passed root 0`,
+		},
+		"sender": {
+			func(r *rank) error { return engine.Reduce(r.ctx, r.world, x, x, pick(r, 2, engine.Min, engine.Sum), 0) },
+			0, `reduce #2 on "world": rank 2 passed operator Min, ranks 0,1,3 passed operator Sum`,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			job{size: 4}.onBoth(t, func(r *rank) {
+				each := engine.Blocks{Counts: []int{1, 1, 1, 1}} // with all links made, no sender has to wait
+				require.NoError(r, engine.AllToAllV(r.ctx, r.world, x[:4], x[4:8], each, each))
+				if r.me != tc.waiter {
+					require.NoError(r, tc.call(r))
+					require.NoError(r, r.world.Close())
+				}
+				if r.meet(); r.me == tc.waiter {
+					assert.Equal(r, tc.want, withoutSites(tc.call(r)))
+				}
+			})
+		})
+	}
+}
+
 // Rank 0 would give the verdict.
 func TestMismatchIsFoundWithoutRank0(t *testing.T) {
-	job{size: 4}.onBoth(t, func(r *rank) {
-		r.whileFrozen(0, func() {
-			r.blames(allReduce[int8](r, r.world, pick(r, 2, 9, 8), engine.Sum), engine.ErrMismatch, 2)
-		})
-		r.blames(r.world.Barrier(r.ctx), engine.ErrMismatch, 2)
+	job{size: 3, hasty: true}.onBoth(t, func(r *rank) {
+		r.whileFrozen(0, func() { r.blames(allReduce[int8](r, r.world, 8+r.me, engine.Sum), engine.ErrMismatch, 1, 2) })
+		r.blames(r.world.Barrier(r.ctx), engine.ErrMismatch, 1, 2)
 	})
 }
 

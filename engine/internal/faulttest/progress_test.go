@@ -3,6 +3,7 @@
 package faulttest
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -148,6 +149,30 @@ func TestManyGoroutinesShareARank(t *testing.T) {
 		}
 		workers.Wait()
 		assert.EqualValues(r, goroutines*rounds, r.world.Stats().Barriers)
+	})
+}
+
+// Equal calls are in the same order, whichever goroutine makes them.
+func TestConcurrentDupsAreTheSameCommunicatorsEverywhere(t *testing.T) {
+	job{size: 2, env: func(int) []string { return []string{"GOMAXPROCS=8"} }}.onBoth(t, func(r *rank) {
+		dups := make([]*engine.Comm, 200)
+		var workers sync.WaitGroup
+		for i := range dups {
+			workers.Go(func() {
+				c, err := r.world.Dup(r.ctx)
+				name := []int{i}
+				assert.NoError(r, errors.Join(err, engine.Broadcast(r.ctx, c, name, 0)))
+				dups[name[0]] = c
+			})
+		}
+		workers.Wait()
+		r.meet()
+		for i, c := range dups {
+			if r.keep(c, nil); r.me == 0 {
+				c.Abort(fmt.Errorf("<%d>", i))
+			}
+			assert.ErrorContains(r, c.Barrier(r.ctx), fmt.Sprintf("<%d>", i))
+		}
 	})
 }
 

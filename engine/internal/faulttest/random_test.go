@@ -70,6 +70,7 @@ func newRound(seed int) round {
 	if p.size = 3 + random.IntN(3); random.IntN(40) == 0 {
 		p.size = 18
 	}
+	p.hasty = p.blow != mismatch // which is settled as soon as all ranks have made the call
 	p.args = []string{"-rounds=1", "-seed=" + strconv.Itoa(seed)}
 	p.victim, p.at, p.fuse = random.IntN(p.size), random.IntN(20), time.Duration(random.IntN(2000))*time.Microsecond
 	p.shared, p.exits = random.IntN(2) == 0, random.IntN(2) == 0 && p.blow != freeze && p.blow != pause

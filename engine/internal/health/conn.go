@@ -23,7 +23,7 @@ type conn struct {
 }
 
 func (c *conn) hasNews() bool {
-	return slices.ContainsFunc(c.queue, func(m *message) bool { return len(m.Notices) > 0 })
+	return slices.ContainsFunc(c.queue, func(m *message) bool { return len(m.Notices) > 0 || m.Question != nil && m.ID == 0 })
 }
 
 func (c *conn) close() {

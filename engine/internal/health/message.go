@@ -16,8 +16,10 @@ type Question struct {
 	Comm uint64
 	Seq  uint64 `json:",omitzero"`
 	// Disputed is two ranks that disagree on call Seq, for the reader to judge.
-	Disputed []int     `json:",omitzero"`
-	Proposal *Proposal `json:",omitzero"`
+	Disputed []int `json:",omitzero"`
+	// Testament is the last calls, up to Seq, of a rank that closes. It wants no answer.
+	Testament []diagnosis.Signature `json:",omitzero"`
+	Proposal  *Proposal             `json:",omitzero"`
 }
 
 // Answer is the reply to a Question.

@@ -207,13 +207,29 @@ func (m *Monitor) put(ctx context.Context, p *peer, question *message) (dropped 
 		if p.isGone() || m.leaving || ctx.Err() != nil {
 			return true
 		}
-		if c := m.connLocked(p); c.unanswered < maxUnanswered {
-			c.unanswered, dropped = c.unanswered+1, c.dropped
-			m.enqueueLocked(c, question)
-		}
+		dropped = m.tryPutLocked(p, question)
 		return dropped != nil
 	})
 	return dropped
+}
+
+func (m *Monitor) tryPutLocked(p *peer, question *message) (dropped <-chan struct{}) {
+	c := m.connLocked(p)
+	if c.unanswered >= maxUnanswered {
+		return nil
+	}
+	c.unanswered++
+	m.enqueueLocked(c, question)
+	return c.dropped
+}
+
+// Tell is Ask without waiting. A rank that has stopped answering is not told.
+func (m *Monitor) Tell(rank int, q *Question) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if p := m.peerLocked(rank); !p.isGone() {
+		m.tryPutLocked(p, &message{Question: q})
+	}
 }
 
 // Left reports whether a rank is gone but not lost, and whatever it had to say

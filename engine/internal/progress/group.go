@@ -61,6 +61,7 @@ type Group struct {
 	children uint64
 	shrinks
 	callInquiry, messageInquiry inquiry
+	testaments                  map[int]testament // by world rank
 	judging                     bool
 }
 
@@ -274,6 +275,7 @@ func (g *Group) Close() {
 	var unopened *Group
 	if first {
 		closed := fault.New(fault.Closed, nil, "the communicator is closed")
+		g.bequeath()
 		g.fail(closed)
 		g.closed, g.fault, g.err = true, closed, nil
 		g.plans, g.topology = planCache{}, nil

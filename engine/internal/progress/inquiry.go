@@ -14,13 +14,13 @@ import (
 	"github.com/lbcomm/lbcomm/engine/internal/health"
 )
 
-const (
-	// answerWait is how long a rank has to answer before it counts as silent.
-	answerWait = 400 * time.Millisecond
-	// In a group up to askAllUpTo a rank that waits asks all the others. In a
-	// larger one it asks the rank that it waits for, which passes on what it knows.
-	askAllUpTo = 16
-)
+// AnswerWait is how long a rank has to answer before it counts as silent. Only
+// tests change it.
+var AnswerWait = 400 * time.Millisecond
+
+// In a group up to askAllUpTo a rank that waits asks all the others. In a larger
+// one it asks the rank that it waits for, which passes on what it knows.
+const askAllUpTo = 16
 
 // An inquiry is a waiting rank comparing notes with its peers. That finds the
 // mismatches that no frame reveals, the ranks that have closed, and who is late.
@@ -54,7 +54,7 @@ func (g *Group) others() []int { return slices.Concat(g.Members[:g.Rank], g.Memb
 // any failure that they know of. It is called without the lock. The reports are
 // in ascending order of rank.
 func (g *Group) survey(q health.Question, ranks []int) []diagnosis.Report {
-	ctx, cancel := context.WithTimeout(g.e.ctx, answerWait)
+	ctx, cancel := context.WithTimeout(g.e.ctx, AnswerWait)
 	defer cancel()
 	q.Comm = g.id
 	reports := make([]diagnosis.Report, len(ranks))
@@ -67,6 +67,13 @@ func (g *Group) survey(q health.Question, ranks []int) []diagnosis.Report {
 		})
 	}
 	questions.Wait()
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	for i := range reports {
+		if r := &reports[i]; r.Presence == diagnosis.Departed {
+			r.Call = g.testaments[r.Rank].recall(q.Seq)
+		}
+	}
 	return reports
 }
 

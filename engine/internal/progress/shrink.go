@@ -101,7 +101,7 @@ func (g *Group) agree(ctx context.Context, round *health.Round) ([]health.Surviv
 		return e.monitor.Ask(ctx, rank, health.Question{Comm: g.id, Proposal: &p})
 	}
 	suspects := func(ctx context.Context) []diagnosis.Suspect {
-		ctx, cancel := context.WithTimeout(ctx, answerWait)
+		ctx, cancel := context.WithTimeout(ctx, AnswerWait)
 		defer cancel()
 		return round.Suspects(ctx, g.Members, me, ask)
 	}

@@ -9,9 +9,10 @@ import (
 	"github.com/lbcomm/lbcomm/engine/internal/health"
 )
 
-// verdictWait is how long the verdict on a mismatch waits for ranks that have
+// VerdictWait is how long the verdict on a mismatch waits for ranks that have
 // not reached the call, since it takes them to know who the minority is.
-const verdictWait = 700 * time.Millisecond
+// Only tests change it.
+var VerdictWait = 700 * time.Millisecond
 
 // investigate halts the group because this rank and s's peer disagree on call
 // seq. Many ranks may notice at once, and the verdict takes a word with every
@@ -40,9 +41,13 @@ func (g *Group) judge(seq uint64, disputed []int) {
 	g.judging = true
 	g.e.workers.Go(func() {
 		var reports []diagnosis.Report
-		deadline := time.Now().Add(verdictWait)
+		deadline := time.Now().Add(VerdictWait)
 		for ranks, pause := g.Members, time.Millisecond; ranks != nil && g.undecidedAfter(pause); pause = 10 * time.Millisecond {
+			before := diagnosis.CountSilent(reports)
 			reports = diagnosis.Merge(reports, g.survey(health.Question{Seq: seq}, ranks))
+			if diagnosis.CountSilent(reports) < before { // they are slow, not frozen
+				deadline = time.Now().Add(VerdictWait)
+			}
 			if ranks = diagnosis.Unsettled(reports); time.Now().After(deadline) {
 				break
 			}

@@ -59,22 +59,35 @@ func (g *Group) running() *op {
 	return g.calls.front()
 }
 
-func (g *Group) inspectCalls(now time.Time) {
-	oldest := g.started + 1
-	if o := g.calls.front(); o != nil {
+// strayFrame finds a step that no call will ask for, since it has outlived its
+// call or belongs to another than the one that runs.
+func (g *Group) strayFrame() (seq uint64, from *stream) {
+	o, oldest := g.calls.front(), g.started+1
+	if o != nil {
 		oldest = o.seq
 	}
 	for _, s := range g.streams {
-		// A frame that outlives its call was sent by a rank that made another.
-		if p := s.early.front(); p != nil && widen(p.Seq, oldest) < oldest {
-			g.investigate(widen(p.Seq, oldest), s)
-			return
+		if p := s.early.front(); p != nil {
+			if seq := widen(p.Seq, oldest); seq < oldest || o != nil && seq == oldest && !o.composed && p.Sig != uint32(o.hash) {
+				return seq, s
+			}
 		}
 	}
+	return 0, nil
+}
 
+func (g *Group) inspectCalls(now time.Time) {
+	if seq, s := g.strayFrame(); s != nil {
+		g.investigate(seq, s)
+		return
+	}
 	o, running := g.calls.front(), g.running()
 	if o == nil || !g.watch(o, running.pass<<24+running.step, now) {
 		g.callInquiry.rest()
+		return
+	}
+	if s := g.dissenter(o); s != nil {
+		g.investigate(o.seq, s)
 		return
 	}
 	if s := running.blockedOn; s != nil {

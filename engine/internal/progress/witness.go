@@ -47,6 +47,9 @@ func (w *witness) Answer(from int, q *health.Question) health.Answer {
 		return health.Answer{Report: diagnosis.Report{
 			Presence: diagnosis.Departed, Closed: true, Frames: e.framesSent(from), Fault: e.monitor.Fault(q.Comm),
 		}}
+	case q.Testament != nil:
+		g.inherit(from, testament{q.Seq, q.Testament})
+		return health.Answer{}
 	case q.Disputed != nil && g.byRank == nil: // it cannot judge without knowing the members
 		return health.Answer{Report: diagnosis.Report{Presence: diagnosis.Silent}}
 	case q.Disputed != nil:
