@@ -40,7 +40,7 @@ func New[T float32 | float64](ctx context.Context, m *lbcomm.Manager, layers []L
 	p := &Preconditioner[T]{model: slices.Clone(layers)}
 	if err := p.init(ctx, m, cfg.withDefaults()); err != nil {
 		p.release()
-		return nil, fmt.Errorf("kfac: %w", err)
+		return nil, opError(err)
 	}
 	return p, nil
 }
@@ -82,22 +82,21 @@ func (p *Preconditioner[T]) init(ctx context.Context, m *lbcomm.Manager, cfg Con
 func agree[T float](ctx context.Context, c *engine.Comm, m model[T], cfg Config) error {
 	type claim struct{ Problem, Model, Config string }
 	mine := claim{Model: m.String(), Config: fmt.Sprintf("%+v", cfg)}
-	problem := cmp.Or(m.validate(), cfg.validate())
-	if problem != nil {
-		mine.Problem = problem.Error()
+	if problem := cmp.Or(m.validate(), cfg.validate()); problem != nil {
+		mine.Problem = strings.TrimPrefix(problem.Error(), invalid("").Error())
 	}
 	claims, err := lbcomm.AllGather(ctx, c, mine)
-	if err = cmp.Or(problem, err); err != nil {
+	if err != nil {
 		return err
 	}
 	if r := slices.IndexFunc(claims, func(c claim) bool { return c.Problem != "" }); r >= 0 {
-		return invalid("on world rank %d: %s", c.WorldRank(r), strings.TrimPrefix(claims[r].Problem, invalid("").Error()))
+		return opError(invalid("on rank %d, %s", c.WorldRank(r), claims[r].Problem), c.WorldRank(r))
 	}
 	for r, theirs := range claims {
 		for _, pair := range [][2]string{{claims[0].Model, theirs.Model}, {claims[0].Config, theirs.Config}} {
 			if pair[0] != pair[1] {
-				return fmt.Errorf("%w: world rank %d has %s, but rank %d has %s",
-					engine.ErrMismatch, c.WorldRank(0), pair[0], c.WorldRank(r), pair[1])
+				return opError(fmt.Errorf("%w: rank %d has %s, but rank %d has %s",
+					engine.ErrMismatch, c.WorldRank(r), pair[1], c.WorldRank(0), pair[0]), c.WorldRank(r))
 			}
 		}
 	}
@@ -111,7 +110,7 @@ func (p *Preconditioner[T]) Close(ctx context.Context) (err error) {
 		err = p.fail(p.collect(ctx))
 	}
 	p.release()
-	p.err = fmt.Errorf("kfac: %w", engine.ErrClosed)
+	p.err = opError(engine.ErrClosed)
 	return err
 }
 
@@ -136,11 +135,19 @@ func (p *Preconditioner[T]) fail(err error) error {
 	if err == nil {
 		return nil
 	}
-	p.err = fmt.Errorf("kfac: %w", err)
+	p.err = opError(err)
 	if !errors.Is(err, ErrNotPositiveDefinite) {
 		for _, c := range p.comms() {
 			c.Abort(p.err)
 		}
 	}
 	return p.err
+}
+
+// opError makes err an *engine.OpError that blames the given world ranks, unless it has one.
+func opError(err error, ranks ...int) error {
+	if _, ok := errors.AsType[*engine.OpError](err); ok {
+		return err
+	}
+	return &engine.OpError{Op: "kfac", Ranks: ranks, Err: err}
 }

@@ -7,7 +7,8 @@ import (
 
 // Batches yields the given number of mini-batches, each with its step. They walk
 // through s in an order that is shuffled anew for each pass, the same on every
-// rank. Of each batch of ranks×size images, the caller gets the size that are its own.
+// rank. Of each batch of ranks×size images, the caller gets the size that are its own:
+// unlike trainer.Sharding's, the shares are equal, so a plain average over ranks is exact.
 func (s Set) Batches(steps, size, rank, ranks int) iter.Seq2[int, Set] {
 	return func(yield func(int, Set) bool) {
 		random := rand.New(rand.NewPCG(1, 1))
