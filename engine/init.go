@@ -3,11 +3,11 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"go.uber.org/zap"
 
+	"github.com/lbcomm/lbcomm/engine/internal/backend"
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
 	"github.com/lbcomm/lbcomm/engine/internal/progress"
@@ -18,7 +18,9 @@ const initOp = "init"
 // Init joins the job that cfg or a launcher describes, and returns its world
 // communicator once all ranks have joined. With neither, the job has one rank.
 // ctx bounds only the joining. A process may Init repeatedly.
-func Init(ctx context.Context, cfg Config) (*Comm, error) {
+func Init(ctx context.Context, cfg Config) (*Comm, error) { return join(ctx, cfg, nil) }
+
+func join(ctx context.Context, cfg Config, adopted backend.Opener) (*Comm, error) {
 	cfg, err := cfg.usable(ctx)
 	if err != nil {
 		return nil, err
@@ -28,11 +30,16 @@ func Init(ctx context.Context, cfg Config) (*Comm, error) {
 		ctx, cancel = context.WithTimeout(ctx, cfg.Timeout)
 		defer cancel()
 	}
-	job, err := bootstrap.Join(ctx, cfg.bootstrapOptions())
+	options := cfg.bootstrapOptions()
+	carriers, err := cfg.openBackend(ctx, adopted, &options)
+	if err != nil {
+		return nil, err
+	}
+	job, err := bootstrap.Join(ctx, options)
 	if err != nil {
 		return nil, startError(err)
 	}
-	world := start(job, cfg, worldLayout(len(job.Peers)))
+	world := start(job, carriers, cfg, worldLayout(len(job.Peers)))
 	if missing := world.member.endpoint.Watch(ctx); len(missing) > 0 {
 		f := fault.New(kindOf(ctx.Err()), missing, "%s joined, then did not answer", fault.RankList(missing))
 		err = world.group.Fail(f, initOp, false)
@@ -53,12 +60,13 @@ func (cfg Config) usable(ctx context.Context) (Config, error) {
 	case err != nil:
 	case ctx == nil:
 		err = errNilContext
-	case cfg.Backend != "builtin":
-		err = fmt.Errorf("the %s back end is not part of this program", cfg.Backend)
 	default:
-		return cfg, nil
+		err = cfg.checkBackend()
 	}
-	return Config{}, localError(fault.Invalid, initOp, err)
+	if err != nil {
+		return Config{}, localError(fault.Invalid, initOp, err)
+	}
+	return cfg, nil
 }
 
 func startError(err error) error {
@@ -88,10 +96,10 @@ func worldLayout(size int) layout {
 }
 
 // start returns the world communicator of a rank that has joined.
-func start(job *bootstrap.Job, cfg Config, world layout) *Comm {
+func start(job *bootstrap.Job, carriers backend.Job, cfg Config, world layout) *Comm {
 	cfg.Logger = cfg.Logger.With(zap.Int("rank", job.Rank))
 	endpoint, group := progress.New(job, progress.Options{Logger: cfg.Logger, WarnAfter: cfg.WarnAfter, Explain: explain})
-	m := &member{rank: job.Rank, config: cfg, endpoint: endpoint, comms: make(map[*Comm]struct{})}
+	m := &member{rank: job.Rank, config: cfg, endpoint: endpoint, carriers: carriers, comms: make(map[*Comm]struct{})}
 	settings := commSettings{name: "world", timeout: cfg.Timeout}
 	WithTransport(cfg.Transport).apply(&settings)
 	return m.open(group, nil, world.ranks, world.contexts, settings)

@@ -22,6 +22,9 @@ func RunLocal(ctx context.Context, n int, cfg Config, rank func(context.Context,
 	if err != nil {
 		return err
 	}
+	if cfg.Backend == mpiBackend {
+		return localError(fault.Invalid, initOp, errors.New("the back end is mpi, and must be builtin: MPI's ranks are processes"))
+	}
 	if rank == nil {
 		return localError(fault.Invalid, initOp, errors.New("the function for the ranks is nil"))
 	}
@@ -31,7 +34,7 @@ func RunLocal(ctx context.Context, n int, cfg Config, rank func(context.Context,
 	}
 	worlds, shared := make([]*Comm, n), worldLayout(n)
 	for i, job := range jobs {
-		worlds[i] = start(job, cfg, shared)
+		worlds[i] = start(job, nil, cfg, shared)
 	}
 
 	ctx, cancel := context.WithCancelCause(ctx)

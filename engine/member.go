@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/lbcomm/lbcomm/engine/internal/backend"
 	"github.com/lbcomm/lbcomm/engine/internal/progress"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/stats"
@@ -16,6 +17,7 @@ type member struct {
 	rank     int
 	config   Config
 	endpoint *progress.Endpoint
+	carriers backend.Job // nil with the built-in back end
 
 	mu    sync.Mutex // guards comms, every family, and the Comm fields that say so
 	comms map[*Comm]struct{}
@@ -23,11 +25,16 @@ type member struct {
 
 // open makes a communicator of a reserved group. parent is nil for the world.
 func (m *member) open(group *progress.Group, parent *Comm, ranks []int, contexts []uint32, s commSettings) *Comm {
-	group.Open(progress.Membership{
+	membership := progress.Membership{
 		Name: s.name, Rank: slices.Index(ranks, m.rank), Members: ranks, Contexts: contexts,
 		TCPOnly: s.transport == tcpOnly, Timeout: s.timeout, Ordered: m.config.Reproducible, Algorithm: m.config.Algorithm,
-	})
+	}
 	c := &Comm{group: group, member: m, settings: s, attachments: make(map[any]call.Closer)}
+	if m.carriers != nil && s.transport == anyTransport {
+		carrier := m.carriers.Open(group.ID(), membership)
+		membership.Carrier, c.attachments[backend.CarrierKey{}] = carrier, carrier
+	}
+	group.Open(membership)
 	c.info = sync.OnceValue(c.describe)
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -45,7 +45,8 @@ func WithTimeout(limit time.Duration) CommOption {
 }
 
 // WithTransport chooses auto, shm or tcp, as Config.Transport does. All ranks of
-// the new communicator must choose the same.
+// the new communicator must choose the same. With shm or tcp it uses the built-in
+// engine, whatever Config.Backend says.
 func WithTransport(transport string) CommOption {
 	return CommOption{func(s *commSettings) {
 		word := strings.ToLower(strings.TrimSpace(transport))

@@ -32,6 +32,9 @@ func (c *Comm) checkAndRun(ctx context.Context, s *call.Spec, key *progress.Key)
 	if err := c.check(ctx, s, &valid); err != nil {
 		return call.Status{}, c.refuse(s, err)
 	}
+	if c.group.Carrier != nil && s.Verb.Collective() {
+		return call.Status{}, c.carry(ctx, c.group.Queue(ctx, &valid, false))
+	}
 	if len(valid.Src) > 0 && &valid.Src[0] != &s.Src[0] {
 		key.Valid = false // each such call needs its own copy of src
 	}
@@ -49,6 +52,9 @@ func (c *Comm) start(ctx context.Context, s *call.Spec, status *call.Status) *as
 	var valid progress.Call
 	if err := c.check(ctx, s, &valid); err != nil {
 		return failed(c.refuse(s, err))
+	}
+	if c.group.Carrier != nil && s.Verb.Collective() {
+		return c.startCarrying(ctx, &valid)
 	}
 	return (*async.Request)(c.group.Start(ctx, &valid, status))
 }
@@ -170,6 +176,9 @@ func (in *inner) Run(ctx context.Context, s call.Spec) (call.Status, error) {
 	var valid progress.Call
 	if err := c.check(ctx, &s, &valid); err != nil {
 		return call.Status{}, c.refuse(&s, err)
+	}
+	if c.group.Carrier != nil {
+		return call.Status{}, c.group.CarryInner(ctx, &valid)
 	}
 	return call.Status{}, c.group.RunInner(ctx, &valid)
 }

@@ -11,6 +11,8 @@ import (
 	"strconv"
 
 	"github.com/spf13/cobra"
+
+	"github.com/lbcomm/lbcomm/engine/mpi"
 )
 
 func main() {
@@ -19,6 +21,9 @@ func main() {
 		root.SetArgs(append([]string{args[0], "-n"}, args[2:]...))
 	}
 	cmd, err := root.ExecuteC()
+	if ended := mpi.Finalize(); err == nil {
+		err = failed(cmd, ended)
+	}
 	if status, ok := errors.AsType[exitError](err); ok {
 		os.Exit(int(status))
 	}

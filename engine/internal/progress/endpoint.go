@@ -58,6 +58,7 @@ type Endpoint struct {
 	unflushed   []*link   // those that hold back output
 	owing       []*stream // those that could not return credit
 	moved       bool      // the current pass has changed something
+	flights     int       // payloads in a Carrier's hands
 	frame       transport.Frame
 	spareOps    []*op
 	scratch     [][]byte

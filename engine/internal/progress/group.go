@@ -22,6 +22,7 @@ type Membership struct {
 	// Algorithm overrides the choice of schedule.
 	Algorithm string
 	Timeout   time.Duration // not positive for none
+	Carrier   Carrier       // nil if the links carry the data
 }
 
 // Group is one rank's side of a communicator. Its collectives run one after
@@ -86,6 +87,9 @@ func (g *Group) Derive(color int) *Group {
 	return g.e.reserve(diagnosis.Mix(diagnosis.Mix(g.id, g.children), uint64(color)))
 }
 
+// ID returns a number that is the same on all members.
+func (g *Group) ID() uint64 { return g.id }
+
 // Context returns what the other members must know to address the group here.
 func (g *Group) Context() uint32 { return g.context }
 
@@ -103,6 +107,9 @@ func (g *Group) Open(m Membership) {
 	g.Membership, g.topology, g.byRank = m, topology, make([]*stream, len(m.Members))
 	for _, s := range g.streams {
 		g.identify(s)
+	}
+	if g.fault != nil && g.Carrier != nil {
+		g.Carrier.Failed()
 	}
 	for _, rank := range e.lost {
 		g.noteLost(rank)
@@ -170,6 +177,9 @@ func (g *Group) fail(f *fault.Fault) {
 	if g.fault = f; f.Kind != fault.Closed {
 		for _, l := range g.e.open {
 			l.doubt()
+		}
+		if g.Carrier != nil {
+			g.Carrier.Failed()
 		}
 	}
 	g.die()

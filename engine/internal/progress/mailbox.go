@@ -34,7 +34,7 @@ type mailbox struct {
 }
 
 func (s *stream) eagerLimit() int {
-	if s.link.purpose == forNearLink {
+	if s.link.purpose == forNearLink || s.group.Carrier != nil {
 		return 2 * sharedFragment
 	}
 	return transport.MaxPayload
@@ -48,11 +48,17 @@ func (s *stream) advanceMailbox() {
 		g.e.pump(s.link)
 	}
 	for !g.halted && s.accepting.len() > 0 {
-		g.e.stage(acceptFrame, nil).Seq = s.accepting.front().offer
+		o, h := s.accepting.front(), g.e.stage(acceptFrame, nil)
+		h.Seq, h.Total = o.offer, o.ticket
 		if !g.e.transmit(s) {
 			break
 		}
 		s.filling.push(s.accepting.take(0))
+	}
+	if g.Carrier != nil {
+		g.advanceFlights(&s.filling)
+		g.advanceFlights(&s.streaming)
+		return
 	}
 	// A window's worth in one pass leaves other calls their share.
 	for sent := 0; !g.halted && s.streaming.len() > 0 && sent < window; sent += len(g.e.frame.Payload) {
@@ -110,6 +116,11 @@ func (s *stream) accept(o *op, offer uint32) {
 	o.offer = offer
 	s.offersHeld--
 	s.accepting.push(o)
+	if carrier := s.group.Carrier; carrier != nil {
+		var f Flight
+		f, o.ticket = carrier.Receive(s.link.peer, o.data)
+		o.fly(f)
+	}
 }
 
 func (s *stream) handleEager(h *transport.Header) (more bool, err error) {
@@ -158,6 +169,9 @@ func (s *stream) handleAccept(h *transport.Header) (more bool, err error) {
 	}
 	delete(s.offered, h.Seq)
 	s.streaming.push(o)
+	if carrier := s.group.Carrier; carrier != nil {
+		o.fly(carrier.Send(s.link.peer, h.Total, o.data))
+	}
 	s.group.e.consume(s, h.Len)
 	return true, nil
 }

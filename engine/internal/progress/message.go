@@ -34,6 +34,8 @@ type transfer struct {
 	committed bool
 	offer     uint32
 	data      []byte // the bytes still to move
+	flight    Flight // set while a Carrier moves them
+	ticket    uint64 // what a receive's Carrier has to tell the sender's
 }
 
 func (g *Group) beginMessage(o *op) {
@@ -121,6 +123,9 @@ func (g *Group) unlist(o *op) {
 	}
 	if o.stream != nil {
 		o.stream.users--
+	}
+	if o.flight != nil {
+		o.land()
 	}
 	o.data = nil
 }

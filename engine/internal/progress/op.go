@@ -33,6 +33,7 @@ type opState struct {
 	done     bool
 	fault    *fault.Fault
 	asleep   bool
+	deserted bool // the other ranks have been told that this one closed during a Passage
 
 	future     *future.Future // set for a non-blocking call
 	status     *call.Status

@@ -47,7 +47,7 @@ func (e *Endpoint) lastLook() bool {
 	for _, l := range e.open {
 		l.Arm()
 	}
-	e.moved = false
+	e.moved = e.flights > 0
 	e.drain()
 	e.advance()
 	return e.moved

@@ -1,0 +1,118 @@
+//go:build mpi
+
+package libmpi
+
+// #include "shim.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+)
+
+// check turns the result of an MPI function into an error.
+func check(function string, code C.int) error {
+	if code == C.MPI_SUCCESS {
+		return nil
+	}
+	var text [C.MPI_MAX_ERROR_STRING]C.char
+	var length C.int
+	C.MPI_Error_string(code, &text[0], &length)
+	return fmt.Errorf("%s: %s", function, C.GoStringN(&text[0], length))
+}
+
+// Started reports whether anyone has initialised MPI.
+func Started() bool {
+	var flag C.int
+	C.MPI_Initialized(&flag)
+	return flag != 0
+}
+
+// Ended reports whether anyone has finalised MPI.
+func Ended() bool {
+	var flag C.int
+	C.MPI_Finalized(&flag)
+	return flag != 0
+}
+
+// Init starts MPI for use by all threads.
+func Init() error { return check("MPI_Init_thread", C.lb_init()) }
+
+// Finalize ends MPI. It is for the thread that called Init.
+func Finalize() error { return check("MPI_Finalize", C.MPI_Finalize()) }
+
+// ServesAllThreads reports whether MPI runs with MPI_THREAD_MULTIPLE.
+func ServesAllThreads() bool {
+	var level C.int
+	return C.MPI_Query_thread(&level) == C.MPI_SUCCESS && level == C.MPI_THREAD_MULTIPLE
+}
+
+// MaxTag returns the largest tag.
+func MaxTag() int { return int(C.lb_max_tag()) }
+
+// Comm is an MPI communicator.
+type Comm struct{ c C.MPI_Comm }
+
+// World returns MPI_COMM_WORLD.
+func World() Comm { return Comm{C.lb_world()} }
+
+// FromHandle returns the intracommunicator that a Fortran handle stands for.
+func FromHandle(handle int32) (Comm, error) {
+	c := C.lb_from_handle(C.int(handle))
+	var none C.MPI_Comm
+	var inter C.int
+	if c == none || c == C.lb_null() || C.MPI_Comm_test_inter(c, &inter) != C.MPI_SUCCESS {
+		return Comm{}, fmt.Errorf("the handle %d is that of no communicator", handle)
+	}
+	if inter != 0 {
+		return Comm{}, errors.New("the handle is that of an intercommunicator, and must be an intracommunicator's")
+	}
+	return Comm{c}, nil
+}
+
+// Handle returns c's Fortran handle.
+func (c Comm) Handle() int32 { return int32(C.lb_to_handle(c.c)) }
+
+// Place returns this process's rank, and the number of ranks.
+func (c Comm) Place() (rank, size int) {
+	var r, n C.int
+	C.MPI_Comm_rank(c.c, &r)
+	C.MPI_Comm_size(c.c, &n)
+	return int(r), int(n)
+}
+
+// SameRanks reports whether two communicators have the same processes in the same order.
+func (c Comm) SameRanks(other Comm) bool {
+	var result C.int
+	return C.MPI_Comm_compare(c.c, other.c, &result) == C.MPI_SUCCESS && (result == C.MPI_IDENT || result == C.MPI_CONGRUENT)
+}
+
+// Dup returns a duplicate whose errors are returned, or if fatal, end the job.
+func (c Comm) Dup(fatal bool) (dup Comm, err error) {
+	var flag C.int
+	if fatal {
+		flag = 1
+	}
+	err = check("MPI_Comm_dup", C.lb_dup(c.c, flag, &dup.c))
+	return dup, err
+}
+
+// Subset returns a communicator of some of c's ranks, which alone call it. Calls
+// that run at once need different tags.
+func (c Comm) Subset(ranks []int, tag int) (subset Comm, err error) {
+	narrow := make([]int32, len(ranks))
+	for i, rank := range ranks {
+		narrow[i] = int32(rank)
+	}
+	err = check("MPI_Comm_create_group", C.lb_subset(c.c, C.int(len(ranks)), ints(narrow), C.int(tag), &subset.c))
+	return subset, err
+}
+
+// Free releases c.
+func (c Comm) Free() error { return check("MPI_Comm_free", C.MPI_Comm_free(&c.c)) }
+
+func ints(s []int32) *C.int { return (*C.int)(unsafe.SliceData(s)) }
+
+// chars returns the address of b, which is null only if b is nil.
+func chars(b []byte) *C.char { return (*C.char)(unsafe.Pointer(unsafe.SliceData(b))) }

@@ -1,0 +1,137 @@
+//go:build mpi
+
+#include "shim.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+#define TRY(call) do { int code = (call); if (code != MPI_SUCCESS) return code; } while (0)
+
+// Go turns these signals into panics and reports, so they must keep its handlers.
+int lb_init(void) {
+    enum { N = 5 };
+    const int signals[N] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
+    struct sigaction handlers[N];
+    for (int i = 0; i < N; i++) sigaction(signals[i], NULL, &handlers[i]);
+    int provided, code = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
+    for (int i = 0; i < N; i++) sigaction(signals[i], &handlers[i], NULL);
+    return code;
+}
+
+MPI_Comm lb_world(void) { return MPI_COMM_WORLD; }
+MPI_Comm lb_null(void) { return MPI_COMM_NULL; }
+MPI_Comm lb_from_handle(int handle) { return MPI_Comm_f2c(handle); }
+int lb_to_handle(MPI_Comm comm) { return MPI_Comm_c2f(comm); }
+
+int lb_max_tag(void) {
+    int *bound, found = 0;
+    MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, &bound, &found);
+    return found ? *bound : 32767; // the least that the standard allows
+}
+
+int lb_dup(MPI_Comm comm, int fatal, MPI_Comm *dup) {
+    TRY(MPI_Comm_dup(comm, dup));
+    return MPI_Comm_set_errhandler(*dup, fatal ? MPI_ERRORS_ARE_FATAL : MPI_ERRORS_RETURN);
+}
+
+int lb_subset(MPI_Comm comm, int n, const int *ranks, int tag, MPI_Comm *subset) {
+    MPI_Group all, some;
+    TRY(MPI_Comm_group(comm, &all));
+    int result = MPI_Group_incl(all, n, ranks, &some);
+    MPI_Group_free(&all);
+    TRY(result);
+    result = MPI_Comm_create_group(comm, some, tag, subset);
+    MPI_Group_free(&some);
+    TRY(result);
+    return MPI_Comm_set_errhandler(*subset, MPI_ERRORS_RETURN);
+}
+
+static void *or_in_place(char *buf) { return buf ? buf : MPI_IN_PLACE; }
+
+static MPI_Datatype datatype(int type) {
+    return (MPI_Datatype[]){MPI_INT32_T, MPI_INT64_T, MPI_UINT32_T, MPI_UINT64_T, MPI_FLOAT, MPI_DOUBLE}[type];
+}
+
+static MPI_Op operator(int op) { return (MPI_Op[]){MPI_SUM, MPI_MIN, MPI_MAX, MPI_BAND, MPI_BOR, MPI_BXOR}[op]; }
+
+int lb_bcast(MPI_Comm comm, char *buf, int n, int root) { return MPI_Bcast(buf, n, MPI_BYTE, root, comm); }
+
+int lb_allgather(MPI_Comm comm, char *dst, char *src, int n) {
+    return MPI_Allgather(or_in_place(src), n, MPI_BYTE, dst, n, MPI_BYTE, comm);
+}
+
+int lb_allgatherv(MPI_Comm comm, char *buf, const int *counts, const int *offsets) {
+    return MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_BYTE, buf, counts, offsets, MPI_BYTE, comm);
+}
+
+int lb_gather(MPI_Comm comm, char *dst, char *src, int n, int root) {
+    return MPI_Gather(or_in_place(src), n, MPI_BYTE, dst, n, MPI_BYTE, root, comm);
+}
+
+int lb_scatter(MPI_Comm comm, char *dst, char *src, int n, int root) {
+    return MPI_Scatter(src, n, MPI_BYTE, or_in_place(dst), n, MPI_BYTE, root, comm);
+}
+
+int lb_alltoall(MPI_Comm comm, char *dst, char *src, int n) {
+    return MPI_Alltoall(or_in_place(src), n, MPI_BYTE, dst, n, MPI_BYTE, comm);
+}
+
+int lb_allreduce(MPI_Comm comm, char *dst, char *src, int n, int type, int op) {
+    return MPI_Allreduce(or_in_place(src), dst, n, datatype(type), operator(op), comm);
+}
+
+int lb_reduce(MPI_Comm comm, char *dst, char *src, int n, int type, int op, int root) {
+    return MPI_Reduce(or_in_place(src), dst, n, datatype(type), operator(op), root, comm);
+}
+
+int lb_reduce_scatter_block(MPI_Comm comm, char *dst, char *src, int n, int type, int op) {
+    return MPI_Reduce_scatter_block(src, dst, n, datatype(type), operator(op), comm);
+}
+
+int lb_reduce_scatter(MPI_Comm comm, char *dst, char *src, const int *counts, int type, int op) {
+    return MPI_Reduce_scatter(src, dst, counts, datatype(type), operator(op), comm);
+}
+
+int lb_exchange(MPI_Comm comm, char *dst, const lb_part *receives, int nreceives, char *src, const lb_part *sends, int nsends) {
+    int n = 0, code = MPI_SUCCESS;
+    MPI_Request *requests = malloc((1 + nreceives + nsends) * sizeof *requests);
+    if (!requests) return MPI_ERR_NO_MEM;
+    for (const lb_part *p = receives; p < receives + nreceives && code == MPI_SUCCESS; p++)
+        code = MPI_Irecv(dst + p->offset, p->length, MPI_BYTE, p->peer, 0, comm, &requests[n++]);
+    for (const lb_part *p = sends; p < sends + nsends && code == MPI_SUCCESS; p++)
+        code = MPI_Isend(src + p->offset, p->length, MPI_BYTE, p->peer, 0, comm, &requests[n++]);
+    for (int i = 0; i < n && code == MPI_SUCCESS; i++) code = MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+    free(requests);
+    return code;
+}
+
+lb_slot *lb_new_slot(void) {
+    lb_slot *slot = malloc(sizeof *slot);
+    if (!slot) abort(); // as Go does when it runs out of memory
+    slot->send = slot->receive = MPI_REQUEST_NULL;
+    return slot;
+}
+
+int lb_send(lb_slot *slot, MPI_Comm comm, char *buf, int n, int to, int tag) {
+    return MPI_Isend(buf, n, MPI_BYTE, to, tag, comm, &slot->send);
+}
+
+int lb_receive(lb_slot *slot, MPI_Comm comm, char *buf, int n, int from, int tag) {
+    return MPI_Irecv(buf, n, MPI_BYTE, from, tag, comm, &slot->receive);
+}
+
+int lb_swap(lb_slot *slot, MPI_Comm comm, int to, int to_tag, int from, int from_tag, int tries) {
+    TRY(lb_send(slot, comm, (char *)slot->out, sizeof slot->out, to, to_tag));
+    if (from >= 0) TRY(lb_receive(slot, comm, (char *)slot->in, sizeof slot->in, from, from_tag));
+    return lb_test(slot, tries);
+}
+
+int lb_test(lb_slot *slot, int tries) {
+    for (slot->done = 0; !slot->done && tries > 0; tries--) {
+        TRY(MPI_Test(&slot->receive, &slot->done, MPI_STATUS_IGNORE));
+        if (slot->done) TRY(MPI_Test(&slot->send, &slot->done, MPI_STATUS_IGNORE));
+    }
+    return MPI_SUCCESS;
+}
+
+int lb_cancel_receive(lb_slot *slot) { return slot->receive == MPI_REQUEST_NULL ? MPI_SUCCESS : MPI_Cancel(&slot->receive); }

@@ -1,0 +1,136 @@
+package progress
+
+import (
+	"context"
+
+	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
+)
+
+// A Carrier moves a group's host data in place of the links. Order, matching,
+// counters, deadlines and diagnosis stay with the group.
+type Carrier interface {
+	// Carry makes a collective whose turn has come. It may decline, if all ranks do
+	// or the group has failed. The links then take the call, and find any mismatch.
+	Carry(ctx context.Context, p *Passage) (carried bool, err error)
+
+	// The rest are called with the Endpoint's lock held.
+
+	// Receive starts on the payload of a matched message, and returns the ticket
+	// for the sender's Send. Peers are world ranks.
+	Receive(from int, data []byte) (_ Flight, ticket uint64)
+	Send(to int, ticket uint64, data []byte) Flight
+	// Failed says that the group has failed on all its ranks.
+	Failed()
+}
+
+// A Flight is a message's payload in a Carrier's hands.
+type Flight interface {
+	// Test advances it without waiting.
+	Test() (done bool, err error)
+	// End takes back the buffer, whether or not Test has reported done.
+	End()
+}
+
+// A Passage is a collective in a Carrier's hands.
+type Passage op
+
+// Fingerprint is equal on ranks that agree on the call and its number.
+func (p *Passage) Fingerprint() uint64 { return diagnosis.Mix(p.hash, p.seq) }
+
+// Stalled tells the watchdog which rank the call waits for, and has the group
+// fail if ctx has ended. It reports whether the group has failed.
+func (p *Passage) Stalled(ctx context.Context, rank int) (failed bool) {
+	g, e := p.group, p.group.e
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if g.closed && !p.deserted {
+		// The others may yet take up a call that this rank is about to leave.
+		p.deserted = true
+		f := fault.New(fault.PeerLost, g.self(), "rank %d has closed the communicator", e.job.Rank)
+		e.monitor.Announce(g.id, f.In(p.Operation(), p.seq))
+	}
+	if g.halted {
+		return g.fault != nil
+	}
+	outer := g.calls.front()
+	outer.blockedOn = g.streamTo(rank)
+	switch {
+	case ctx.Err() == nil:
+	case pastDeadline(ctx):
+		g.expire(outer, deadlinePassed)
+	default:
+		g.abandon(outer, g.cancellation(ctx))
+	}
+	return g.fault != nil
+}
+
+// Resumed takes back Stalled: a rank that is no longer awaited is free to close.
+func (p *Passage) Resumed() {
+	g := p.group
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	if outer := g.calls.front(); outer != nil {
+		outer.blockedOn = nil
+	}
+}
+
+// Carry makes the call that has the turn, as a plain collective.
+func (t *Turn) Carry(ctx context.Context) error { return t.group.CarryInner(ctx, &t.Call) }
+
+// CarryInner is RunInner through the group's Carrier, which gets no part of a
+// call on device memory.
+func (g *Group) CarryInner(ctx context.Context, c *Call) error {
+	e := g.e
+	e.mu.Lock()
+	o := e.newOp()
+	o.load(c)
+	o.group, o.Counted = g, false
+	usable := g.fault == nil && !g.calls.front().Device
+	if usable {
+		outer := g.calls.front()
+		o.seq, o.hash = outer.seq, diagnosis.Mix(outer.hash, o.hash)
+	}
+	e.mu.Unlock()
+
+	var carried bool
+	var err error
+	if usable {
+		carried, err = g.Carrier.Carry(ctx, (*Passage)(o))
+	}
+	if !carried && err == nil {
+		err = g.RunInner(ctx, &o.Call)
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.recycle(o)
+	return err
+}
+
+// fly notes that a Carrier has o's payload. No link will signal its arrival, so
+// the rank does not sleep meanwhile.
+func (o *op) fly(f Flight) {
+	o.flight = f
+	o.group.e.flights++
+}
+
+func (o *op) land() {
+	o.flight.End()
+	o.flight = nil
+	o.group.e.flights--
+}
+
+// advanceFlights ends the messages of q whose payload has moved.
+func (g *Group) advanceFlights(q *queue[*op]) {
+	for !g.halted && q.len() > 0 {
+		o := q.front()
+		switch done, err := o.flight.Test(); {
+		case err != nil:
+			g.condemn(fault.New(fault.Aborted, g.self(), "on rank %d: %v", g.e.job.Rank, err).Because(err).In(o.Operation(), 0))
+		case done:
+			g.finish(q.take(0), nil)
+		default:
+			return
+		}
+	}
+}

@@ -1,0 +1,123 @@
+//go:build mpi
+
+package mpi
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/lbcomm/lbcomm/engine/internal/backend"
+	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
+	"github.com/lbcomm/lbcomm/engine/internal/libmpi"
+	"github.com/lbcomm/lbcomm/engine/internal/progress"
+	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/elem"
+)
+
+// grace is how long a rank whose communicator has failed stays for the MPI
+// requests that it has begun. Only a dead, frozen or closed peer takes so long.
+const grace = time.Second
+
+// maxBytes is the most that one MPI call moves, as its counts are C ints. Tests lower it.
+var maxBytes = 1 << 30
+
+// A carrier is the MPI side of one communicator.
+type carrier struct {
+	job        *job
+	id         uint64
+	rank, size int
+	members    []int
+	ordered    bool
+
+	poll
+	vetoing sync.WaitGroup
+	post
+
+	// These belong to the collective that has the turn.
+	comm    libmpi.Comm
+	hasComm bool
+	workspace
+}
+
+func (j *job) Open(id uint64, m progress.Membership) backend.Carrier {
+	process.users.Add(1)
+	return &carrier{
+		job: j, id: id, rank: m.Rank, size: len(m.Members), members: m.Members, ordered: m.Ordered,
+		poll: newPoll(j, m), post: post{fabric: j.fabric},
+	}
+}
+
+func (c *carrier) Failed() { c.vetoing.Go(c.veto) }
+
+func (c *carrier) Close() error {
+	defer process.users.Add(-1)
+	c.vetoing.Wait()
+	c.poll.close()
+	c.post.close()
+	c.workspace = workspace{}
+	if !c.hasComm || libmpi.Ended() {
+		return nil
+	}
+	return c.comm.Free()
+}
+
+// connect makes the MPI communicator. That is a collective which cannot be
+// interrupted, so it waits for the first vote that passes.
+func (c *carrier) connect() (err error) {
+	if !c.hasComm {
+		c.comm, err = c.job.parent.Subset(c.members, int(diagnosis.Mix(c.id, c.job.firstTag)%c.job.tags))
+		c.hasComm = err == nil
+	}
+	return err
+}
+
+func (c *carrier) newHandle() (Handle, error) {
+	if err := c.connect(); err != nil {
+		return 0, err
+	}
+	dup, err := c.comm.Dup(true)
+	if err != nil {
+		return 0, err
+	}
+	return Handle(dup.Handle()), nil
+}
+
+func (c *carrier) Carry(ctx context.Context, p *progress.Passage) (carried bool, err error) {
+	if c.size == 1 {
+		return false, nil
+	}
+	k := &p.Call
+	var own flags
+	if inPlace(k) {
+		own |= someInPlace
+	}
+	if max(len(k.Dst), len(k.Src)) > maxBytes {
+		own |= someHuge
+	}
+	all, err := c.vote(ctx, p, own)
+	if err != nil || all&against != 0 {
+		return false, err
+	}
+	pairwise := k.Verb == call.GatherV || k.Verb == call.ScatterV || k.Verb == call.AllToAllV
+	if k.Count == 0 && !pairwise {
+		return true, nil // the vote was a barrier
+	}
+	if err := c.connect(); err != nil {
+		return false, err
+	}
+	switch {
+	case k.Verb.Reduces():
+		return true, c.reduce(k, all)
+	case pairwise:
+		return c.movePairwise(k)
+	default:
+		return true, c.move(k, all)
+	}
+}
+
+// inPlace relies on the engine, which has copied a src that overlaps dst in any other way.
+func inPlace(k *progress.Call) bool {
+	_, overlap := elem.Distance(k.Dst, k.Src)
+	return overlap
+}

@@ -1,0 +1,107 @@
+//go:build mpi
+
+package mpi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/lbcomm/lbcomm/engine/internal/backend"
+	"github.com/lbcomm/lbcomm/engine/internal/libmpi"
+)
+
+func init() {
+	backend.MPI = func(ctx context.Context) (backend.Job, error) {
+		return openJob(ctx, func() (libmpi.Comm, error) {
+			if err := start(); err != nil {
+				return libmpi.Comm{}, err
+			}
+			return libmpi.World(), nil
+		})
+	}
+}
+
+func (h Handle) open(ctx context.Context) (backend.Job, error) {
+	return openJob(ctx, func() (libmpi.Comm, error) {
+		if !libmpi.Started() {
+			return libmpi.Comm{}, errors.New("MPI has not been started: call MPI_Init_thread first, or use engine.Init")
+		}
+		return libmpi.FromHandle(int32(h))
+	})
+}
+
+// process is this process's use of MPI.
+var process struct {
+	users atomic.Int64 // open carriers, and set-up calls that have not returned
+
+	mu      sync.Mutex   // guards the rest
+	end     func() error // set while MPI is this package's to finalise
+	fabrics []*fabric
+}
+
+// start starts MPI unless it runs. MPI wants to end on the thread that started
+// it, so that thread is kept.
+func start() error {
+	process.mu.Lock()
+	defer process.mu.Unlock()
+	if libmpi.Started() {
+		return nil
+	}
+	results, ending := make(chan error), make(chan struct{})
+	go func() {
+		runtime.LockOSThread()
+		err := libmpi.Init()
+		if results <- err; err == nil {
+			<-ending
+			results <- libmpi.Finalize()
+		}
+	}()
+	if err := <-results; err != nil {
+		return err
+	}
+	process.end = func() error {
+		close(ending)
+		return <-results
+	}
+	return nil
+}
+
+func finalize() error {
+	if !libmpi.Started() || libmpi.Ended() {
+		return nil
+	}
+	if n := process.users.Load(); n > 0 {
+		return fmt.Errorf("mpi.Finalize: %d communicators are open or still starting: close them first", n)
+	}
+	process.mu.Lock()
+	defer process.mu.Unlock()
+	end := process.end
+	if process.end = nil; end == nil {
+		return nil
+	}
+	return end()
+}
+
+// setUp makes MPI calls that cannot be interrupted. If ctx ends first, it leaves
+// them to run on.
+func setUp[T any](ctx context.Context, calls func() (T, error)) (T, error) {
+	var result, none T
+	ended := make(chan error, 1)
+	process.users.Add(1)
+	go func() {
+		var err error
+		result, err = calls()
+		process.users.Add(-1)
+		ended <- err
+	}()
+	select {
+	case err := <-ended:
+		return result, err
+	case <-ctx.Done():
+		return none, fmt.Errorf("MPI is still waiting for other ranks, and cannot say which: %w", ctx.Err())
+	}
+}
