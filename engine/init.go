@@ -70,15 +70,11 @@ func (cfg Config) usable(ctx context.Context) (Config, error) {
 }
 
 func startError(err error) error {
-	kinds := map[bootstrap.Kind]fault.Kind{
-		bootstrap.Invalid: fault.Invalid, bootstrap.Mismatch: fault.Mismatch,
-		bootstrap.PeerLost: fault.PeerLost, bootstrap.Timeout: fault.TimedOut,
-	}
 	failure, ok := errors.AsType[*bootstrap.Error](err)
 	if !ok {
 		return localError(fault.Aborted, initOp, err)
 	}
-	return explain("", fault.New(kinds[failure.Kind], failure.Ranks, "%v", err).Because(failure.Err).In(initOp, 0))
+	return explain("", fault.New(failure.Kind, failure.Ranks, "%v", err).Because(failure.Err).In(initOp, 0))
 }
 
 // A layout is the members of a world and their contexts. Goroutine ranks share one.

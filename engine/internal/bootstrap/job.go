@@ -14,6 +14,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/handshake"
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
 )
 
 // Peer is a rank of a job.
@@ -66,7 +67,7 @@ func newJob(id uuid.UUID, rank int, o Options) *Job {
 // no socket until it is dialled by TCP. Of the options, Ports and Logger count.
 func Local(n int, o Options) ([]*Job, error) {
 	if err := CheckPlace(0, n); err != nil {
-		return nil, &Error{Kind: Invalid, Err: err}
+		return nil, &Error{Kind: fault.Invalid, Err: err}
 	}
 	o = o.withDefaults()
 	o.Token = rand.Text()

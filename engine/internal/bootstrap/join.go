@@ -19,6 +19,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/iface"
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/rendezvous"
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
 )
 
 // MaxRanks is the size of the largest job.
@@ -27,21 +28,10 @@ const MaxRanks = rendezvous.MaxRanks
 type (
 	// Error is the type of all errors from Join and Local.
 	Error = rendezvous.Error
-	// Kind says why a job could not start.
-	Kind = rendezvous.Kind
 	// Setting is a value on which all ranks must agree.
 	Setting = rendezvous.Setting
 	// PortRange confines the TCP ports on which ranks listen.
 	PortRange = socket.PortRange
-)
-
-// The kinds of Error.
-const (
-	Invalid  = rendezvous.Invalid
-	Mismatch = rendezvous.Mismatch
-	PeerLost = rendezvous.PeerLost
-	Timeout  = rendezvous.Timeout
-	Aborted  = rendezvous.Aborted
 )
 
 // Options are the fields of engine.Config that concern start-up.
@@ -91,7 +81,7 @@ func Join(ctx context.Context, o Options) (*Job, error) {
 		return nil, &Error{Kind: rendezvous.KindOfEnd(ctx), Err: fmt.Errorf("%w: %w", err, ctx.Err())}
 	}
 	if err != nil {
-		return nil, &Error{Kind: Invalid, Err: err}
+		return nil, &Error{Kind: fault.Invalid, Err: err}
 	}
 	if o.Size == 1 {
 		jobs, err := Local(1, o)
@@ -102,7 +92,7 @@ func Join(ctx context.Context, o Options) (*Job, error) {
 	}
 	if o.Token == "" {
 		if o.Token, err = userToken(); err != nil {
-			return nil, &Error{Kind: Invalid, Ranks: []int{o.Rank}, Err: fmt.Errorf("LBCOMM_TOKEN is not set, and the token file cannot serve: %w", err)}
+			return nil, &Error{Kind: fault.Invalid, Ranks: []int{o.Rank}, Err: fmt.Errorf("LBCOMM_TOKEN is not set, and the token file cannot serve: %w", err)}
 		}
 	}
 	return meet(ctx, point, o)

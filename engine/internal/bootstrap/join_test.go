@@ -18,6 +18,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/testkit"
 )
 
@@ -38,7 +39,7 @@ func at(addr string, ranks []Options) []Options {
 	return ranks
 }
 
-func requireFailure(t *testing.T, errs []error, kind Kind, ranks []int, text string) {
+func requireFailure(t *testing.T, errs []error, kind fault.Kind, ranks []int, text string) {
 	t.Helper()
 	for i, err := range errs {
 		e, ok := errors.AsType[*Error](err)
@@ -163,7 +164,7 @@ func TestOneRanksDeadlineTellsAllWhoIsMissing(t *testing.T) {
 		await(1, "start-up has waited 1ms")
 		close(deadline.passed)
 		errs := append(first(), rest()...)
-		requireFailure(t, errs, Timeout, []int{3, 4, 5, 6}, "ranks 3-6 of 7 did not join")
+		requireFailure(t, errs, fault.TimedOut, []int{3, 4, 5, 6}, "ranks 3-6 of 7 did not join")
 		for _, err := range errs {
 			assert.ErrorIs(t, err, context.DeadlineExceeded)
 		}
@@ -174,7 +175,7 @@ func TestMissingRankZeroIsBlamed(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
 	_, errs := tryJoin(ctx, t, ranksOf(t, 2)[1:])
-	requireFailure(t, errs, Timeout, []int{0}, "LBCOMM_ADDR")
+	requireFailure(t, errs, fault.TimedOut, []int{0}, "LBCOMM_ADDR")
 	assert.ErrorIs(t, errs[0], context.DeadlineExceeded)
 }
 
@@ -185,16 +186,16 @@ func TestCancellingOneRankAbortsAll(t *testing.T) {
 	cancelled, other := background(ctx, t, ranks[1]), background(testkit.Context(t), t, ranks[0])
 	await(2, "registered")
 	cancel(errors.New("out of memory"))
-	requireFailure(t, other(), Aborted, []int{1}, "out of memory")
+	requireFailure(t, other(), fault.Aborted, []int{1}, "out of memory")
 	errs := cancelled()
-	requireFailure(t, errs, Aborted, []int{1}, "")
+	requireFailure(t, errs, fault.Aborted, []int{1}, "")
 	assert.ErrorIs(t, errs[0], context.Canceled)
 }
 
 func TestFaultsReachEveryRank(t *testing.T) {
 	for name, c := range map[string]struct {
 		spoil func(ranks []Options)
-		kind  Kind
+		kind  fault.Kind
 		ranks []int
 		text  string
 	}{
@@ -202,17 +203,17 @@ func TestFaultsReachEveryRank(t *testing.T) {
 			for rank, value := range []string{"tcp", "auto", "auto", "auto"} {
 				ranks[rank].Agreed = []Setting{{Name: "Same", Value: "1"}, {Name: "Transport", Value: value}}
 			}
-		}, Mismatch, []int{0}, `Transport must be the same on all ranks, but is "tcp" on rank 0 and "auto" on ranks 1,2,3`},
+		}, fault.Mismatch, []int{0}, `Transport must be the same on all ranks, but is "tcp" on rank 0 and "auto" on ranks 1,2,3`},
 		"TLS on one rank": {func(ranks []Options) {
 			for rank := range ranks {
 				ranks[rank].TLS = rank == 2
 				ranks[rank].Agreed = []Setting{{Name: "TLS", Value: fmt.Sprint(rank == 2)}}
 			}
-		}, Mismatch, []int{2}, "TLS"},
-		"size":           {func(r []Options) { r[1].Size = 9 }, Mismatch, []int{1}, `Size must be the same on all ranks, but is "9" on rank 1`},
-		"rank 0's size":  {func(r []Options) { r[0].Size = 5 }, Mismatch, []int{0}, `"5" on rank 0`},
-		"duplicate rank": {func(r []Options) { r[2].Rank = 1 }, Invalid, []int{1}, "two processes claim rank 1"},
-		"interface":      {func(r []Options) { r[3].Iface = "=nowhere0" }, Invalid, []int{3}, `LBCOMM_IFACE="=nowhere0" matches none`},
+		}, fault.Mismatch, []int{2}, "TLS"},
+		"size":           {func(r []Options) { r[1].Size = 9 }, fault.Mismatch, []int{1}, `Size must be the same on all ranks, but is "9" on rank 1`},
+		"rank 0's size":  {func(r []Options) { r[0].Size = 5 }, fault.Mismatch, []int{0}, `"5" on rank 0`},
+		"duplicate rank": {func(r []Options) { r[2].Rank = 1 }, fault.Invalid, []int{1}, "two processes claim rank 1"},
+		"interface":      {func(r []Options) { r[3].Iface = "=nowhere0" }, fault.Invalid, []int{3}, `LBCOMM_IFACE="=nowhere0" matches none`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -236,7 +237,7 @@ func TestBadOptionsFailAtOnce(t *testing.T) {
 		_, err := Join(testkit.Context(t), o)
 		e, ok := errors.AsType[*Error](err)
 		require.True(t, ok, text)
-		assert.Equal(t, Invalid, e.Kind)
+		assert.Equal(t, fault.Invalid, e.Kind)
 		assert.ErrorContains(t, err, text)
 	}
 }
@@ -253,8 +254,8 @@ func TestSecondJobAtOneAddressFailsAndSparesTheFirst(t *testing.T) {
 		wait := background(testkit.Context(t), t, first[0])
 		await(1, "registered")
 		_, errs := tryJoin(testkit.Context(t), t, second)
-		requireFailure(t, errs[:1], Invalid, []int{0}, "cannot open the rendezvous")
-		requireFailure(t, errs[1:], Invalid, []int{1}, "LBCOMM_TOKEN")
+		requireFailure(t, errs[:1], fault.Invalid, []int{0}, "cannot open the rendezvous")
+		requireFailure(t, errs[1:], fault.Invalid, []int{1}, "LBCOMM_TOKEN")
 		join(t, first[1:])
 		assert.NoError(t, wait()[0])
 	}
@@ -325,12 +326,12 @@ func TestOtherFilesAreNotOverwritten(t *testing.T) {
 	path := strings.TrimPrefix(ranks[0].Addr, "file:")
 	require.NoError(t, os.WriteFile(path, []byte("results"), 0o600))
 	_, errs := tryJoin(testkit.Context(t), t, ranks)
-	requireFailure(t, errs, Invalid, []int{0}, "is not a rendezvous file")
+	requireFailure(t, errs, fault.Invalid, []int{0}, "is not a rendezvous file")
 	text, _ := os.ReadFile(path)
 	assert.Equal(t, "results", string(text))
 
 	_, errs = tryJoin(testkit.Context(t), t, at("file:"+t.TempDir(), ranks))
-	requireFailure(t, errs, Invalid, []int{0}, "is not a regular file")
+	requireFailure(t, errs, fault.Invalid, []int{0}, "is not a regular file")
 }
 
 func TestListenersKeepToThePortRange(t *testing.T) {
@@ -345,7 +346,7 @@ func TestListenersKeepToThePortRange(t *testing.T) {
 	taken := jobs[0].Peers[0].port
 	ranks[1].Ports = PortRange{First: taken, Last: taken}
 	_, errs := tryJoin(testkit.Context(t), t, ranks)
-	requireFailure(t, errs, Invalid, []int{1}, "LBCOMM_PORTS")
+	requireFailure(t, errs, fault.Invalid, []int{1}, "LBCOMM_PORTS")
 }
 
 func TestBroadcastReplacesAddressAndToken(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/jobenv"
 	"github.com/lbcomm/lbcomm/internal/testkit"
 )
@@ -54,7 +55,7 @@ func TestNoDescriptorOutlivesAJob(t *testing.T) {
 		}
 		ranks[2].Iface = "=nowhere0" // fails after the other ranks have opened their sockets
 		_, errs := tryJoin(testkit.Context(t), t, ranks)
-		requireFailure(t, errs, Invalid, []int{2}, "LBCOMM_IFACE")
+		requireFailure(t, errs, fault.Invalid, []int{2}, "LBCOMM_IFACE")
 	}
 	assert.Equal(t, before, count())
 	openJobs.Range(func(id, _ any) bool { return assert.Fail(t, "a job is still registered", "%v", id) })

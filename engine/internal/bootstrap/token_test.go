@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/testkit"
 )
 
@@ -34,5 +35,5 @@ func TestRanksWithoutATokenShareTheUsersFile(t *testing.T) {
 
 	require.NoError(t, os.Chmod(files[0], 0o644))
 	_, errs := tryJoin(testkit.Context(t), t, ranks[:1])
-	requireFailure(t, errs, Invalid, []int{0}, "has mode 0644")
+	requireFailure(t, errs, fault.Invalid, []int{0}, "has mode 0644")
 }

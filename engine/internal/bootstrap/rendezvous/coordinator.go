@@ -125,7 +125,7 @@ func (c *coordinator) run(ctx context.Context, m Meeting) reply {
 		case <-patience:
 			return c.failed()
 		case <-ctx.Done():
-			c.note(failf(Aborted, []int{0}, "rank 0 gave up"))
+			c.note(failf(fault.Aborted, []int{0}, "rank 0 gave up"))
 			return c.failed()
 		}
 		switch {
@@ -152,10 +152,10 @@ func (c *coordinator) handle(e event) (urgent bool) {
 			c.register(g, *e.Register)
 		}
 	case e.err != nil:
-		c.note(failf(PeerLost, []int{g.Rank}, "rank %d (%v) went away during start-up: %v", g.Rank, g.entry, e.err))
-	case e.Quit != nil && e.Quit.Kind == Timeout:
+		c.note(failf(fault.PeerLost, []int{g.Rank}, "rank %d (%v) went away during start-up: %v", g.Rank, g.entry, e.err))
+	case e.Quit != nil && e.Quit.Kind == fault.TimedOut:
 		awaited := c.roster.awaited(c.size)
-		c.note(failf(Timeout, awaited, "%s of %d did not join in time", fault.RankList(awaited), c.size))
+		c.note(failf(fault.TimedOut, awaited, "%s of %d did not join in time", fault.RankList(awaited), c.size))
 		return true
 	case e.Quit != nil:
 		c.note(failf(e.Quit.Kind, []int{g.Rank}, "rank %d (%v) gave up: %s", g.Rank, g.entry, e.Quit.Text))
@@ -172,7 +172,7 @@ func (c *coordinator) register(g *guest, r Registration) {
 	c.guests = append(c.guests, g)
 	c.log.Debug("registered", zap.Int("rank", r.Rank), zap.Stringer("process", g.entry))
 	if first := c.roster[r.Rank]; first != nil {
-		c.note(failf(Invalid, []int{r.Rank}, "two processes claim rank %d: %v and %v", r.Rank, first, g.entry))
+		c.note(failf(fault.Invalid, []int{r.Rank}, "two processes claim rank %d: %v and %v", r.Rank, first, g.entry))
 		return
 	}
 	c.roster[r.Rank] = g.entry
@@ -180,7 +180,7 @@ func (c *coordinator) register(g *guest, r Registration) {
 		c.arrived++
 	}
 	if r.Size != c.size {
-		c.note(failf(Mismatch, []int{r.Rank}, "Size is %d on rank %d and %d on rank 0", r.Size, r.Rank, c.size))
+		c.note(failf(fault.Mismatch, []int{r.Rank}, "Size is %d on rank %d and %d on rank 0", r.Size, r.Rank, c.size))
 	}
 }
 
@@ -192,7 +192,7 @@ func (c *coordinator) note(f *failure) {
 
 // failed returns the first fault. A mismatch is judged by all who have arrived since.
 func (c *coordinator) failed() reply {
-	if c.fault.Kind == Mismatch {
+	if c.fault.Kind == fault.Mismatch {
 		if f := c.roster.disagreement(); f != nil {
 			return reply{Failure: f}
 		}

@@ -20,6 +20,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
 )
 
 // Meeting is one rank's part in a rendezvous.
@@ -53,7 +55,7 @@ func Attend(ctx context.Context, m Meeting) (*Table, *Error) {
 	}
 	conn, wait, err := coordinate(ctx, m)
 	if err != nil {
-		return nil, &Error{Invalid, []int{0}, fmt.Errorf("rank 0 cannot open the rendezvous at %v: %w", m.Point, err)}
+		return nil, &Error{fault.Invalid, []int{0}, fmt.Errorf("rank 0 cannot open the rendezvous at %v: %w", m.Point, err)}
 	}
 	defer wait()
 	return m.converse(ctx, conn)
@@ -75,9 +77,9 @@ func (m Meeting) converse(ctx context.Context, conn net.Conn) (*Table, *Error) {
 		case err != nil && ctx.Err() != nil:
 			return nil, &Error{KindOfEnd(ctx), []int{0}, fmt.Errorf("rank 0 does not respond: %w", ctx.Err())}
 		case err != nil:
-			return nil, &Error{PeerLost, []int{0}, fmt.Errorf("rank 0 went away during start-up: %w", err)}
-		case r.Failure != nil && r.Failure.Kind == Aborted && errors.Is(ctx.Err(), context.Canceled):
-			return nil, &Error{Aborted, r.Failure.Ranks, fmt.Errorf("start-up was abandoned: %w", ctx.Err())}
+			return nil, &Error{fault.PeerLost, []int{0}, fmt.Errorf("rank 0 went away during start-up: %w", err)}
+		case r.Failure != nil && r.Failure.Kind == fault.Aborted && errors.Is(ctx.Err(), context.Canceled):
+			return nil, &Error{fault.Aborted, r.Failure.Ranks, fmt.Errorf("start-up was abandoned: %w", ctx.Err())}
 		case r.Failure != nil:
 			return nil, r.Failure.asError()
 		case r.Table != nil:
@@ -87,7 +89,7 @@ func (m Meeting) converse(ctx context.Context, conn net.Conn) (*Table, *Error) {
 				r.Plan.Proven = []netip.Addr{ip}
 			}
 			if contact, err := m.Listen(*r.Plan); err != nil {
-				send(request{Quit: &failure{Kind: Invalid, Text: err.Error()}})
+				send(request{Quit: &failure{Kind: fault.Invalid, Text: err.Error()}})
 			} else {
 				send(request{Contact: &contact})
 			}
@@ -96,9 +98,9 @@ func (m Meeting) converse(ctx context.Context, conn net.Conn) (*Table, *Error) {
 }
 
 // KindOfEnd classifies a context that has ended.
-func KindOfEnd(ctx context.Context) Kind {
+func KindOfEnd(ctx context.Context) fault.Kind {
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return Timeout
+		return fault.TimedOut
 	}
-	return Aborted
+	return fault.Aborted
 }

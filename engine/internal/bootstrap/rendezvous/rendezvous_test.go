@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/testkit"
 )
 
@@ -48,7 +49,7 @@ func TestRankThatDiesAfterRegisteringIsBlamed(t *testing.T) {
 	for _, done := range survivors {
 		err := <-done
 		require.NotNil(t, err)
-		assert.Equal(t, PeerLost, err.Kind)
+		assert.Equal(t, fault.PeerLost, err.Kind)
 		assert.Equal(t, []int{1}, err.Ranks)
 	}
 }
@@ -58,7 +59,7 @@ func TestLossOfTheCoordinatorBlamesRankZero(t *testing.T) {
 	theirs.Close()
 	_, err := meeting(nil, 1, 2).converse(testkit.Context(t), mine)
 	require.NotNil(t, err)
-	assert.Equal(t, PeerLost, err.Kind)
+	assert.Equal(t, fault.PeerLost, err.Kind)
 	assert.Equal(t, []int{0}, err.Ranks)
 }
 

@@ -86,7 +86,7 @@ func (r roster) compare(ranks []int, name string, value func(*entry) string) *fa
 	for _, v := range slices.Backward(values) {
 		camps = append(camps, fmt.Sprintf("%q on %s", v, fault.RankList(holders[v])))
 	}
-	return failf(Mismatch, minority, "%s must be the same on all ranks, but is %s", name, strings.Join(camps, " and "))
+	return failf(fault.Mismatch, minority, "%s must be the same on all ranks, but is %s", name, strings.Join(camps, " and "))
 }
 
 // table describes a job whose ranks have all sent their contacts.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/handshake"
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
+	"github.com/lbcomm/lbcomm/engine/internal/fault"
 )
 
 // backoff paces a wait that is usually over in milliseconds, but may take minutes.
@@ -92,10 +93,10 @@ func seek(ctx context.Context, m Meeting) (net.Conn, *Error) {
 func (m Meeting) hopeless(l lead, err error) *Error {
 	me := []int{m.Self.Rank}
 	if _, ok := errors.AsType[*handshake.VersionError](err); ok {
-		return &Error{Mismatch, me, fmt.Errorf("rendezvous at %s: %w", l.Address, err)}
+		return &Error{fault.Mismatch, me, fmt.Errorf("rendezvous at %s: %w", l.Address, err)}
 	}
 	if errors.Is(err, handshake.ErrToken) {
-		return &Error{Invalid, me, fmt.Errorf(
+		return &Error{fault.Invalid, me, fmt.Errorf(
 			"rendezvous at %s: %w: either another job uses that address, or the ranks need one LBCOMM_TOKEN", l.Address, handshake.ErrToken)}
 	}
 	return nil
