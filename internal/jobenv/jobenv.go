@@ -1,5 +1,6 @@
 // Package jobenv is the contract between `lbcomm run` and the ranks that it
-// starts: their environment, and the channel on which it asks what they are doing.
+// starts: their environment, and the channel on which it asks what they are doing
+// and tells them of the first rank to exit.
 package jobenv
 
 // The variables that the launcher sets.

@@ -1,6 +1,9 @@
 package jobenv
 
 import (
+	"bufio"
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -9,9 +12,33 @@ import (
 	"sync"
 )
 
-// On the status channel a question is one byte, its serial number. The answer
-// is one line: that number, so that a late answer is known as such, and a quoted text.
-const answerFormat = "%d %q\n"
+// The lines of the status channel. An answer repeats its question's serial
+// number, so that a late one is known as such.
+const (
+	questionFormat = "status %d\n"
+	answerFormat   = "%d %q\n"
+	exitFormat     = "exit %d %q\n"
+)
+
+// Exit is the launcher's word that a rank has ended.
+type Exit struct {
+	Rank int
+	How  string // "exited with status 1"
+}
+
+func (e Exit) Error() string { return fmt.Sprintf("rank %d %s", e.Rank, e.How) }
+
+// The launcher tells of an Exit once, and it holds for the rest of the process.
+var exited, noteExit = context.WithCancelCause(context.Background())
+
+// AfterExit calls f, as context.AfterFunc would, once the launcher has told of
+// an Exit. The launcher is heard only while some ServeStatus is live.
+func AfterExit(f func(Exit)) (stop func() bool) {
+	return context.AfterFunc(exited, func() {
+		exit, _ := errors.AsType[Exit](context.Cause(exited))
+		f(exit)
+	})
+}
 
 var server struct {
 	lifecycle sync.Mutex // guards socket and done; taken before mu
@@ -64,13 +91,13 @@ func withdraw(source *func() string) {
 
 func answer(socket io.ReadWriter, done chan<- struct{}) {
 	defer close(done)
-	var serial [1]byte
-	for {
-		if _, err := io.ReadFull(socket, serial[:]); err != nil {
-			return
-		}
-		if _, err := fmt.Fprintf(socket, answerFormat, serial[0], describeAll()); err != nil {
-			return
+	for lines := bufio.NewScanner(socket); lines.Scan(); {
+		var serial int
+		var exit Exit
+		if _, err := fmt.Sscanf(lines.Text(), questionFormat, &serial); err == nil {
+			_, _ = fmt.Fprintf(socket, answerFormat, serial, describeAll()) // if it fails, so does the next read
+		} else if _, err := fmt.Sscanf(lines.Text(), exitFormat, &exit.Rank, &exit.How); err == nil {
+			noteExit(exit)
 		}
 	}
 }

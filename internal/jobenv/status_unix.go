@@ -4,6 +4,7 @@ package jobenv
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"os"
 	"syscall"
@@ -45,12 +46,11 @@ func pollable(fd int) (*os.File, error) {
 	return os.NewFile(uintptr(fd), "status channel"), nil
 }
 
-// StatusChannel is the launcher's end of one rank's status channel. It is for
-// one goroutine at a time.
+// StatusChannel is the launcher's end of one rank's status channel.
 type StatusChannel struct {
 	socket  *os.File
 	answers *bufio.Reader
-	serial  byte
+	serial  int
 	inode   uint64 // of the rank's end
 }
 
@@ -86,13 +86,27 @@ func (c *StatusChannel) Variable(fd int) string {
 	return StatusFD + "=" + fmt.Sprintf(socketFormat, fd, c.inode)
 }
 
-// Ask returns what the rank is doing, if it answers before the deadline.
+// send never waits, for a rank may never read.
+func (c *StatusChannel) send(format string, args ...any) error {
+	raw, err := c.socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	closed := raw.Control(func(fd uintptr) { _, err = unix.Write(int(fd), fmt.Appendf(nil, format, args...)) })
+	return errors.Join(closed, err)
+}
+
+// Tell passes on the exit of another rank. It may be called beside Ask.
+func (c *StatusChannel) Tell(e Exit) error { return c.send(exitFormat, e.Rank, e.How) }
+
+// Ask returns what the rank is doing, if it answers before the deadline. It is
+// for one goroutine at a time.
 func (c *StatusChannel) Ask(deadline time.Time) (string, error) {
-	if err := c.socket.SetDeadline(deadline); err != nil {
+	if err := c.socket.SetReadDeadline(deadline); err != nil {
 		return "", err
 	}
 	c.serial++
-	if _, err := c.socket.Write([]byte{c.serial}); err != nil {
+	if err := c.send(questionFormat, c.serial); err != nil {
 		return "", err
 	}
 	for {
@@ -100,7 +114,7 @@ func (c *StatusChannel) Ask(deadline time.Time) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		var serial byte
+		var serial int
 		var text string
 		if _, err := fmt.Sscanf(line, answerFormat, &serial, &text); err == nil && serial == c.serial {
 			return text, nil

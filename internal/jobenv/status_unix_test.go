@@ -60,8 +60,7 @@ func TestLiveCallersAnswerTogether(t *testing.T) {
 
 func TestLateAnswerIsDropped(t *testing.T) {
 	c, _ := inherit(t)
-	_, err := c.socket.Write([]byte{c.serial})
-	require.NoError(t, err)
+	require.NoError(t, c.send(questionFormat, c.serial))
 	answers := 0
 	defer ServeStatus(func() string { answers++; return fmt.Sprint(answers) })()
 	require.Equal(t, "2", ask(t, c))
@@ -76,4 +75,16 @@ func TestOtherDescriptorsAreLeftAlone(t *testing.T) {
 		require.ErrorIs(t, err, os.ErrDeadlineExceeded, value)
 		stop()
 	}
+}
+
+func TestExitIsKeptForLaterCallers(t *testing.T) {
+	c, _ := inherit(t)
+	want := Exit{Rank: 3, How: "exited with status 0"}
+	require.NoError(t, c.Tell(want))
+	stop := ServeStatus(says("idle"))
+	require.Equal(t, "idle", ask(t, c))
+	stop()
+	heard := make(chan Exit)
+	AfterExit(func(e Exit) { heard <- e })
+	require.Equal(t, want, <-heard)
 }

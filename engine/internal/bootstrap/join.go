@@ -20,6 +20,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/rendezvous"
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/jobenv"
 )
 
 // MaxRanks is the size of the largest job.
@@ -51,6 +52,8 @@ type Options struct {
 	// Broadcast, if set, takes the place of Addr, Token and PMI. A process that
 	// uses MPI needs it, because the launcher's only PMI session is then MPI's.
 	Broadcast BroadcastFunc
+
+	launched bool // the job is the one that `lbcomm run` started
 }
 
 func (o Options) withDefaults() Options {
@@ -103,9 +106,14 @@ func meet(ctx context.Context, point rendezvous.Point, o Options) (*Job, error) 
 	if o.HostID != "" {
 		machine.ID = o.HostID
 	}
+	defer jobenv.ServeStatus(func() string { return fmt.Sprintf("in Init, waiting for the others at %v", point) })()
+	exits := make(chan jobenv.Exit, 1)
+	if o.launched {
+		defer jobenv.AfterExit(func(e jobenv.Exit) { exits <- e })()
+	}
 	var j *Job
 	table, err := rendezvous.Attend(ctx, rendezvous.Meeting{
-		Point: point, Token: o.Token, TLS: o.TLS, WarnAfter: o.WarnAfter, Logger: o.Logger,
+		Point: point, Token: o.Token, TLS: o.TLS, WarnAfter: o.WarnAfter, Logger: o.Logger, Exits: exits,
 		Self: rendezvous.Registration{
 			Rank: o.Rank, Size: o.Size, Machine: machine, Process: thisProcess, PID: os.Getpid(), Agreed: o.Agreed,
 		},

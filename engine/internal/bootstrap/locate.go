@@ -38,7 +38,7 @@ func locate(ctx context.Context, o *Options) (rendezvous.Point, error) {
 	if err := CheckPlace(o.Rank, o.Size); err != nil || o.Size == 1 {
 		return nil, err
 	}
-	o.Token = cmp.Or(o.Token, place.Token)
+	o.Token, o.launched = cmp.Or(o.Token, place.Token), place.Launcher == "lbcomm"
 
 	switch {
 	case o.Broadcast != nil:

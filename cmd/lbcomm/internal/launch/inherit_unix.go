@@ -27,11 +27,11 @@ func passListener(cmd *exec.Cmd, listener *net.TCPListener) error {
 }
 
 // passStatusChannel gives cmd a channel that stays open until the supervisor exits.
-func passStatusChannel(cmd *exec.Cmd) (asker, error) {
+func passStatusChannel(cmd *exec.Cmd) (statusChannel, error) {
 	channel, rankEnd, err := jobenv.NewStatusChannel()
 	if err != nil {
 		return nil, err
 	}
 	cmd.Env = append(cmd.Env, channel.Variable(inherit(cmd, rankEnd)))
-	return channel.Ask, nil
+	return channel, nil
 }

@@ -29,4 +29,4 @@ func Supervise() int { return fail(statusFailed, errors.ErrUnsupported) }
 // passListener frees the port for rank 0 to bind.
 func passListener(_ *exec.Cmd, listener *net.TCPListener) error { return listener.Close() }
 
-func passStatusChannel(*exec.Cmd) (asker, error) { return nil, nil }
+func passStatusChannel(*exec.Cmd) (statusChannel, error) { return nil, nil }

@@ -80,11 +80,11 @@ func (s *supervisor) startRank(cmd *exec.Cmd, number int, cpus []int, rendezvous
 			}
 		}
 	}
-	ask, err := passStatusChannel(cmd)
+	channel, err := passStatusChannel(cmd)
 	if err != nil {
 		return err
 	}
-	s.ranks = append(s.ranks, rank{number: number, ask: ask})
+	s.ranks = append(s.ranks, rank{number: number, channel: channel})
 	return cores.Bound(cpus, func() error { return s.processes.start(cmd) })
 }
 

@@ -5,13 +5,27 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/lbcomm/lbcomm/internal/jobenv"
 )
 
 // answerTime is how long a rank has to say what it is doing.
 const answerTime = time.Second
 
-// asker returns what a rank says it is doing.
-type asker func(deadline time.Time) (string, error)
+// statusChannel is a jobenv.StatusChannel, where the system has those.
+type statusChannel interface {
+	Ask(deadline time.Time) (string, error)
+	Tell(jobenv.Exit) error
+}
+
+// announceExit spares the ranks a wait in Init for one that will never come.
+func (s *supervisor) announceExit(gone rank) {
+	for _, r := range s.ranks {
+		if r.channel != nil {
+			_ = r.channel.Tell(jobenv.Exit{Rank: gone.number, How: gone.exit.String()}) // r may have gone too
+		}
+	}
+}
 
 // reportStatus prints what every rank is doing, unless that is already under way.
 func (s *supervisor) reportStatus() {
@@ -42,7 +56,7 @@ func (r rank) status(deadline time.Time) string {
 	if r.exit != nil {
 		return r.exit.String()
 	}
-	text, err := r.ask(deadline)
+	text, err := r.channel.Ask(deadline)
 	if err != nil {
 		return "not responding (stopped, or not between Init and Close)"
 	}

@@ -46,9 +46,9 @@ func endsJob(sig os.Signal) bool {
 func signalStatus(sig os.Signal) int { return statusSignalled + int(sig.(syscall.Signal)) }
 
 type rank struct {
-	number int
-	ask    asker
-	exit   *exit // nil while it runs
+	number  int
+	channel statusChannel // nil on Windows
+	exit    *exit         // nil while it runs
 }
 
 // supervisor runs one job. Its fields belong to the goroutine that calls supervise,
@@ -61,6 +61,7 @@ type supervisor struct {
 	output    output
 	asking    chan struct{} // holds a token while the ranks are being asked
 
+	anyExited   bool
 	failure     *exit // the first
 	signalled   bool  // the user has told the job to end
 	interrupted bool  // ... by Ctrl-C
@@ -144,6 +145,10 @@ func (s *supervisor) awaitRanks() {
 func (s *supervisor) record(e exit) {
 	r := &s.ranks[e.member]
 	r.exit = &e
+	if !s.anyExited {
+		s.anyExited = true
+		s.announceExit(*r)
+	}
 	if e.status == 0 {
 		return
 	}

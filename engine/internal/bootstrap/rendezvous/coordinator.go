@@ -160,6 +160,8 @@ func (c *coordinator) handle(e event) (urgent bool) {
 	case e.Quit != nil:
 		c.note(failf(e.Quit.Kind, []int{g.Rank}, "rank %d (%v) gave up: %s", g.Rank, g.entry, e.Quit.Text))
 		return true
+	case e.Lost != nil:
+		c.note(e.Lost)
 	case e.Contact != nil && c.planned && g.contact == nil:
 		g.contact = e.Contact
 		c.contacts++

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/jobenv"
 )
 
 // Error is a failure to start. All the ranks that had registered get the same one.
@@ -27,6 +28,10 @@ type failure struct {
 
 func failf(kind fault.Kind, ranks []int, format string, args ...any) *failure {
 	return &failure{kind, ranks, fmt.Sprintf(format, args...)}
+}
+
+func lostBefore(exit jobenv.Exit) *failure {
+	return failf(fault.PeerLost, []int{exit.Rank}, "%v before all ranks had joined", exit)
 }
 
 func (f *failure) asError() *Error {

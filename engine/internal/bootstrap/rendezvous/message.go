@@ -77,7 +77,8 @@ type Member struct {
 type request struct {
 	Register *Registration
 	Contact  *Contact
-	Quit     *failure
+	Quit     *failure // the sender gives up
+	Lost     *failure // another rank has ended
 }
 
 // A reply comes from the coordinator. One field is set.

@@ -22,6 +22,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/jobenv"
 )
 
 // Meeting is one rank's part in a rendezvous.
@@ -34,6 +35,8 @@ type Meeting struct {
 	Logger *zap.Logger
 	// WarnAfter, if positive, is how long to wait before logging for whom.
 	WarnAfter time.Duration
+	// Exits, if not nil, yields a rank that its launcher has seen end.
+	Exits <-chan jobenv.Exit
 }
 
 // lateness fires once, when a warning is due.
@@ -71,6 +74,16 @@ func (m Meeting) converse(ctx context.Context, conn net.Conn) (*Table, *Error) {
 		_ = conn.SetDeadline(time.Now().Add(grace))
 		send(request{Quit: &failure{Kind: KindOfEnd(ctx), Text: context.Cause(ctx).Error()}})
 	})()
+	// Only the coordinator knows whether a rank that has ended was still needed.
+	done := make(chan struct{})
+	defer close(done)
+	go func() {
+		select {
+		case exit := <-m.Exits:
+			send(request{Lost: lostBefore(exit)})
+		case <-done:
+		}
+	}()
 	for {
 		r, err := receive[reply](conn, maxReply)
 		switch {

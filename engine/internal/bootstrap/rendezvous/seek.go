@@ -81,6 +81,8 @@ func seek(ctx context.Context, m Meeting) (net.Conn, *Error) {
 			if delete(following, a.lead); ctx.Err() == nil {
 				obstacle = a.err
 			}
+		case exit := <-m.Exits:
+			return nil, lostBefore(exit).asError()
 		case <-late:
 			m.Logger.Warn(explain())
 		case <-ctx.Done():
