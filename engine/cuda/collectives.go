@@ -125,7 +125,7 @@ func (s *Stream) collective(ctx context.Context, port call.Port, spec call.Spec,
 		// however long the stream takes to get to it.
 		keepQueued = context.AfterFunc(live, func() { _ = play() })
 	}
-	return s.pushAndUnlock(func() error {
+	return s.pushAndUnlock(ctx.Done(), func() error {
 		defer stop()
 		keepQueued()
 		return h.release(play())

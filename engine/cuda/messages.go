@@ -120,14 +120,14 @@ func (s *Stream) carry(ctx context.Context, ends ...*end) error {
 		return err
 	}
 	if len(ends) == 1 {
-		return s.pushAndUnlock(func() error { return ends[0].move(ctx) })
+		return s.pushAndUnlock(ctx.Done(), func() error { return ends[0].move(ctx) })
 	}
 	out, in := ends[0], ends[1]
 	both := func() error {
 		sent := async.Go(func() error { return out.move(ctx) })
 		return cmp.Or(in.move(ctx), sent.Wait())
 	}
-	return s.pushAndUnlock(func() error {
+	return s.pushAndUnlock(ctx.Done(), func() error {
 		m, moved := &out.message, false
 		if !m.Buffer.Overlaps(in.message.Buffer) {
 			return both()

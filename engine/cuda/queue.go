@@ -2,14 +2,16 @@ package cuda
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/lbcomm/lbcomm/engine/internal/gpu"
 )
 
 // step is work that waits in a Stream's queue.
 type step struct {
-	work func() error
-	done chan struct{}
+	work      func() error
+	cancelled <-chan struct{} // ends work early, if not nil
+	done      chan struct{}
 	// waited says that the caller takes err, and so Sync does not.
 	waited bool
 	err    error
@@ -65,42 +67,111 @@ func (s *Stream) pendingFailure() error {
 	return s.failure
 }
 
-// push queues work. The caller holds s.mu.
+// push queues work. The caller holds s.mu, and goes on to kick or to runHere.
 func (s *Stream) push(work func() error) *step {
 	st := &step{work: work, done: make(chan struct{})}
-	if s.queue = append(s.queue, st); len(s.queue) == 1 {
-		go s.run(st)
-	}
+	s.queue = append(s.queue, st)
 	return st
 }
 
-// run works off the queue, and ends when that is empty.
-func (s *Stream) run(st *step) {
-	for st != nil {
-		err := st.work()
-		s.mu.Lock()
-		if st.err = err; !st.waited {
-			s.failure = cmp.Or(s.failure, err)
-		}
-		close(st.done)
-		s.queue[0], st = nil, nil
-		if s.queue = s.queue[1:]; len(s.queue) > 0 {
-			st = s.queue[0]
-		}
-		s.mu.Unlock()
+// kick gets a goroutine to work off the queue. The caller holds s.mu.
+func (s *Stream) kick() {
+	if len(s.queue) == 0 || s.running || s.kicked {
+		return
 	}
+	s.kicked = true
+	go func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for s.kicked = false; len(s.queue) > 0 && !s.running; {
+			s.runFirst()
+		}
+	}()
 }
 
-// pushAndUnlock queues work, and on a shared stream waits for it.
-func (s *Stream) pushAndUnlock(work func() error) error {
-	st, shared := s.push(work), s.shared
-	st.waited = shared
+// runFirst runs the first step. The caller holds s.mu, which is released meanwhile.
+func (s *Stream) runFirst() {
+	st := s.queue[0]
+	s.running = true
 	s.mu.Unlock()
-	if !shared {
+	st.err = st.work()
+	s.mu.Lock()
+	if !st.waited {
+		s.failure = cmp.Or(s.failure, st.err)
+	}
+	s.queue[0] = nil
+	s.queue, s.running = s.queue[1:], false
+	close(st.done)
+}
+
+// runHere is kick for a caller that is about to wait until cancelled closes. It
+// runs a lone step itself, unless that could outlast the wait.
+func (s *Stream) runHere(cancelled <-chan struct{}) {
+	if len(s.queue) == 1 && !s.running && (cancelled == nil || cancelled == s.queue[0].cancelled) {
+		s.runFirst()
+	}
+	s.kick()
+}
+
+// pushAndUnlock queues work that ends when cancelled closes, if that is not nil.
+// On a shared stream it waits for it.
+func (s *Stream) pushAndUnlock(cancelled <-chan struct{}, work func() error) error {
+	st := s.push(work)
+	st.cancelled, st.waited = cancelled, s.shared
+	if !s.shared {
+		s.start()
+		s.mu.Unlock()
 		return nil
 	}
+	s.runHere(nil)
+	s.mu.Unlock()
 	<-st.done
 	return st.err
+}
+
+// habit is how a stream has been used of late. Waking a thread takes longer than
+// a small call. So while the user waits right after each call, and thus runs it,
+// none is woken; a timer covers the call after which the user does not.
+type habit struct {
+	pushed time.Time // of the last step; zero once it has been waited for
+	streak int       // steps in a row that were waited for promptly
+	armed  bool      // the timer is running
+}
+
+const (
+	promptly   = 50 * time.Microsecond
+	longStreak = 4
+	patience   = time.Millisecond
+)
+
+// start sees to it that a new step runs. The caller holds s.mu.
+func (s *Stream) start() {
+	h := &s.habit
+	if !h.pushed.IsZero() {
+		h.streak = 0
+	}
+	if h.streak < longStreak {
+		s.kick()
+	} else if !h.armed {
+		h.armed = true
+		time.AfterFunc(patience, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			h.armed = false
+			s.kick()
+		})
+	}
+	h.pushed = time.Now()
+}
+
+func (h *habit) noteWait() {
+	if h.pushed.IsZero() {
+		return
+	}
+	if h.streak++; time.Since(h.pushed) > promptly {
+		h.streak = 0
+	}
+	h.pushed = time.Time{}
 }
 
 // submit runs enqueue, which puts work on the GPU without waiting, as soon as
@@ -110,7 +181,7 @@ func (s *Stream) submit(h *holder, enqueue func() error) error {
 		return h.release(err)
 	}
 	if len(s.queue) > 0 {
-		return s.pushAndUnlock(func() error { return h.release(enqueue()) })
+		return s.pushAndUnlock(nil, func() error { return h.release(enqueue()) })
 	}
 	err := enqueue()
 	s.mu.Unlock()

@@ -26,10 +26,13 @@ type Stream struct {
 	closing sync.WaitGroup // the first Close, for which a second one waits
 
 	mu       sync.Mutex
-	unusable error   // why the stream takes no work
-	shared   bool    // others can put work on handle, past the queue
-	queue    []*step // the first is running
-	failure  error   // the first since the last Sync
+	unusable error // why the stream takes no work
+	shared   bool  // others can put work on handle, past the queue
+	queue    []*step
+	running  bool // the first step is
+	kicked   bool // a goroutine is on its way to the queue
+	habit    habit
+	failure  error // the first since the last Sync
 }
 
 // NewStream returns a stream that is not ordered with CUDA's default stream.
@@ -78,6 +81,7 @@ func (s *Stream) Handle() uintptr {
 	s.mu.Lock()
 	s.shared = true
 	last := s.last()
+	s.runHere(nil)
 	s.mu.Unlock()
 	<-last.passed()
 	return uintptr(s.handle)
@@ -97,19 +101,22 @@ func (s *Stream) Sync(ctx context.Context) error {
 
 // whenIdle runs f on this goroutine once all that has been put on s is done.
 func (s *Stream) whenIdle(ctx context.Context, f func() error) error {
-	if err := s.lock(); err != nil {
-		return err
-	}
-	last := s.last()
-	s.users.Add(1)
-	s.mu.Unlock()
-	defer s.users.Done()
 	if ctx == nil {
 		return invalid("the context is nil")
 	}
-	if last != nil {
+	if err := s.lock(); err != nil {
+		return err
+	}
+	s.users.Add(1)
+	defer s.users.Done()
+	s.habit.noteWait()
+	last := s.last()
+	s.runHere(ctx.Done())
+	waiting := len(s.queue) > 0
+	s.mu.Unlock()
+	if waiting {
 		select {
-		case <-last.done:
+		case <-last.passed():
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -147,6 +154,7 @@ func (s *Stream) Wait(other *Stream) error {
 			inherited = other.pendingFailure()
 			return nil
 		})
+		other.kick()
 	}
 	other.mu.Unlock()
 
@@ -165,7 +173,7 @@ func (s *Stream) Wait(other *Stream) error {
 		s.failure = cmp.Or(s.failure, inherited)
 		return failed("Wait", wait())
 	}
-	return failed("Wait", s.pushAndUnlock(func() error {
+	return failed("Wait", s.pushAndUnlock(nil, func() error {
 		<-recorded.passed()
 		waiting := wait()
 		return cmp.Or(inherited, waiting)
@@ -185,6 +193,7 @@ func (s *Stream) Close() error {
 	s.closing.Add(1)
 	defer s.closing.Done()
 	last := s.last()
+	s.runHere(nil)
 	s.mu.Unlock()
 	<-last.passed()
 	s.users.Wait()
