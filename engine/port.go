@@ -112,7 +112,7 @@ func (p *port) StartCompose(ctx context.Context, s call.Spec, body call.Body) *a
 }
 
 func (p *port) Reserve(ctx context.Context, s call.Spec) (func(call.Body) error, error) {
-	turn, err := p.queue(ctx, &s, true)
+	turn, err := p.queue(ctx, &s, false) // noting the call site would double a small call's cost
 	if err != nil {
 		return nil, err
 	}

@@ -92,61 +92,83 @@ func cloneBlocks(b call.Blocks) call.Blocks {
 	return call.Blocks{Counts: slices.Clone(b.Counts), Offsets: slices.Clone(b.Offsets)}
 }
 
-func (s *Stream) collective(ctx context.Context, port call.Port, spec call.Spec, dst, src extent) error {
-	spec = onDevice(spec, dst, src)
-	spec.Send, spec.Recv = cloneBlocks(spec.Send), cloneBlocks(spec.Recv)
-	h := s.newHolder()
-	c := &gpu.Call{Spec: spec, Card: h.card, Dst: h.hold("dst", dst), Src: h.hold("src", src)}
+// queuedCall is a collective between its start and its end. They are reused, as
+// allocating would be a good part of a small call.
+type queuedCall struct {
+	gpu.Call
+	holder  holder
+	stream  *Stream
+	group   *gpu.Group
+	compose func(call.Body) error
+
+	// These are methods, bound once.
+	body call.Body
+	work func() error
+}
+
+var queuedCalls sync.Pool
+
+func newQueuedCall() *queuedCall {
+	q, _ := queuedCalls.Get().(*queuedCall)
+	if q == nil {
+		q = new(queuedCall)
+		q.body, q.work = q.move, func() error { return q.end(q.compose(q.body)) }
+	}
+	return q
+}
+
+func (s *Stream) collective(ctx context.Context, port call.Port, spec call.Spec, dst, src extent) (err error) {
+	q := newQueuedCall()
+	q.Spec = onDevice(spec, dst, src)
+	q.Spec.Send, q.Spec.Recv = cloneBlocks(spec.Send), cloneBlocks(spec.Recv)
+	h := &q.holder
+	h.card, h.err = s.card()
+	q.Card, q.Dst, q.Src = h.card, h.hold("dst", dst), h.hold("src", src)
 	if spec.Verb == call.Broadcast {
-		c.Src = c.Dst
+		q.Src = q.Dst
 	}
-	group, err := s.begin(port, h)
-	if err != nil {
-		return h.release(port.Refuse(spec, err))
+	if q.group, err = s.begin(port, h); err != nil {
+		return q.end(port.Refuse(q.Spec, err))
 	}
-	compose, err := port.Reserve(ctx, spec)
-	if err != nil {
+	if q.compose, err = port.Reserve(ctx, q.Spec); err != nil {
 		s.mu.Unlock()
-		return h.release(err)
+		return q.end(err)
 	}
-	c.Stream = s.handle
-	live, stop := whileAlive(ctx, port)
-	play := sync.OnceValue(func() error {
-		return compose(func(_ context.Context, inner call.Runner) error {
-			if err := cmp.Or(ctx.Err(), port.Alive().Err()); err != nil {
-				return err
-			}
-			return blameCounts(group.Collective(live, inner, c))
-		})
-	})
-	keepQueued := func() bool { return true }
-	if len(s.queue) > 0 {
-		// A call that has failed gives up its place in the communicator at once,
-		// however long the stream takes to get to it.
-		keepQueued = context.AfterFunc(live, func() { _ = play() })
+	q.stream, q.Stream, q.Alive = s, s.handle, port.Alive()
+	if len(s.queue) == 0 {
+		return s.pushAndUnlock(ctx.Done(), q.work)
 	}
+	// A call that has failed gives up its place in the communicator at once,
+	// however long the stream takes to get to it.
+	once := sync.OnceValue(q.work)
+	live, stop := gpu.Either(ctx, q.Alive)
+	detach := context.AfterFunc(live, func() { _ = once() })
 	return s.pushAndUnlock(ctx.Done(), func() error {
-		defer stop()
-		keepQueued()
-		return h.release(play())
+		detach()
+		stop()
+		return once()
 	})
 }
 
-// whileAlive returns a context that also ends when the communicator fails.
-func whileAlive(ctx context.Context, port call.Port) (_ context.Context, stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	detach := context.AfterFunc(port.Alive(), cancel)
-	return ctx, func() {
-		detach()
-		cancel()
+func (q *queuedCall) move(ctx context.Context, inner call.Runner) error {
+	if err := cmp.Or(ctx.Err(), q.Alive.Err()); err != nil {
+		return err // it may not be the stream's turn
 	}
-}
-
-func blameCounts(err error) error {
+	if err := q.stream.await(ctx, q.Alive); err != nil {
+		return err
+	}
+	err := q.group.Collective(ctx, inner, &q.Call)
 	if counts, ok := errors.AsType[*gpu.CountError](err); ok {
 		return &engine.OpError{Ranks: []int{counts.From, counts.To}, Err: fmt.Errorf("%w: %w", engine.ErrMismatch, err)}
 	}
 	return err
+}
+
+func (q *queuedCall) end(outcome error) error {
+	outcome = q.holder.release(outcome)
+	*q = queuedCall{holder: holder{buffers: q.holder.buffers[:0]}, body: q.body, work: q.work}
+	queuedCalls.Put(q)
+	return outcome
 }
 
 // begin locks s for a communication call, unless something rules the call out.

@@ -70,6 +70,7 @@ func (s *Stream) message(ctx context.Context, port call.Port, spec call.Spec, bu
 
 // end is one end of a message.
 type end struct {
+	stream  *Stream
 	port    call.Port
 	spec    call.Spec
 	group   *gpu.Group
@@ -96,7 +97,7 @@ func (s *Stream) post(ctx context.Context, port call.Port, spec call.Spec, buf e
 		return nil, h.release(port.Refuse(spec, err))
 	}
 	s.mu.Unlock()
-	e := &end{port: port, group: group, holder: h, message: gpu.Message{Peer: spec.Root, Buffer: buffer, Card: h.card, Stream: s.handle}}
+	e := &end{stream: s, port: port, group: group, holder: h, message: gpu.Message{Peer: spec.Root, Buffer: buffer, Card: h.card, Stream: s.handle}}
 	if spec.Verb == call.Send {
 		e.ticket = group.NewTicket(buffer.Len)
 		spec.Src = e.ticket.Wire()
@@ -147,8 +148,11 @@ func (e *end) move(ctx context.Context) error {
 	if err := e.matched.Wait(); err != nil {
 		return e.holder.release(err)
 	}
-	ctx, stop := whileAlive(ctx, e.port)
+	ctx, stop := gpu.Either(ctx, e.port.Alive())
 	defer stop()
+	if err := e.stream.await(ctx, ctx); err != nil {
+		return e.finish(err)
+	}
 	if e.spec.Verb == call.Send {
 		return e.finish(e.group.Send(ctx, e.ticket, e.message))
 	}

@@ -99,8 +99,11 @@ func (s *Stream) runFirst() {
 	if !st.waited {
 		s.failure = cmp.Or(s.failure, st.err)
 	}
-	s.queue[0] = nil
-	s.queue, s.running = s.queue[1:], false
+	if s.queue[0], s.running = nil, false; len(s.queue) == 1 {
+		s.queue = s.queue[:0] // keeps its room
+	} else {
+		s.queue = s.queue[1:]
+	}
 	close(st.done)
 }
 
@@ -117,8 +120,8 @@ func (s *Stream) runHere(cancelled <-chan struct{}) {
 // On a shared stream it waits for it.
 func (s *Stream) pushAndUnlock(cancelled <-chan struct{}, work func() error) error {
 	st := s.push(work)
-	st.cancelled, st.waited = cancelled, s.shared
-	if !s.shared {
+	st.cancelled, st.waited = cancelled, s.shared.Load()
+	if !st.waited {
 		s.start()
 		s.mu.Unlock()
 		return nil
@@ -180,10 +183,14 @@ func (s *Stream) submit(h *holder, enqueue func() error) error {
 	if err := s.lock(); err != nil {
 		return h.release(err)
 	}
-	if len(s.queue) > 0 {
-		return s.pushAndUnlock(nil, func() error { return h.release(enqueue()) })
+	feed := func() error {
+		defer s.fed.Add(1)
+		return enqueue()
 	}
-	err := enqueue()
+	if len(s.queue) > 0 {
+		return s.pushAndUnlock(nil, func() error { return h.release(feed()) })
+	}
+	err := feed()
 	s.mu.Unlock()
 	return h.release(err)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"github.com/lbcomm/lbcomm/engine/internal/cudriver"
 	"github.com/lbcomm/lbcomm/engine/internal/gpu"
@@ -25,9 +26,13 @@ type Stream struct {
 	users   sync.WaitGroup // goroutines that use handle outside mu and the queue
 	closing sync.WaitGroup // the first Close, for which a second one waits
 
+	// fed counts the times that work was left on handle, and drained how many of
+	// them are known to be done. Asking the driver takes microseconds.
+	fed, drained atomic.Uint64
+	shared       atomic.Bool // others can put work on handle, past the queue; set under mu
+
 	mu       sync.Mutex
 	unusable error // why the stream takes no work
-	shared   bool  // others can put work on handle, past the queue
 	queue    []*step
 	running  bool // the first step is
 	kicked   bool // a goroutine is on its way to the queue
@@ -57,7 +62,8 @@ func (d *Device) NewStream() (*Stream, error) {
 // Communication calls on it wait until they have ended. To avoid that, make them
 // on a new stream, and order the two with [Stream.Wait].
 func (d *Device) WrapStream(handle uintptr) *Stream {
-	s := &Stream{device: d, handle: cudriver.Stream(handle), wrapped: true, shared: true}
+	s := &Stream{device: d, handle: cudriver.Stream(handle), wrapped: true}
+	s.shared.Store(true)
 	s.unusable = d.use(func() error {
 		if s.handle == cudriver.PerThreadStream {
 			return invalid("cudaStreamPerThread cannot be wrapped, as goroutines change threads; pass a stream that was created, or 0")
@@ -79,7 +85,7 @@ func (s *Stream) Device() *Device { return s.device }
 // calls wait as on a stream from [Device.WrapStream].
 func (s *Stream) Handle() uintptr {
 	s.mu.Lock()
-	s.shared = true
+	s.shared.Store(true)
 	last := s.last()
 	s.runHere(nil)
 	s.mu.Unlock()
@@ -121,10 +127,28 @@ func (s *Stream) whenIdle(ctx context.Context, f func() error) error {
 			return ctx.Err()
 		}
 	}
-	if err := s.device.card.Await(ctx, s.handle); err != nil {
+	if err := s.await(ctx, ctx); err != nil {
 		return err
 	}
 	return f()
+}
+
+// await waits until the GPU has done what is on s.handle, or either context ends.
+func (s *Stream) await(ctx, alive context.Context) error {
+	fed := s.fed.Load()
+	if fed == s.drained.Load() && !s.shared.Load() {
+		return nil
+	}
+	err := gpu.Poll(ctx, func() (bool, error) {
+		if done, err := s.device.card.StreamDone(s.handle); done || err != nil {
+			return done, err
+		}
+		return false, alive.Err()
+	})
+	if err == nil {
+		s.drained.Store(fed)
+	}
+	return err
 }
 
 // Wait makes later work on s wait for what has been put on other so far, and
@@ -166,6 +190,7 @@ func (s *Stream) Wait(other *Stream) error {
 		if recording != nil {
 			return recording
 		}
+		defer s.fed.Add(1)
 		return errors.Join(s.device.card.WaitEvent(s.handle, event), card.CloseEvent(event))
 	}
 	if recorded == nil && len(s.queue) == 0 {

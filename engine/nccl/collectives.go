@@ -16,6 +16,8 @@ func (b *backend) Collective(ctx context.Context, inner call.Runner, c *gpu.Call
 	if len(b.info.Members) == 1 || !gpu.HasKernel(c.Spec.Type, c.Spec.Op) {
 		return b.builtin.Collective(ctx, inner, c)
 	}
+	ctx, stop := gpu.Either(ctx, c.Alive)
+	defer stop()
 	// Nobody may hold its turn while it waits for a late rank.
 	if err := barrier(ctx, inner); err != nil || c.Layout.Longest() == 0 {
 		return err

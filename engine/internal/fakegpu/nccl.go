@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 
 	"github.com/lbcomm/lbcomm/engine/internal/cudriver"
@@ -50,6 +51,7 @@ func (m *Machine) Join(id libnccl.ID, rank, ranks int) (libnccl.Comm, error) {
 }
 
 func (n *ncclComm) State() error {
+	runtime.Gosched()
 	defer n.lock()()
 	if n.group.joined < n.group.ranks {
 		return libnccl.ErrInProgress

@@ -84,6 +84,7 @@ func (c *context) StreamDone(s cudriver.Stream) (bool, error) {
 	if err := c.CheckStream(s); err != nil {
 		return false, err
 	}
+	runtime.Gosched() // the work may be waiting for a rank that needs this core
 	defer c.lock()()
 	done := c.streams[s].end().reached()
 	return done, c.ruined

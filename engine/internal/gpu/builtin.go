@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -9,7 +10,6 @@ import (
 	"github.com/google/uuid"
 	"go.uber.org/zap"
 
-	"github.com/lbcomm/lbcomm/engine/internal/cudriver"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
@@ -28,6 +28,10 @@ type builtin struct {
 	notices  []notice
 	leaders  []int
 	outcomes []outcome
+	loan     *loan
+	visit    visit
+	island   []place
+	work     workList
 }
 
 // outcome is what a leader tells the ranks after its work.
@@ -60,12 +64,20 @@ func (b *builtin) sameNode(rank int) bool {
 	return b.info.Members[rank].Node == b.info.Members[b.info.Rank].Node
 }
 
-func (*builtin) Close() error { return nil }
+func (b *builtin) Close() error {
+	if b.loan != nil {
+		b.loan.close()
+	}
+	return nil
+}
 
 func (b *builtin) Collective(ctx context.Context, inner call.Runner, c *Call) error {
 	rank := b.info.Rank
-	b.notices[rank] = c.Card.announce(c.Dst, c.Src, b.export)
-	defer c.Card.loans.recall(b.notices[rank].Loan)
+	if b.loan == nil {
+		b.loan = openLoan()
+	}
+	b.notices[rank] = c.Card.announce(b.loan, c.Dst, c.Src, b.export)
+	defer b.loan.recall()
 	if err := allGather(ctx, inner, b.notices, b.notices[rank:rank+1]); err != nil {
 		return err
 	}
@@ -108,13 +120,13 @@ func (b *builtin) oneIsland() bool { return slices.Max(b.leaders) == 0 }
 // withinIslands has the leaders do their work. If one cannot map its peers'
 // memory, as in separate containers, its island falls apart.
 func (b *builtin) withinIslands(ctx context.Context, inner call.Runner, c *Call) (err error) {
-	v := visit{card: c.Card}
-	state, err := b.lead(ctx, c, &v)
+	b.visit.card = c.Card
+	state, err := b.lead(ctx, c)
 	defer func() {
 		if state == running {
 			err = c.Card.Finish(c.Stream, err)
 		}
-		v.leave()
+		b.visit.leave()
 	}()
 	if err != nil || b.allAlone() {
 		return err
@@ -126,8 +138,7 @@ func (b *builtin) withinIslands(ctx context.Context, inner call.Runner, c *Call)
 				return err
 			}
 		}
-		b.outcomes[rank] = state
-		if err := allGather(ctx, inner, b.outcomes, b.outcomes[rank:rank+1]); err != nil {
+		if err := b.report(ctx, inner, state); err != nil {
 			return err
 		}
 	}
@@ -139,9 +150,21 @@ func (b *builtin) withinIslands(ctx context.Context, inner call.Runner, c *Call)
 	}
 	if own == cannotMap {
 		if b.export = false; !c.Spec.Verb.Reduces() {
-			state, err = b.lead(ctx, c, &v) // for the rank's own block
+			b.visit.leave()
+			state, err = b.lead(ctx, c) // for the rank's own block
 		}
 	}
+	return err
+}
+
+// report tells all ranks the leaders' outcomes.
+func (b *builtin) report(ctx context.Context, inner call.Runner, own outcome) error {
+	rank := b.info.Rank
+	clear(b.outcomes)
+	if b.outcomes[rank] = own; !b.oneIsland() {
+		return allGather(ctx, inner, b.outcomes, b.outcomes[rank:rank+1])
+	}
+	_, err := inner.Run(ctx, call.Spec{Verb: call.Broadcast, Type: elem.Uint8, Dst: elem.Bytes(b.outcomes[:1])})
 	return err
 }
 
@@ -166,81 +189,41 @@ func watchKernel(c *Call, briefly bool) (state outcome, err error) {
 	return state, err
 }
 
-// place is a rank's buffers in the leader's process.
-type place struct {
-	rank     int
-	dst, src cudriver.Ptr
-}
-
 // lead queues the work of this rank's island, if it is the leader.
-func (b *builtin) lead(ctx context.Context, c *Call, v *visit) (outcome, error) {
+func (b *builtin) lead(ctx context.Context, c *Call) (outcome, error) {
 	if b.leaders[b.info.Rank] != b.info.Rank {
 		return moved, nil
 	}
-	island := make([]place, 0, 16)
+	b.island = b.island[:0]
 	for rank, leader := range b.leaders {
 		if leader != b.info.Rank {
 			continue
 		}
-		dst, src, err := v.enter(&b.notices[rank])
+		dst, src, err := b.visit.enter(&b.notices[rank])
 		if errors.Is(err, errRecalled) {
-			<-ctx.Done() // the peer's failure is on its way, and is the one to report
-			break
+			// The peer's failure is on its way, and is the one to report.
+			ctx, stop := Either(ctx, c.Alive)
+			<-ctx.Done()
+			stop()
+			return moved, ctx.Err()
 		} else if err != nil {
 			b.info.Logger.Warn("cannot map the memory of a rank on the same GPU; staging through the host instead",
 				zap.String("comm", b.info.Name), zap.Int("peer", b.info.Members[rank].World), zap.Error(err))
 			return cannotMap, nil
 		}
-		island = append(island, place{rank, dst, src})
+		b.island = append(b.island, place{rank, dst, src})
 	}
-	if err := ctx.Err(); err != nil {
+	if err := cmp.Or(ctx.Err(), c.Alive.Err()); err != nil {
 		return moved, err
 	}
-	op, jobs := elem.NoOp, copyJobs
-	if c.Spec.Verb.Reduces() && len(island) > 1 {
-		op, jobs = c.Spec.Op, reduceJobs
+	op := elem.NoOp
+	if b.work.reset(); c.Spec.Verb.Reduces() && len(b.island) > 1 {
+		op = c.Spec.Op
+		b.work.addReductions(&c.Layout, b.island)
+	} else {
+		b.work.addCopies(&c.Layout, b.island)
 	}
-	return running, c.Card.combine(c.Spec.Type, op, jobs(&c.Layout, island), c.Stream)
-}
-
-// copyJobs reads a block that goes to several ranks only once.
-func copyJobs(l *Layout, island []place) (jobs []job) {
-	for _, from := range island {
-		started := false
-		for _, to := range island {
-			sent := l.Sent(from.rank, to.rank)
-			source, target := from.src+cudriver.Ptr(sent.Offset), to.dst+cudriver.Ptr(l.Received(from.rank, to.rank).Offset)
-			if sent.Len == 0 || source == target {
-				continue
-			}
-			if !started || !l.fansOut() {
-				jobs, started = append(jobs, job{sources: []cudriver.Ptr{source}, bytes: sent.Len}), true
-			}
-			last := &jobs[len(jobs)-1]
-			last.targets = append(last.targets, target)
-		}
-	}
-	return jobs
-}
-
-// reduceJobs computes a result that goes to several ranks only once.
-func reduceJobs(l *Layout, island []place) (jobs []job) {
-	for _, to := range island {
-		received := l.Received(to.rank, to.rank)
-		if received.Len == 0 {
-			continue
-		}
-		if jobs == nil || !l.fansOut() {
-			sources := make([]cudriver.Ptr, len(island))
-			for i, from := range island {
-				sources[i] = from.src + cudriver.Ptr(l.Sent(from.rank, to.rank).Offset)
-			}
-			jobs = append(jobs, job{sources: sources, bytes: received.Len})
-		}
-		last := &jobs[len(jobs)-1]
-		last.targets = append(last.targets, to.dst+cudriver.Ptr(received.Offset))
-	}
-	return jobs
+	return running, c.Card.combine(c.Spec.Type, op, &b.work, c.Stream)
 }
 
 // adviseNCCL logs, once in a process, if the ranks have GPUs of their own.

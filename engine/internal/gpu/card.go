@@ -34,7 +34,6 @@ type Card struct {
 	memory  memory
 	scratch Pool
 	imports imports
-	loans   loans
 	lanes   lanes
 
 	advisedNCCL atomic.Bool
@@ -93,27 +92,22 @@ func (c *Card) Release() error {
 	return errors.Join(c.scratch.Drain(), c.lanes.close(), c.CloseStream(c.service), c.CloseModule(c.kernels.module), c.Close())
 }
 
-// Await waits until s has done all its work.
-func (c *Card) Await(ctx context.Context, s cudriver.Stream) error {
-	return Poll(ctx, func() (bool, error) { return c.StreamDone(s) })
-}
-
 // Finish waits for work that was just queued on s with the given outcome. It
 // takes no context: the work waits for nobody, and uses memory that the caller
 // is about to hand back.
 func (c *Card) Finish(s cudriver.Stream, queued error) error {
-	return cmp.Or(queued, c.Await(context.Background(), s))
+	return cmp.Or(queued, Poll(context.Background(), func() (bool, error) { return c.StreamDone(s) }))
 }
 
 // Poll calls done until it reports true or fails, or ctx ends. The driver's own
 // waits cannot be cancelled.
 func Poll(ctx context.Context, done func() (bool, error)) error {
 	const (
-		spin  = 30 * time.Microsecond // a small kernel
-		yield = 5 * time.Millisecond  // from here on, oversleeping costs little
-		nap   = 200 * time.Microsecond
+		yieldEvery = 250 * time.Microsecond // a yield is a blind spot of some microseconds
+		spinFor    = 5 * time.Millisecond   // from here on, oversleeping costs little
+		nap        = 200 * time.Microsecond
 	)
-	var start time.Time
+	start, yielded := time.Now(), time.Duration(0)
 	for {
 		if ok, err := done(); ok || err != nil {
 			return err
@@ -121,14 +115,21 @@ func Poll(ctx context.Context, done func() (bool, error)) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if start.IsZero() {
-			start = time.Now()
-		}
-		switch waited := time.Since(start); {
-		case waited > yield:
+		if waited := time.Since(start); waited > spinFor {
 			time.Sleep(nap)
-		case waited > spin:
+		} else if waited-yielded > yieldEvery {
 			runtime.Gosched()
+			yielded = waited
 		}
+	}
+}
+
+// Either returns a context that ends with ctx, and also with alive.
+func Either(ctx, alive context.Context) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	detach := context.AfterFunc(alive, cancel)
+	return ctx, func() {
+		detach()
+		cancel()
 	}
 }

@@ -17,7 +17,9 @@ type Call struct {
 	Dst, Src Buffer // in a broadcast, both are the buffer
 	Card     *Card
 	Stream   cudriver.Stream
-	Layout   Layout // set by the Group
+	// Alive ends when the communicator fails, which only calls on it notice unaided.
+	Alive  context.Context
+	Layout Layout // set by the Group
 }
 
 // Backend carries a communicator's device data. Its methods start on an idle
@@ -99,7 +101,7 @@ func (g *Group) Close() (err error) {
 	g.closed = true
 	g.mu.Unlock()
 	g.active.Wait()
-	if g.err == nil {
+	if err = g.builtin.Close(); g.err == nil && g.backend != Backend(g.builtin) {
 		err = g.backend.Close()
 	}
 	for _, a := range g.parcels {
@@ -112,15 +114,12 @@ func (g *Group) Close() (err error) {
 	return err
 }
 
-// Collective makes a valid call from inside its Compose.
+// Collective makes a valid call from inside its Compose, on an idle stream.
 func (g *Group) Collective(ctx context.Context, inner call.Runner, c *Call) error {
 	if err := g.enter(c.Card); err != nil {
 		return err
 	}
 	defer g.active.Done()
-	if err := c.Card.Await(ctx, c.Stream); err != nil {
-		return err
-	}
 	c.Layout = newLayout(&c.Spec, g.info.Rank, len(g.info.Members))
 	if c.Layout.varying {
 		if err := c.Layout.share(ctx, inner, g.info, c.Spec.Type); err != nil {

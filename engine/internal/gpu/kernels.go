@@ -57,29 +57,6 @@ type Batch struct {
 // maxIsland is the most ranks whose sources and targets fit in one Batch.
 const maxIsland = (len(Batch{}.Words) - 2) / 2
 
-// job folds its sources, in order, into each of its targets.
-type job struct {
-	sources, targets []cudriver.Ptr
-	bytes            int
-}
-
-// class is equal for jobs that can share a launch. All jobs of a launch get as
-// many blocks as the longest needs, so only short ones may differ much.
-func (j *job) class() int {
-	return len(j.sources)<<16 | len(j.targets)<<8 | bits.Len(uint(j.bytes>>18))
-}
-
-// head returns how many bytes precede the first vector: all, if the buffers are
-// not aligned alike.
-func (j *job) head(pitch int) int {
-	first := j.sources[0]
-	differs := func(p cudriver.Ptr) bool { return (p-first)%vectorBytes != 0 }
-	if pitch%vectorBytes != 0 || slices.ContainsFunc(j.sources, differs) || slices.ContainsFunc(j.targets, differs) {
-		return j.bytes
-	}
-	return min(j.bytes, int(-first%vectorBytes))
-}
-
 // HasKernel reports whether the GPU can reduce t with op.
 func HasKernel(t elem.Type, op elem.Op) bool { return !t.IsComplex() || op != elem.Prod }
 
@@ -94,15 +71,16 @@ func Component(t elem.Type) elem.Type {
 	return t
 }
 
-// combine queues jobs, in any order. With NoOp they have one source, which they copy.
-func (c *Card) combine(t elem.Type, op elem.Op, jobs []job, s cudriver.Stream) error {
+// combine queues w's jobs, in any order. With NoOp they have one source, which they copy.
+func (c *Card) combine(t elem.Type, op elem.Op, w *workList, s cudriver.Stream) error {
+	jobs, b := w.jobs, &w.batch
 	if op == elem.NoOp {
 		// Floats would go through a conversion, which may change a NaN.
 		t, op = elem.Uint8+elem.Type(bits.TrailingZeros(uint(Component(t).Size()))), elem.Or
 	}
 	slices.SortFunc(jobs, func(a, b job) int { return cmp.Compare(a.class(), b.class()) })
 	for len(jobs) > 0 {
-		b := &Batch{Op: uint64(op), Sources: uint64(len(jobs[0].sources)), Targets: uint64(len(jobs[0].targets))}
+		b.Op, b.Sources, b.Targets = uint64(op), uint64(len(jobs[0].sources)), uint64(len(jobs[0].targets))
 		b.Ranks = b.Sources
 		n, room := 1, min(len(jobs), len(b.Words)/int(2+b.Sources+b.Targets))
 		for n < room && jobs[n].class() == jobs[0].class() {

@@ -28,7 +28,8 @@ func (g *Group) NewTicket(bytes int) *Ticket {
 	return &Ticket{Tag: firstTag + int64(2*g.tickets.Add(1)%numTags), Bytes: int64(bytes)}
 }
 
-// Message is one end of a message whose ticket is on its way, or has arrived.
+// Message is one end of a message whose ticket is on its way, or has arrived. Its
+// stream is idle.
 type Message struct {
 	Peer   int
 	Buffer Buffer // as long as the message
@@ -80,9 +81,6 @@ func (g *Group) deliver(ctx context.Context, t *Ticket, m *Message, move func(co
 		return err
 	}
 	defer g.active.Done()
-	if err := m.Card.Await(ctx, m.Stream); err != nil {
-		return err
-	}
 	m.port = g.port
 	return move(ctx, m)
 }
@@ -117,8 +115,9 @@ func (g *Group) takeParcel(ctx context.Context, m *Message) error {
 // Send offers a peer on the node to fetch the data itself.
 func (b *builtin) Send(ctx context.Context, m *Message) error {
 	if b.sameNode(m.Peer) {
-		offer := m.Card.announce(Buffer{}, m.Buffer, true)
-		defer m.Card.loans.recall(offer.Loan)
+		l := openLoan()
+		defer l.close()
+		offer := m.Card.announce(l, Buffer{}, m.Buffer, true)
 		if err := m.Tell(ctx, bytesOf(&offer)); err != nil {
 			return err
 		}

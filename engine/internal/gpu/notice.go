@@ -3,6 +3,7 @@ package gpu
 import (
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"github.com/google/uuid"
 
@@ -13,7 +14,7 @@ import (
 // crosses the wire as it lies in memory.
 type notice struct {
 	GPU, Space uuid.UUID
-	Loan       uint64
+	Loan       claim
 	Private    uint64 // 1 if other processes cannot map the buffers
 	Freed      freeLog
 	Dst, Src   address
@@ -26,9 +27,9 @@ type address struct {
 	Handle    cudriver.IPCHandle
 }
 
-// announce lends dst and src to the peers. The caller must recall the loan.
-func (c *Card) announce(dst, src Buffer, export bool) notice {
-	n := notice{GPU: c.UUID(), Space: c.space, Loan: c.loans.lend()}
+// announce lends dst and src to the peers. The caller must recall l.
+func (c *Card) announce(l *loan, dst, src Buffer, export bool) notice {
+	n := notice{GPU: c.UUID(), Space: c.space, Loan: claim{l.id, l.round}}
 	c.memory.mu.Lock()
 	defer c.memory.mu.Unlock()
 	n.Freed = c.memory.freed
@@ -61,7 +62,7 @@ var errRecalled = errors.New("the peer has left the call")
 // visit is a rank's use of its peers' buffers.
 type visit struct {
 	card     *Card
-	borrowed []*sync.WaitGroup
+	borrowed []*loan
 	mapped   []*mapping
 }
 
@@ -69,7 +70,7 @@ type visit struct {
 // valid until leave.
 func (v *visit) enter(peer *notice) (dst, src cudriver.Ptr, err error) {
 	if peer.Space == v.card.space {
-		loan := v.card.loans.borrow(peer.Loan)
+		loan := peer.Loan.borrow()
 		if loan == nil {
 			return 0, 0, errRecalled
 		}
@@ -96,48 +97,59 @@ func (v *visit) mapBuffer(peer *notice, a *address) (cudriver.Ptr, error) {
 
 func (v *visit) leave() {
 	for _, loan := range v.borrowed {
-		loan.Done()
+		loan.mu.Unlock()
 	}
 	for _, m := range v.mapped {
 		v.card.imports.release(m)
 	}
+	v.borrowed, v.mapped = v.borrowed[:0], v.mapped[:0]
 }
 
-// loans keeps a rank whose call fails from returning while another rank of its
-// process has a kernel running on its buffers.
-type loans struct {
-	mu   sync.Mutex
-	last uint64
-	open map[uint64]*sync.WaitGroup // counts the borrowers
+// A loan keeps a rank whose call fails from returning while another rank of its
+// process has a kernel running on its buffers. One serves call after call.
+type loan struct {
+	mu    sync.Mutex // held by the borrower
+	round uint32     // advances with each recall
+	id    uint32
 }
 
-func (l *loans) lend() uint64 {
+// claim names one round of a loan.
+type claim struct{ ID, Round uint32 }
+
+// loans has the open loans of the process by id. It is written far less than read.
+var (
+	loans    sync.Map
+	lastLoan atomic.Uint32
+)
+
+func openLoan() *loan {
+	l := &loan{id: lastLoan.Add(1)}
+	loans.Store(l.id, l)
+	return l
+}
+
+// recall waits for the borrower, and voids the claims so far.
+func (l *loan) recall() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.open == nil {
-		l.open = map[uint64]*sync.WaitGroup{}
-	}
-	l.last++
-	l.open[l.last] = new(sync.WaitGroup)
-	return l.last
+	l.round++
 }
 
-// borrow returns nil if the loan has been recalled.
-func (l *loans) borrow(id uint64) *sync.WaitGroup {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	borrowers := l.open[id]
-	if borrowers != nil {
-		borrowers.Add(1)
-	}
-	return borrowers
+func (l *loan) close() {
+	l.recall()
+	loans.Delete(l.id)
 }
 
-// recall ends a loan, and waits for its borrowers.
-func (l *loans) recall(id uint64) {
-	l.mu.Lock()
-	borrowers := l.open[id]
-	delete(l.open, id)
-	l.mu.Unlock()
-	borrowers.Wait()
+// borrow returns the loan locked, or nil if it has been recalled.
+func (c claim) borrow() *loan {
+	found, open := loans.Load(c.ID)
+	if !open {
+		return nil
+	}
+	l := found.(*loan)
+	if l.mu.Lock(); l.round != c.Round {
+		l.mu.Unlock()
+		return nil
+	}
+	return l
 }

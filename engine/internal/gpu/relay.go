@@ -27,6 +27,9 @@ type transfer struct {
 	out, in []piece
 	// All ranks agree on the most pieces that any has, and the longest's bytes.
 	pieces, longest int
+	// inPlace puts the chunk that arrives where the one that leaves is, so that the
+	// host works in its cache.
+	inPlace bool
 }
 
 func (t *transfer) window() int { return ChunkBytes / t.pieces &^ (vectorBytes - 1) }
@@ -74,17 +77,26 @@ func (c *Card) relay(t transfer, exchange func(out, in chunk) error) (err error)
 	upload := func(host []byte, p cudriver.Ptr, s cudriver.Stream) error { return c.Upload(p, host, s) }
 	rounds := (t.longest + t.window() - 1) / t.window()
 
+	landing := &l.up.slots
+	if t.inPlace {
+		landing = &l.down.slots
+	}
 	next := t.chunk(t.out, 0, l.down.slots[0])
 	if err := l.down.start(0, next, download); err != nil {
 		return err
 	}
 	for round := range rounds {
-		slot, out := round%2, next
-		next = t.chunk(t.out, round+1, l.down.slots[1-slot])
-		if err := cmp.Or(l.down.start(1-slot, next, download), l.down.await(slot), l.up.await(slot)); err != nil {
+		slot, nextSlot, out := round%numSlots, (round+1)%numSlots, next
+		if round+1 >= numSlots {
+			if err := l.up.await(nextSlot); err != nil {
+				return err
+			}
+		}
+		next = t.chunk(t.out, round+1, l.down.slots[nextSlot])
+		if err := cmp.Or(l.down.start(nextSlot, next, download), l.down.await(slot)); err != nil {
 			return err
 		}
-		in := t.chunk(t.in, round, l.up.slots[slot])
+		in := t.chunk(t.in, round, landing[slot])
 		if err := exchange(out, in); err != nil {
 			return err
 		}
@@ -95,16 +107,19 @@ func (c *Card) relay(t transfer, exchange func(out, in chunk) error) (err error)
 	return nil
 }
 
+// A chunk is being downloaded, one exchanged, and one uploaded.
+const numSlots = 3
+
 // lane is what one staged call needs.
 type lane struct{ down, up conveyor }
 
-// conveyor copies in one direction, through two slots of pinned memory.
+// conveyor copies in one direction, through pinned memory.
 type conveyor struct {
 	ctx    cudriver.Context
 	stream cudriver.Stream
 	pinned []byte
-	slots  [2][]byte
-	copied [2]cudriver.Event
+	slots  [numSlots][]byte
+	copied [numSlots]cudriver.Event
 }
 
 func (v *conveyor) open(ctx cudriver.Context) (err error) {
@@ -112,7 +127,7 @@ func (v *conveyor) open(ctx cudriver.Context) (err error) {
 	if v.stream, err = ctx.NewStream(); err != nil {
 		return err
 	}
-	if v.pinned, err = ctx.AllocPinned(2 * ChunkBytes); err != nil {
+	if v.pinned, err = ctx.AllocPinned(numSlots * ChunkBytes); err != nil {
 		return err
 	}
 	for i := range v.slots {

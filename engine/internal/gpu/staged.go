@@ -24,7 +24,7 @@ func (b *builtin) stage(ctx context.Context, inner call.Runner, c *Call) error {
 		}
 		return piece{ptr: buffer.At(span.Offset), bytes: span.Len, skip: delivered}
 	}
-	t := transfer{longest: l.Longest(), pieces: 1}
+	t := transfer{longest: l.Longest(), pieces: 1, inPlace: !l.srcSplit && !l.dstSplit}
 	if l.srcSplit || l.dstSplit {
 		t.pieces = l.ranks
 	}
@@ -46,8 +46,8 @@ func (b *builtin) stage(ctx context.Context, inner call.Runner, c *Call) error {
 		if l.dstSplit && (isRoot || !l.toRoot) {
 			spec.Recv.Counts = in.counts(spec.Type)
 		}
-		if spec.Verb == call.Broadcast && isRoot {
-			spec.Src, spec.Dst = nil, out.data
+		if spec.Verb == call.Broadcast {
+			spec.Src = nil
 		}
 		_, err := inner.Run(ctx, spec)
 		return err

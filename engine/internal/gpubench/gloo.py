@@ -11,7 +11,7 @@ import torch.distributed as dist
 import torch.multiprocessing as mp
 
 WARM_UP: int = 3
-ROUNDS: dict[int, int] = {1 << 10: 300, 1 << 20: 200, 16 << 20: 40, 256 << 20: 9}
+ROUNDS: dict[int, int] = {1 << 10: 300, 1 << 20: 200, 16 << 20: 40, 256 << 20: 15}
 
 
 def measure(rank: int, ranks: int, store: str) -> None:

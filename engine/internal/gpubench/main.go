@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"os/signal"
 	"slices"
 	"time"
 
@@ -29,7 +30,9 @@ var (
 
 func main() {
 	flag.Parse()
-	if err := run(context.Background()); err != nil {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	err := run(ctx)
+	if stop(); err != nil {
 		fmt.Fprintln(os.Stderr, "gpubench:", err)
 		os.Exit(1)
 	}
@@ -137,7 +140,7 @@ func (b *bench) shared() {
 
 // median times calls in turn, as often as fits in half a second.
 func (b *bench) median(calls ...func() error) []time.Duration {
-	const warmUp, fewest, most = 3, 9, 3000
+	const warmUp, fewest, most = 3, 15, 3000
 	times := make([][]time.Duration, len(calls))
 	round := func() time.Duration {
 		begin := time.Now()
