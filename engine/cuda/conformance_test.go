@@ -35,15 +35,18 @@ func oneNode(ordinals ...int) (places []gputest.Place) {
 }
 
 func TestConformanceOnTheFake(t *testing.T) {
-	for name, places := range map[string][]gputest.Place{
-		"alone":     oneNode(0),
-		"one GPU":   oneNode(0, 1, 0, 2),
-		"two GPUs":  oneNode(0, secondGPU),
-		"two nodes": {{Node: 0}, {Node: 1, Ordinal: 1}, {Node: 0, Ordinal: 2}},
+	for name, c := range map[string]struct {
+		places []gputest.Place
+		suite  func(*gputest.Rank)
+	}{
+		"alone":     {oneNode(0), gputest.Conform},
+		"one GPU":   {oneNode(0, 1, 0, 2), gputest.Succeed},
+		"two GPUs":  {oneNode(0, secondGPU), gputest.Succeed},
+		"two nodes": {[]gputest.Place{{Node: 0}, {Node: 1, Ordinal: 1}, {Node: 0, Ordinal: 2}}, gputest.Conform},
 	} {
 		t.Run(name, func(t *testing.T) {
 			gputest.UseFake(t)
-			gputest.Goroutines(t, reproducible, places, gputest.Conform)
+			gputest.Goroutines(t, reproducible, c.places, c.suite)
 		})
 	}
 }
@@ -68,7 +71,6 @@ func TestConformanceOfProcessesOnTheGPU(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			job := gputest.Processes(t, gputest.Suite, nodes, reproducibleEnv)
 			require.NoError(t, job.Wait(testkit.Context(t)))
-			t.Log(job[0].Output())
 			assert.NotContains(t, job[0].Output(), "cannot map")
 		})
 	}
@@ -86,9 +88,7 @@ func TestKilledProcessOnTheGPU(t *testing.T) {
 var unexportable = gputest.Program("unexportable", func(r *gputest.Rank) {
 	x := r.Filled(1000, 0)
 	if r.Comm.Rank() == 1 {
-		var free func()
-		x, free = r.Foreign(1000)
-		defer free()
+		x = r.Unexportable(1000)
 	}
 	r.FillLate(x, r.Own(), 0, r.Stream)
 	require.NoError(r, cuda.AllReduce(r.Ctx, r.Comm, x, x, engine.Sum, r.Stream))

@@ -39,7 +39,7 @@ func TestConformanceOnTheFake(t *testing.T) {
 	for reproducible, ranks := range map[bool]int{false: 2, true: 3} {
 		t.Run(fmt.Sprint("reproducible=", reproducible), func(t *testing.T) {
 			gputest.UseFake(t)
-			gputest.Goroutines(t, engine.Config{GPUBackend: "nccl", Reproducible: reproducible}, ownGPUs(ranks), gputest.Conform)
+			gputest.Goroutines(t, engine.Config{GPUBackend: "nccl", Reproducible: reproducible}, ownGPUs(ranks), gputest.Succeed)
 		})
 	}
 }
@@ -123,7 +123,6 @@ func TestConformanceOnTheGPU(t *testing.T) {
 		t.Run(fmt.Sprint("reproducible=", reproducible), func(t *testing.T) {
 			job := onOneCard(t, gputest.Suite, ranks, fmt.Sprint("LBCOMM_REPRODUCIBLE=", reproducible))
 			require.NoError(t, job.Wait(testkit.Context(t)))
-			t.Log(job[0].Output())
 		})
 	}
 }
@@ -139,7 +138,7 @@ var refused = gputest.Program("refused", func(r *gputest.Rank) {
 	fmt.Println(err)
 })
 
-func TestRanksThatShareTheGPU(t *testing.T) {
+func TestRefusalOfRanksThatShareTheGPU(t *testing.T) {
 	job := onOneCard(t, refused, 2, "NCCL_HOSTID=same")
 	require.NoError(t, job.Wait(testkit.Context(t)))
 	t.Log(job[0].Output())

@@ -23,7 +23,7 @@ import (
 const ProcessesPerGPU = 8
 
 // Capacity is the bytes on a GPU.
-const Capacity = 256 << 20
+const Capacity = 32 << 20
 
 // Machine is eight GPUs. Set its fields while no work is under way.
 type Machine struct {

@@ -46,7 +46,9 @@ var failureParts = []part{
 			_, err := engine.Recv(r.Ctx, r.Comm, make([]float32, 10), 0, 0)
 			r.requireFailure(err, engine.ErrMismatch, "device memory")
 		} else {
-			r.requireFailure(cuda.Send(r.Ctx, r.Comm, r.Filled(10, 1), r.Comm.Size()-1, r.Comm.Rank(), r.Stream), engine.ErrMismatch, "device memory")
+			err := cuda.Send(r.Ctx, r.Comm, r.Filled(10, 1), r.Comm.Size()-1, r.Comm.Rank(), r.Stream)
+			// A rank that only sent may learn of it at a later call.
+			r.requireFailure(errors.Join(err, r.Comm.Barrier(r.Ctx)), engine.ErrMismatch, "device memory")
 		}
 	})},
 	{"unequal counts", withPeers(func(r *Rank) {

@@ -6,13 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -55,9 +53,11 @@ type Rank struct {
 	Device *cuda.Device
 	Stream *cuda.Stream
 
-	module *cuda.Module
-	mu     sync.Mutex // guards failures
-	failed []error
+	ordinal  int
+	cleanups []func() error
+	module   *cuda.Module
+	mu       sync.Mutex // guards failed
+	failed   []error
 }
 
 // Errorf records a failure.
@@ -67,12 +67,15 @@ func (r *Rank) Errorf(format string, args ...any) {
 	r.failed = append(r.failed, fmt.Errorf(format, args...))
 }
 
+// Cleanup runs f when the rank ends, as defer would.
+func (r *Rank) Cleanup(f func() error) { r.cleanups = append(r.cleanups, f) }
+
 // FailNow ends the rank.
 func (r *Rank) FailNow() { panic(r) }
 
 // serve joins a job, and runs test on a GPU.
 func serve(ctx context.Context, cfg engine.Config, ordinal int, test func(*Rank)) (err error) {
-	r := &Rank{Ctx: ctx}
+	r := &Rank{Ctx: ctx, ordinal: ordinal}
 	world, err := engine.Init(ctx, cfg)
 	if err != nil {
 		return err
@@ -85,7 +88,11 @@ func serve(ctx context.Context, cfg engine.Config, ordinal int, test func(*Rank)
 			r.Comm.Abort(err)
 			world.Abort(err)
 		}
-		err = errors.Join(err, r.Comm.Close(), world.Close(), r.Device.Close())
+		err = errors.Join(err, r.Comm.Close(), world.Close())
+		for _, cleanup := range slices.Backward(r.cleanups) {
+			err = errors.Join(err, cleanup())
+		}
+		err = errors.Join(err, r.Device.Close())
 	}()
 	r.Comm = world
 	r.Device, err = cuda.Open(ordinal)
@@ -130,19 +137,26 @@ func Processes(t testing.TB, p procs.Program, nodes []int, env func(rank int) []
 // Suite is Conform as a Program.
 var Suite = Program("conform", Conform)
 
-// Conform runs the suite. Each part gets a communicator of its own, which it may fail.
+// Conform runs the whole suite.
 func Conform(r *Rank) {
+	Succeed(r)
+	r.runParts(failureParts)
+}
+
+// Succeed runs the parts of the suite in which no call fails. Those that are left
+// out are slow, and hardly depend on the route.
+func Succeed(r *Rank) { r.runParts(slices.Concat(dataParts, orderParts)) }
+
+// runParts gives each part a communicator of its own, which it may fail.
+func (r *Rank) runParts(parts []part) {
 	world := r.Comm
-	for _, part := range slices.Concat(dataParts, orderParts, failureParts) {
-		r.Comm = world
+	for _, part := range parts {
 		r.Comm = r.Dup(engine.WithName(part.name))
-		if os.Getenv("GPUTEST_TRACE") != "" && world.Rank() == 0 {
-			fmt.Println(time.Now().Format("05.000"), part.name)
-		}
 		part.run(r)
 		require.NoError(r, r.Stream.Sync(r.Ctx), part.name)
 		require.NoError(r, world.Barrier(r.Ctx))
 		require.NoError(r, r.Comm.Close())
+		r.Comm = world
 	}
 }
 

@@ -1,7 +1,6 @@
 package gputest
 
 import (
-	"reflect"
 	"runtime"
 	"slices"
 	"sync"
@@ -13,7 +12,6 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
-	"github.com/lbcomm/lbcomm/engine/internal/cudriver"
 	"github.com/lbcomm/lbcomm/engine/internal/gpu"
 )
 
@@ -23,6 +21,7 @@ var orderParts = []part{
 	{"calls do not wait", callsDoNotWait},
 	{"opposite orders", oppositeOrders},
 	{"reused addresses", reusedAddresses},
+	{"reused foreign addresses", reusedForeignAddresses},
 	{"split", split},
 	{"ring", ring},
 	{"matching", matching},
@@ -158,6 +157,18 @@ func reusedAddresses(r *Rank) {
 	require.Less(r, before-free(), 4*large, "memory still in use")
 }
 
+// reusedForeignAddresses is for memory whose frees no call reports.
+func reusedForeignAddresses(r *Rank) {
+	for round, n := range []int{100, 100, 1 << 19, 1 << 19, 100} {
+		whole, free := r.Foreign(n)
+		x := whole.Slice(0, 100)
+		r.FillLate(x, float32(round)*r.Own(), 0, r.Stream)
+		r.sum(r.Comm, x, r.Stream)
+		r.RequireAll(x, float32(round)*r.Total())
+		free()
+	}
+}
+
 func split(r *Rank) {
 	c, err := r.Comm.Split(r.Ctx, r.Comm.Rank()%2, -r.Comm.Rank())
 	require.NoError(r, err)
@@ -221,16 +232,4 @@ func matching(r *Rank) {
 		}
 	}
 	require.NoError(r, slow.Close())
-}
-
-// Foreign returns memory that is not the Device's, and cannot be exported.
-func (r *Rank) Foreign(n int) (x cuda.Slice[float32], free func()) {
-	context, err := cudriver.System.Open(0)
-	require.NoError(r, err)
-	pinned, err := context.AllocPinned(4 * n)
-	require.NoError(r, err)
-	return cuda.Wrap[float32](r.Device, reflect.ValueOf(pinned).Pointer(), n), func() {
-		require.NoError(r, context.FreePinned(pinned))
-		require.NoError(r, context.Close())
-	}
 }
