@@ -8,6 +8,7 @@ package progress
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -82,9 +83,14 @@ func New(job *bootstrap.Job, options Options) (*Endpoint, *Group) {
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.shm, e.tcp = shm.NewSender(e.wake), tcp.NewNetwork(e.wake)
 	e.monitor = health.New(job.Rank, len(job.Peers), e.dialHealth, (*witness)(e))
+	goroutines := 0
 	for rank := range job.Peers {
-		e.pace.sharesProcess = e.pace.sharesProcess || rank != job.Rank && e.inProcess(rank)
+		if e.inProcess(rank) {
+			goroutines++
+		}
 	}
+	e.pace.sharesProcess = goroutines > 1
+	e.pace.hasSpareCores = goroutines > 1 && 2*goroutines <= runtime.GOMAXPROCS(0)
 	world := e.reserve(worldID)
 	job.Serve(e.accept)
 	e.workers.Go(e.background)

@@ -35,6 +35,7 @@ var epoch = time.Now()
 // pace is what a rank has learnt of the competition for its cores.
 type pace struct {
 	sharesProcess bool         // peers are goroutines, so it is Go's scheduler that must run them
+	hasSpareCores bool         // and it has twice as many cores as they need
 	crowded       atomic.Int32 // yields that must still find nobody
 	shyFor        atomic.Int64
 	shyUntil      atomic.Int64 // since epoch
@@ -58,6 +59,9 @@ func (p *pace) quickPasses() int {
 func (p *pace) pause(idle *idleness, company bool) (tired bool) {
 	if idle.passes++; idle.passes <= spins && !company && p.crowded.Load() <= 0 {
 		return false
+	}
+	if p.hasSpareCores && !company && idle.passes%spins != 0 {
+		return false // goroutines that yield without a break fight over the scheduler's lock
 	}
 	before := time.Since(epoch)
 	if idle.sleepAfter == 0 {
