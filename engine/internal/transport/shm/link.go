@@ -133,11 +133,14 @@ func (l *Link) ReadInto(dst []byte) bool {
 	return ok
 }
 
-// Next implements transport.Link.
+// Next implements transport.Link. The writer hears at once of a slot or a loan,
+// and of cells alone in batches, which always leaves it most of the ring.
 func (l *Link) Next() {
-	l.received++
-	l.in.consumed.Store(l.received)
-	l.rouse(&l.in.writerAsleep)
+	bulk := l.oldest().header.Len > smallSize
+	if l.received++; bulk || l.received%(ringCells/4) == 0 {
+		l.in.consumed.Store(l.received)
+		l.rouse(&l.in.writerAsleep)
+	}
 }
 
 // Arm implements transport.Link.

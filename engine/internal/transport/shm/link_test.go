@@ -142,7 +142,9 @@ func TestSleepersAreWoken(t *testing.T) {
 
 		require.False(t, out.Send(frame(nil)))
 		out.Arm()
-		receive(t, in)
+		for range ringCells / 4 {
+			receive(t, in)
+		}
 		writer.awaitWake(t)
 		require.True(t, out.Send(frame(nil)))
 	})
