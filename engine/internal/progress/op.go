@@ -207,12 +207,16 @@ func (e *Endpoint) conclude(ctx context.Context, o *op) (status call.Status, err
 // result is.
 func (g *Group) Start(ctx context.Context, c *Call, status *call.Status) *future.Future {
 	e, o := g.e, new(op)
-	o.future, o.status, o.site = future.New((*request)(o)), status, callSite()
+	o.future, o.status = future.New((*request)(o)), status
 	e.mu.Lock()
 	defer e.leave()
 	g.begin(ctx, o, c)
 	e.pass()
-	if !o.done && ctx.Done() != nil {
+	if o.done {
+		return o.future
+	}
+	g.noteSite(o)
+	if ctx.Done() != nil {
 		o.stopCancel = context.AfterFunc(ctx, func() {
 			e.mu.Lock()
 			defer e.leave()
