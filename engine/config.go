@@ -102,7 +102,7 @@ type variable struct {
 
 func (cfg *Config) variables() []variable {
 	return []variable{
-		bind(&cfg.Launcher, "Launcher", "LBCOMM_LAUNCHER", "auto", settings.OneOf(launcher.Names()...)),
+		bind(&cfg.Launcher, "Launcher", jobenv.Launcher, "auto", settings.OneOf(launcher.Names()...)),
 		bind(&cfg.Addr, "Addr", jobenv.Addr, "", checkedBy(settings.ParseAddr)),
 		bind(&cfg.Token, "Token", jobenv.Token, "", settings.Text),
 		bind(&cfg.Transport, "Transport", "LBCOMM_TRANSPORT", "auto", settings.OneOf("auto", "shm", "tcp")),

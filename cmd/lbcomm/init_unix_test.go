@@ -46,6 +46,12 @@ func TestStatusOfARankInInit(t *testing.T) {
 	job.end()
 }
 
+func TestOuterChoiceOfLauncherIsNotInherited(t *testing.T) {
+	cmd := shell(t, "-n 2", joiner(t))
+	cmd.Env = append(cmd.Env, "LBCOMM_LAUNCHER=none")
+	require.Contains(t, succeed(t, cmd)[1], "barrier,2,")
+}
+
 func TestTwoJobsAtOnce(t *testing.T) {
 	jobs := []running{start(t, shell(t, "-n 2", joiner(t))), start(t, shell(t, "-n 2", joiner(t)))}
 	for _, job := range jobs {

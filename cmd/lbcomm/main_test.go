@@ -75,20 +75,21 @@ func TestCompletion(t *testing.T) {
 
 func TestBadCommandLines(t *testing.T) {
 	requireRefused(t, map[string]string{
-		"rnu":                                "Did you mean this?",
-		"run -n 2":                           "no PROGRAM",
-		"run prog -n 2":                      "no -n",
-		"run -n 0 prog":                      "-n 0: want 1 to 4096",
-		"run -n 100000 prog":                 "-n 100000: want 1 to 4096",
-		"run -n two prog":                    `invalid argument "two"`,
-		"run -n 2 --bind numa prog":          `--bind "numa": want cores or none`,
-		"run -n 2 --nodes 0 prog":            "--nodes 0: want 1 to",
-		"run -n 2 --nodes 2 prog":            "needs --node-rank",
-		"run -n 2 --node-rank 1 prog":        "--node-rank 1: want 0 to 0",
-		"run -n 2 --addr localhost prog":     "want HOST:PORT",
-		"run -n 2 --addr localhost:0 prog":   "want a port from 1",
-		"run -n 2 --addr file: prog":         "want HOST:PORT",
-		"run -n 2 --nodes 2 --node-rank 1 p": "needs --addr",
+		"rnu":                                    "Did you mean this?",
+		"run -n 2":                               "no PROGRAM",
+		"run prog -n 2":                          "no -n",
+		"run -n 0 prog":                          "-n 0: want 1 to 4096",
+		"run -n 100000 prog":                     "-n 100000: want 1 to 4096",
+		"run -n two prog":                        `invalid argument "two"`,
+		"run -n 2 --bind numa prog":              `--bind "numa": want cores or none`,
+		"run -n 2 --nodes 0 prog":                "--nodes 0: want 1 to",
+		"run -n 64 --nodes 1025 --node-rank 0 p": "--nodes 1025: want 1 to 1024",
+		"run -n 2 --nodes 2 prog":                "needs --node-rank",
+		"run -n 2 --node-rank 1 prog":            "--node-rank 1: want 0 to 0",
+		"run -n 2 --addr localhost prog":         "want HOST:PORT",
+		"run -n 2 --addr localhost:0 prog":       "want a port from 1",
+		"run -n 2 --addr file: prog":             "want HOST:PORT",
+		"run -n 2 --nodes 2 --node-rank 1 p":     "needs --addr",
 	})
 }
 

@@ -3,6 +3,12 @@
 // and tells them of the first rank to exit.
 package jobenv
 
+// MaxRanks is the size of the largest job.
+const MaxRanks = 1 << 16
+
+// Launcher names the launcher whose variables a rank believes. `lbcomm run` unsets it.
+const Launcher = "LBCOMM_LAUNCHER"
+
 // The variables that the launcher sets.
 const (
 	Rank      = "LBCOMM_RANK"

@@ -23,9 +23,6 @@ import (
 	"github.com/lbcomm/lbcomm/internal/jobenv"
 )
 
-// MaxRanks is the size of the largest job.
-const MaxRanks = rendezvous.MaxRanks
-
 type (
 	// Error is the type of all errors from Join and Local.
 	Error = rendezvous.Error
@@ -65,8 +62,8 @@ func (o Options) withDefaults() Options {
 
 // CheckPlace refuses a rank or a size that no job has.
 func CheckPlace(rank, size int) error {
-	if size < 1 || size > MaxRanks {
-		return fmt.Errorf("a job has 1 to %d ranks, not %d", MaxRanks, size)
+	if size < 1 || size > jobenv.MaxRanks {
+		return fmt.Errorf("a job has 1 to %d ranks, not %d", jobenv.MaxRanks, size)
 	}
 	if rank < 0 || rank >= size {
 		return fmt.Errorf("rank %d is not among the ranks 0 to %d of a job of %d", rank, size-1, size)

@@ -227,7 +227,7 @@ func TestFaultsReachEveryRank(t *testing.T) {
 
 func TestBadOptionsFailAtOnce(t *testing.T) {
 	for text, o := range map[string]Options{
-		"1 to 65536 ranks, not 65537": {Size: MaxRanks + 1},
+		"1 to 65536 ranks, not 65537": {Size: 65537},
 		"rank 2 is not among":         {Rank: 2, Size: 2},
 		"set LBCOMM_ADDR":             {Size: 2},
 		"want HOST:PORT":              {Size: 2, Addr: "node1"},

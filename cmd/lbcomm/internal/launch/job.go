@@ -8,10 +8,10 @@ package launch
 
 import (
 	"fmt"
-	"math"
 	"os"
 	"strings"
 
+	"github.com/lbcomm/lbcomm/internal/jobenv"
 	"github.com/lbcomm/lbcomm/internal/settings"
 )
 
@@ -54,8 +54,8 @@ func (j Job) Validate() error {
 	switch {
 	case j.Ranks < 1 || j.Ranks > maxRanks:
 		return fmt.Errorf("-n %d: want 1 to %d ranks", j.Ranks, maxRanks)
-	case j.Nodes < 1 || j.Nodes > math.MaxInt32/maxRanks:
-		return fmt.Errorf("--nodes %d: want 1 to %d", j.Nodes, math.MaxInt32/maxRanks)
+	case j.Nodes < 1 || j.Nodes > jobenv.MaxRanks/j.Ranks:
+		return fmt.Errorf("--nodes %d: want 1 to %d, for a job has at most %d ranks", j.Nodes, jobenv.MaxRanks/j.Ranks, jobenv.MaxRanks)
 	case j.NodeRank < 0 || j.NodeRank >= j.Nodes:
 		return fmt.Errorf("--node-rank %d: want 0 to %d with --nodes %d", j.NodeRank, j.Nodes-1, j.Nodes)
 	case !strings.EqualFold(j.Bind, BindCores) && !strings.EqualFold(j.Bind, BindNone):

@@ -90,10 +90,10 @@ func (s *supervisor) startRank(cmd *exec.Cmd, number int, cpus []int, rendezvous
 
 // environment returns what all ranks share. Where a name repeats, the last entry counts.
 func (j Job) environment(addr string) []string {
-	// An enclosing job's descriptors mean nothing in this one.
+	// An enclosing job's descriptors and choice of launcher mean nothing in this one.
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
-		return name == jobenv.ListenFD || name == jobenv.StatusFD
+		return name == jobenv.ListenFD || name == jobenv.StatusFD || name == jobenv.Launcher
 	})
 	env = append(env, variable(jobenv.Size, j.Nodes*j.Ranks), variable(jobenv.LocalSize, j.Ranks), variable(jobenv.Addr, addr))
 	if j.Nodes == 1 {

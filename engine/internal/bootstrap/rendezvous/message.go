@@ -11,15 +11,13 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
+	"github.com/lbcomm/lbcomm/internal/jobenv"
 )
-
-// MaxRanks is the size of the largest job.
-const MaxRanks = 1 << 16
 
 // Limits on the bytes of a message.
 const (
 	maxRequest = 16 << 10
-	maxReply   = 512 * MaxRanks
+	maxReply   = 512 * jobenv.MaxRanks
 )
 
 // Setting is a value on which all ranks must agree.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/jobenv"
 	"github.com/lbcomm/lbcomm/internal/testkit"
 )
 
@@ -85,7 +86,7 @@ func TestLengthIsCheckedBeforeAllocating(t *testing.T) {
 func TestLargestTableFitsAReply(t *testing.T) {
 	r := roster{}
 	addrs := []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")}
-	for rank := range MaxRanks {
+	for rank := range jobenv.MaxRanks {
 		machine := socket.Machine{Name: string(make([]byte, 255)), Stack: uuid.New()}
 		r[rank] = &entry{Registration{Machine: machine, Process: uuid.New(), PID: 1 << 22}, &Contact{addrs, 65535}}
 	}
