@@ -362,6 +362,17 @@ func TestBroadcastReplacesAddressAndToken(t *testing.T) {
 	assert.Equal(t, jobs[0].options.Token, jobs[1].options.Token)
 }
 
+func TestRenumberedRanksShareTheLaunchersToken(t *testing.T) {
+	t.Setenv("OMPI_COMM_WORLD_RANK", "0")
+	t.Setenv("OMPI_COMM_WORLD_SIZE", "2")
+	t.Setenv("OMPI_MCA_orte_precondition_transports", "from mpirun")
+	ranks := ranksOf(t, 2)
+	ranks[0].Token, ranks[1].Token = "", ""
+	wait := background(testkit.Context(t), t, ranks[0])
+	assert.Equal(t, "from mpirun", join(t, ranks[1:])[0].options.Token)
+	assert.NoError(t, wait()[0])
+}
+
 // BenchmarkJoin has one process do the work of the coordinator and of all the ranks.
 func BenchmarkJoin(b *testing.B) {
 	const n = 256

@@ -26,13 +26,15 @@ import (
 // meets: nowhere, if it has one rank.
 func locate(ctx context.Context, o *Options) (rendezvous.Point, error) {
 	place, err := launcher.Detect(o.Launcher, os.Getenv)
-	if o.Size == 0 {
-		if err != nil {
-			return nil, err
-		}
+	switch {
+	case o.Size == 0 && err != nil:
+		return nil, err
+	case o.Size == 0:
 		o.Rank, o.Size = place.Rank, place.Size
-	} else if o.Rank != place.Rank || o.Size != place.Size {
-		place = launcher.Place{Launcher: "none"} // the launcher's job is not this one
+	case o.Size != place.Size: // the launcher's job is not this one
+		place = launcher.Place{Launcher: "none"}
+	case o.Rank != place.Rank: // renumbered: this rank must still agree with those that kept their numbers
+		place = launcher.Place{Launcher: "none", Token: place.Token, OneMachine: place.OneMachine}
 	}
 	o.Logger.Debug("located", zap.String("launcher", place.Launcher), zap.Int("rank", o.Rank), zap.Int("size", o.Size))
 	if err := CheckPlace(o.Rank, o.Size); err != nil || o.Size == 1 {
