@@ -92,7 +92,7 @@ func Join(ctx context.Context, o Options) (*Job, error) {
 	}
 	if o.Token == "" {
 		if o.Token, err = userToken(); err != nil {
-			return nil, &Error{Kind: fault.Invalid, Ranks: []int{o.Rank}, Err: fmt.Errorf("LBCOMM_TOKEN is not set, and the token file cannot serve: %w", err)}
+			return nil, &Error{Kind: fault.Invalid, Ranks: []int{o.Rank}, Err: fmt.Errorf("the token file cannot serve (%w); to do without one, set LBCOMM_TOKEN to the same secret on all ranks", err)}
 		}
 	}
 	return meet(ctx, point, o)

@@ -29,6 +29,9 @@ func userToken() (string, error) {
 	if err != nil {
 		return "", err
 	}
+	if !info.Mode().IsRegular() { // reading a pipe might never end
+		return "", fmt.Errorf("%s is not a regular file", path)
+	}
 	if mode := info.Mode().Perm(); mode&0o077 != 0 && runtime.GOOS != "windows" {
 		return "", fmt.Errorf("%s has mode %04o, which lets other users at it: delete it, or chmod it to 0600", path, mode)
 	}
