@@ -5,6 +5,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/google/uuid"
@@ -75,6 +76,18 @@ func TestNamedJobsShareAHost(t *testing.T) {
 	}
 	for _, done := range ranks {
 		assert.Nil(t, <-done)
+	}
+}
+
+func TestNodesAreToldApartByWholeNameAndBootID(t *testing.T) {
+	r := roster{}
+	for rank, id := range []string{"n.a/boot1", "n.b/boot1", "n.a/boot2", "n.a/boot1"} {
+		name, _, _ := strings.Cut(id, "/")
+		r[rank] = &entry{Registration{Machine: socket.Machine{Name: name, ID: id}}, &Contact{}}
+	}
+	table := r.table()
+	for rank, node := range []int{0, 1, 2, 0} {
+		assert.Equal(t, node, table.Hosts[table.Members[rank].Host].Node)
 	}
 }
 
