@@ -84,11 +84,11 @@ func (b *bridge[T]) sendRecords(ctx context.Context, records []T, recordLen int)
 	if err != nil {
 		return err
 	}
-	b.startCounts(ctx, held)
 	send := b.noBlocks()
 	for j, rank := range b.secondary {
 		send.Counts[rank] = recordLen * overlap(held, b.side.Rank(), j, len(b.secondary))
 	}
+	b.startCounts(ctx, held)
 	b.startAllToAll(ctx, nil, records, b.noBlocks(), send)
 	return b.settle(ctx)
 }
