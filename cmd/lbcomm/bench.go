@@ -1,13 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -16,6 +16,12 @@ import (
 	"github.com/lbcomm/lbcomm/cmd/lbcomm/internal/measure"
 	"github.com/lbcomm/lbcomm/engine"
 	_ "github.com/lbcomm/lbcomm/engine/nccl" // for --backend nccl
+	"github.com/lbcomm/lbcomm/internal/settings"
+)
+
+var (
+	transports = []string{"auto", "shm", "tcp"}
+	backends   = []string{"builtin", "mpi", "nccl"}
 )
 
 type benchFlags struct {
@@ -23,9 +29,8 @@ type benchFlags struct {
 	job    launch.Job
 	config engine.Config
 
-	backend                 string
+	backend, timeout        string
 	gpus, threads, blocking int
-	timeout                 float64
 }
 
 func benchCommand() *cobra.Command {
@@ -79,13 +84,13 @@ starts -n ranks. In a job that a launcher started, -n is --iters.`,
 	flags.IntVarP(&f.threads, "nthreads", "t", 1, "threads in a rank; only 1")
 	flags.StringVar(&f.config.Transport, "transport", "", "auto, shm or tcp")
 	flags.StringVar(&f.backend, "backend", "", "builtin, mpi, or with -g 1 nccl")
-	flags.Float64VarP(&f.timeout, "timeout", "T", 0, "`SECONDS` that a call may take")
+	flags.StringVarP(&f.timeout, "timeout", "T", "", "`TIME` that a call may take, as in 30 (seconds) or 5m")
 
 	offer(cmd, "method", methods...)
 	offer(cmd, "datatype", types...)
 	offer(cmd, "op", ops...)
-	offer(cmd, "transport", "auto", "shm", "tcp")
-	offer(cmd, "backend", "builtin", "mpi", "nccl")
+	offer(cmd, "transport", transports...)
+	offer(cmd, "backend", backends...)
 	return cmd
 }
 
@@ -119,12 +124,26 @@ func (f *benchFlags) resolve(flags *pflag.FlagSet, args []string) error {
 			*value = measure.Unset
 		}
 	}
-	f.config.Timeout = time.Duration(f.timeout * float64(time.Second))
+	var transportErr, backendErr, timeoutErr error
+	f.config.Transport, transportErr = parseFlag("transport", f.config.Transport, settings.OneOf(transports...))
+	f.backend, backendErr = parseFlag("backend", f.backend, settings.OneOf(backends...))
+	f.config.Timeout, timeoutErr = parseFlag("timeout", f.timeout, settings.Duration)
 	f.config.Backend = f.backend
-	if f.Device && !strings.EqualFold(f.backend, "mpi") {
+	if f.Device && f.backend != "mpi" {
 		f.config.Backend, f.config.GPUBackend = "", f.backend
 	}
-	return nil
+	return cmp.Or(transportErr, backendErr, timeoutErr)
+}
+
+// parseFlag reads a setting as the library would, but names the flag in its error.
+func parseFlag[T any](name, text string, parse func(string) (T, error)) (value T, err error) {
+	if text == "" {
+		return value, nil
+	}
+	if value, err = parse(text); err != nil {
+		err = fmt.Errorf("--%s %q: %w", name, text, err)
+	}
+	return value, err
 }
 
 func (f *benchFlags) run(cmd *cobra.Command, args []string) error {

@@ -49,6 +49,15 @@ func (b *Benchmark) Run(ctx context.Context, c *engine.Comm, out io.Writer) (err
 		}
 		defer func() { err = errors.Join(err, s.stream.Device().Close()) }()
 	}
+	if c.Rank() == 0 && b.JSONFile != "" {
+		var file *os.File // made now, so that a bad path does not cost the whole run
+		if file, err = os.Create(b.JSONFile); err != nil {
+			return err
+		}
+		encoder := json.NewEncoder(file)
+		encoder.SetIndent("", "  ")
+		defer func() { err = errors.Join(err, encoder.Encode(s.results), file.Close()) }()
+	}
 	if c.Rank() == 0 && b.CSV {
 		s.csv = out
 	} else if c.Rank() == 0 {
@@ -57,11 +66,6 @@ func (b *Benchmark) Run(ctx context.Context, c *engine.Comm, out io.Writer) (err
 	fmt.Fprintln(s.csv, csvHeader)
 	for _, series := range s.series() {
 		if err := b.method.run(ctx, s, series); err != nil {
-			return err
-		}
-	}
-	if c.Rank() == 0 && b.JSONFile != "" {
-		if err := s.writeJSON(); err != nil {
 			return err
 		}
 	}
@@ -171,12 +175,4 @@ func mean(xs []float64) (sum float64) {
 		sum += x
 	}
 	return sum / float64(len(xs))
-}
-
-func (s *session) writeJSON() error {
-	text, err := json.MarshalIndent(s.results, "", "  ")
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(s.JSONFile, append(text, '\n'), 0o666)
 }
