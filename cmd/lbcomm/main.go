@@ -17,9 +17,7 @@ import (
 
 func main() {
 	root := rootCommand()
-	if args := os.Args[1:]; len(args) > 1 && args[1] == "-np" { // as mpirun's users type it
-		root.SetArgs(append([]string{args[0], "-n"}, args[2:]...))
-	}
+	root.SetArgs(respell(root, os.Args[1:]))
 	cmd, err := root.ExecuteC()
 	if ended := mpi.Finalize(); err == nil {
 		err = failed(cmd, ended)

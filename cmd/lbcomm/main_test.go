@@ -93,6 +93,19 @@ func TestBadCommandLines(t *testing.T) {
 	})
 }
 
+func TestRespell(t *testing.T) {
+	for typed, want := range map[string]string{
+		"":                                   "",
+		"-version":                           "-version",
+		"run -tag -np 2 prog -np 3 -tag":     "run --tag --ranks 2 prog -np 3 -tag",
+		"run -n4 -bind=none -- -tag":         "run -n4 --bind=none -- -tag",
+		"run -addr -tag -help":               "run --addr -tag --help",
+		"bench allreduce -np 4 -op max -b8K": "bench allreduce --ranks 4 --op max -b8K",
+	} {
+		require.Equal(t, want, strings.Join(respell(rootCommand(), strings.Fields(typed)), " "))
+	}
+}
+
 // requireRefused checks that each command line gets its error.
 func requireRefused(t *testing.T, errorsByLine map[string]string) {
 	for line, want := range errorsByLine {

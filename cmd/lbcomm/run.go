@@ -8,10 +8,12 @@ import (
 	"github.com/lbcomm/lbcomm/cmd/lbcomm/internal/launch"
 )
 
+const runName = "run"
+
 func runCommand() *cobra.Command {
 	var job launch.Job
 	cmd := &cobra.Command{
-		Use:   "run -n N [flags] PROGRAM [ARGS...]",
+		Use:   runName + " -n N [flags] PROGRAM [ARGS...]",
 		Short: "Start N ranks of a program",
 		Long: `Start N ranks of PROGRAM: an executable, or a Go package directory or file,
 which is built once. Everything after PROGRAM is passed to it.
