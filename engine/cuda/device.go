@@ -87,7 +87,12 @@ func (d *Device) locked(f func()) {
 }
 
 // Name returns the GPU's model.
-func (d *Device) Name() string { return d.card.Name() }
+func (d *Device) Name() string {
+	if d == nil || d.card == nil {
+		return ""
+	}
+	return d.card.Name()
+}
 
 // Memory returns the bytes that are free on the GPU, and its total.
 func (d *Device) Memory() (free, total int, err error) {

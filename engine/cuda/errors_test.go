@@ -84,6 +84,8 @@ func TestBadArgumentsOnAGPU(t *testing.T) {
 			"with a length of -1":             wrap(x.Ptr(), -1),
 			"cudaStreamPerThread":             d.WrapStream(2).Sync(r.Ctx),
 			"the context is nil":              s.Sync(nil), //nolint:staticcheck // the mistake under test
+			"the Module is nil":               errorOf((*cuda.Module)(nil).Kernel("scale")),
+			"the Kernel is nil":               (*cuda.Kernel)(nil).Launch(s, gputest.OneBlock),
 			"is not PTX":                      errorOf(d.LoadPTX("kernels.ptx")),
 			`no kernel "scales"`:              errorOf(module.Kernel("scales")),
 			"of [4 8 4] bytes, but got [8 8":  scale.Launch(s, gputest.OneBlock, cuda.Scalar(10), x, factor),
@@ -205,7 +207,7 @@ func TestOutOfMemoryInACallFailsAllRanks(t *testing.T) {
 	})
 }
 
-func TestMemoryOfAnotherGPU(t *testing.T) {
+func TestMemoryOfAnotherDevice(t *testing.T) {
 	gputest.UseFake(t)
 	gputest.Goroutines(t, reproducible, oneNode(0), func(r *gputest.Rank) {
 		other, err := cuda.Open(secondGPU)

@@ -52,6 +52,9 @@ func (m *Module) enter() (err error) {
 
 // Close waits for the Module's launches, and unloads it. It may be repeated.
 func (m *Module) Close() (err error) {
+	if m == nil {
+		return nil
+	}
 	d := m.device
 	_ = d.use(func() error { // a closed Device has unloaded it
 		loaded := false
@@ -80,6 +83,9 @@ type Kernel struct {
 // Kernel finds a kernel by its name in the PTX, which is mangled unless it was
 // declared extern "C".
 func (m *Module) Kernel(name string) (*Kernel, error) {
+	if m == nil {
+		return nil, failed("Kernel", invalid("the Module is nil"))
+	}
 	k := &Kernel{module: m, name: name}
 	err := m.device.use(func() (err error) {
 		if err := m.enter(); err != nil {
@@ -138,6 +144,9 @@ func Scalar[T engine.Number](x T) Arg { return scalar(elem.Bytes([]T{x})) }
 // Launch puts the kernel on s. Drivers from CUDA 12.4 on let it check the number
 // and sizes of the arguments.
 func (k *Kernel) Launch(s *Stream, g Geometry, args ...Arg) error {
+	if k == nil || k.module == nil {
+		return failed("Launch", invalid("the Kernel is nil"))
+	}
 	h := s.newHolder()
 	params, packing := k.pack(h, args)
 	geometry, sizing := g.forDriver()

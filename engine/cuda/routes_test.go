@@ -107,7 +107,7 @@ func TestMemoryThatCannotBeSharedIsStaged(t *testing.T) {
 	})
 }
 
-func TestNCCLIsAdvisedOnceWhereRanksHaveTheirOwnGPUs(t *testing.T) {
+func TestNCCLIsAdvisedOnceWhereNoRanksShareACard(t *testing.T) {
 	for want, places := range [][]gputest.Place{oneNode(0, 1, secondGPU), oneNode(0, secondGPU, 2*secondGPU)} {
 		gputest.UseFake(t)
 		cfg, logs := observed()

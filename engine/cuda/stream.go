@@ -78,13 +78,20 @@ func (d *Device) WrapStream(handle uintptr) *Stream {
 }
 
 // Device returns the Device that s belongs to.
-func (s *Stream) Device() *Device { return s.device }
+func (s *Stream) Device() *Device {
+	if s == nil {
+		return nil
+	}
+	return s.device
+}
 
 // Handle returns s's cudaStream_t, for other libraries. It waits for the
 // communication calls on s. As work can then reach the GPU past the queue, later
-// calls wait as on a stream from [Device.WrapStream].
+// calls wait as on a stream from [Device.WrapStream]. A closed Stream has handle 0.
 func (s *Stream) Handle() uintptr {
-	s.mu.Lock()
+	if s.lock() != nil {
+		return 0
+	}
 	s.shared.Store(true)
 	last := s.last()
 	s.runHere(nil)
@@ -205,8 +212,8 @@ func (s *Stream) Wait(other *Stream) error {
 	}))
 }
 
-// Close waits for all that has been put on s, and returns a failure that no Sync
-// has reported. It may be repeated.
+// Close waits for the calls on s, and unless s is wrapped for the GPU. It returns
+// a failure that no Sync has reported, and may be repeated.
 func (s *Stream) Close() error {
 	if s.lock() != nil {
 		if s != nil {

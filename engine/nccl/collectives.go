@@ -19,7 +19,7 @@ func (b *backend) Collective(ctx context.Context, inner call.Runner, c *gpu.Call
 	ctx, stop := gpu.Either(ctx, c.Alive)
 	defer stop()
 	// Nobody may hold its turn while it waits for a late rank.
-	if err := barrier(ctx, inner); err != nil || c.Layout.Longest() == 0 {
+	if err := barrier(ctx, inner); err != nil || c.Layout.Longest == 0 {
 		return err
 	}
 	if err := b.takeTurns(ctx, inner); err != nil {
@@ -119,7 +119,7 @@ type plan struct {
 }
 
 func (p *plan) native(t elem.Type, op elem.Op) libnccl.Op {
-	return libnccl.Op{Verb: p.Spec.Verb, Dst: p.Dst.Ptr, Src: p.Src.Ptr, Count: p.Layout.Longest() / t.Size(), Type: t, Op: op, Peer: p.Spec.Root}
+	return libnccl.Op{Verb: p.Spec.Verb, Dst: p.Dst.Ptr, Src: p.Src.Ptr, Count: p.Layout.Longest / t.Size(), Type: t, Op: op, Peer: p.Spec.Root}
 }
 
 // reduce divides a sum itself, as NCCL's average multiplies by a rounded 1/n.
@@ -188,7 +188,7 @@ var scratchBytes = 128 << 20
 func (p *plan) reduceByKernel(ctx context.Context) error {
 	const align = 16 // for the kernel's vectors
 	scatters := p.Spec.Verb == call.ReduceScatter || p.Spec.Verb == call.ReduceScatterV
-	longest := p.Layout.Longest()
+	longest := p.Layout.Longest
 	if !scatters {
 		longest = ((longest+p.ranks-1)/p.ranks + align - 1) &^ (align - 1)
 	}

@@ -120,6 +120,11 @@ func (b *builtin) oneIsland() bool { return slices.Max(b.leaders) == 0 }
 // withinIslands has the leaders do their work. If one cannot map its peers'
 // memory, as in separate containers, its island falls apart.
 func (b *builtin) withinIslands(ctx context.Context, inner call.Runner, c *Call) (err error) {
+	if c.Layout.varying && !b.allAlone() {
+		if err := c.Layout.gatherRows(ctx, inner, b.info.Rank, b.leaders); err != nil {
+			return err
+		}
+	}
 	b.visit.card = c.Card
 	state, err := b.lead(ctx, c)
 	defer func() {

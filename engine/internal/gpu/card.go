@@ -103,7 +103,7 @@ func (c *Card) Finish(s cudriver.Stream, queued error) error {
 // waits cannot be cancelled.
 func Poll(ctx context.Context, done func() (bool, error)) error {
 	const (
-		yieldEvery = 250 * time.Microsecond // a yield is a blind spot of some microseconds
+		yieldEvery = 400 * time.Microsecond // a yield is a blind spot of some microseconds
 		spinFor    = 5 * time.Millisecond   // from here on, oversleeping costs little
 		nap        = 200 * time.Microsecond
 	)

@@ -122,7 +122,7 @@ func (g *Group) Collective(ctx context.Context, inner call.Runner, c *Call) erro
 	defer g.active.Done()
 	c.Layout = newLayout(&c.Spec, g.info.Rank, len(g.info.Members))
 	if c.Layout.varying {
-		if err := c.Layout.share(ctx, inner, g.info, c.Spec.Type); err != nil {
+		if err := c.Layout.agree(ctx, inner, g.info, c.Spec.Type); err != nil {
 			return err
 		}
 	}

@@ -15,9 +15,10 @@ type freeLog struct {
 	IDs   [7]uint64 // the one freed as number k is at k mod 7
 }
 
-func (l *freeLog) add(id uint64) {
+func (l freeLog) with(id uint64) *freeLog {
 	l.IDs[l.Count%uint64(len(l.IDs))] = id
 	l.Count++
+	return &l
 }
 
 // maxMappings bounds the mappings of one process's memory. It matters for other

@@ -44,63 +44,72 @@ func (p pattern) fansOut() bool { return !p.srcSplit && !p.toRoot }
 type Layout struct {
 	pattern
 	ranks, root int
-	block       int    // the length of every block, except in a V form
-	spans       []Span // in a V form: for each rank, its sent blocks, then its received ones
+	// Longest is the length of the longest block, and except in a V form of all.
+	Longest int
+	// In a V form, rows has for some ranks their sent blocks, then their received
+	// ones: for this rank, and in a leader for its island.
+	rows [][]Span
 }
 
 // Sent returns the part of from's src that goes to the rank to.
-func (l *Layout) Sent(from, to int) Span { return l.span(from, to, l.srcSplit, to, 2*from) }
+func (l *Layout) Sent(from, to int) Span {
+	if l.varying {
+		return l.rows[from][to]
+	}
+	return l.uniform(from, to, l.srcSplit, to)
+}
 
 // Received returns the part of to's dst that comes from the rank from.
-func (l *Layout) Received(from, to int) Span { return l.span(from, to, l.dstSplit, from, 2*to+1) }
+func (l *Layout) Received(from, to int) Span {
+	if l.varying {
+		return l.rows[to][l.ranks+from]
+	}
+	return l.uniform(from, to, l.dstSplit, from)
+}
 
-func (l *Layout) span(from, to int, split bool, peer, row int) Span {
+func (l *Layout) uniform(from, to int, split bool, index int) Span {
 	switch {
-	case l.fromRoot && from != l.root, l.toRoot && to != l.root:
+	case !l.connects(from, to):
 		return Span{}
-	case l.varying:
-		return l.spans[row*l.ranks+peer]
 	case split:
-		return Span{peer * l.block, l.block}
+		return Span{index * l.Longest, l.Longest}
 	default:
-		return Span{0, l.block}
+		return Span{0, l.Longest}
 	}
 }
 
-// Longest returns the length of the longest block.
-func (l *Layout) Longest() int {
-	longest := l.block
-	for from := 0; l.varying && from < l.ranks; from++ {
-		for to := range l.ranks {
-			longest = max(longest, l.Sent(from, to).Len)
-		}
-	}
-	return longest
+func (l *Layout) connects(from, to int) bool {
+	return (!l.fromRoot || from == l.root) && (!l.toRoot || to == l.root)
 }
 
-// newLayout returns the Layout of a valid call. A V form has yet to be shared.
+// newLayout returns the Layout of a valid call. A V form has yet to agree.
 func newLayout(s *call.Spec, rank, ranks int) Layout {
 	l := Layout{pattern: patterns[s.Verb], ranks: ranks, root: s.Root}
 	size := s.Type.Size()
 	switch {
 	case l.varying:
-		l.spans = make([]Span, 2*ranks*ranks)
-		sent, received := l.rows(rank)
-		fillRow(sent, l.srcSplit, s.Send, s.SrcLen, size)
-		fillRow(received, l.dstSplit, s.Recv, s.DstLen, size)
+		row := make([]Span, 2*ranks)
+		fillRow(row[:ranks], l.srcSplit, s.Send, s.SrcLen, size)
+		fillRow(row[ranks:], l.dstSplit, s.Recv, s.DstLen, size)
+		for peer := range ranks {
+			if !l.connects(rank, peer) {
+				row[peer] = Span{}
+			}
+			if !l.connects(peer, rank) {
+				row[ranks+peer] = Span{}
+			}
+			l.Longest = max(l.Longest, row[peer].Len)
+		}
+		l.rows = make([][]Span, ranks)
+		l.rows[rank] = row
 	case l.srcSplit && l.dstSplit:
-		l.block = s.SrcLen / ranks * size
+		l.Longest = s.SrcLen / ranks * size
 	case l.srcSplit || l.fromRoot:
-		l.block = s.DstLen * size
+		l.Longest = s.DstLen * size
 	default:
-		l.block = s.SrcLen * size
+		l.Longest = s.SrcLen * size
 	}
 	return l
-}
-
-func (l *Layout) rows(rank int) (sent, received []Span) {
-	both := l.spans[2*rank*l.ranks:][:2*l.ranks]
-	return both[:l.ranks], both[l.ranks:]
 }
 
 // fillRow leaves row empty if blocks has no counts, as away from the root.
@@ -129,19 +138,43 @@ func (e *CountError) Error() string {
 	return fmt.Sprintf("rank %d sends %d elements to rank %d, which expects %d", e.From, e.Sent, e.To, e.Expected)
 }
 
-// share tells all ranks the blocks of a V form, and checks both ends of each.
-func (l *Layout) share(ctx context.Context, inner call.Runner, info *call.Info, t elem.Type) error {
-	if err := allGather(ctx, inner, l.spans, l.spans[2*info.Rank*l.ranks:][:2*l.ranks]); err != nil {
+// agree checks both ends of each block of a V form, and finds the longest.
+func (l *Layout) agree(ctx context.Context, inner call.Runner, info *call.Info, t elem.Type) error {
+	type lengths struct{ block, longest int }
+	told, heard := make([]lengths, l.ranks), make([]lengths, l.ranks)
+	for to := range told {
+		told[to] = lengths{l.Sent(info.Rank, to).Len, l.Longest}
+	}
+	if _, err := inner.Run(ctx, call.Spec{Verb: call.AllToAll, Type: elem.Uint8, Dst: elem.Bytes(heard), Src: elem.Bytes(told)}); err != nil {
 		return err
 	}
-	for from := range l.ranks {
-		for to := range l.ranks {
-			if sent, expected := l.Sent(from, to).Len, l.Received(from, to).Len; sent != expected {
-				return &CountError{info.Members[from].World, info.Members[to].World, sent / t.Size(), expected / t.Size()}
-			}
+	for from, sent := range heard {
+		if expected := l.Received(from, info.Rank).Len; sent.block != expected {
+			return &CountError{info.Members[from].World, info.Members[info.Rank].World, sent.block / t.Size(), expected / t.Size()}
 		}
+		l.Longest = max(l.Longest, sent.longest)
 	}
 	return nil
+}
+
+// gatherRows gives each leader the blocks of its island in a V form.
+func (l *Layout) gatherRows(ctx context.Context, inner call.Runner, rank int, leaders []int) error {
+	spec := call.Spec{Verb: call.AllToAllV, Type: elem.Uint8, Sparse: true, Src: elem.Bytes(l.rows[rank])}
+	spec.Send.Counts, spec.Recv.Counts = make([]int, l.ranks), make([]int, l.ranks)
+	spec.Send.Counts[leaders[rank]] = len(spec.Src)
+	var island []int
+	for peer, leader := range leaders {
+		if leader == rank {
+			island, spec.Recv.Counts[peer] = append(island, peer), len(spec.Src)
+		}
+	}
+	rows := make([]Span, len(island)*2*l.ranks)
+	for i, peer := range island {
+		l.rows[peer] = rows[i*2*l.ranks:][:2*l.ranks]
+	}
+	spec.Dst = elem.Bytes(rows)
+	_, err := inner.Run(ctx, spec)
+	return err
 }
 
 // allGather gathers values that hold no pointers.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/lbcomm/lbcomm/engine/internal/cudriver"
 )
@@ -18,8 +19,8 @@ type Allocation struct {
 	cudriver.Region
 	card *Card
 
-	// card.memory.mu guards the rest.
-	holds    int // calls that are using it; the last one completes a Free
+	mu       sync.Mutex // guards the rest
+	holds    int        // calls that are using it; the last one completes a Free
 	freed    bool
 	exported bool
 	handle   cudriver.IPCHandle
@@ -35,9 +36,16 @@ type Buffer struct {
 // memory is what a Card knows of the allocations on it.
 type memory struct {
 	mu      sync.Mutex
-	own     map[uint64]*Allocation // by ID
-	foreign map[uint64]*Allocation // by ID; kept only for their handles
-	freed   freeLog
+	own     map[uint64]*Allocation  // by ID
+	foreign map[uint64]*Allocation  // by ID; kept only for their handles
+	freed   atomic.Pointer[freeLog] // replaced under mu; nil at first
+}
+
+func (m *memory) freeLog() freeLog {
+	if log := m.freed.Load(); log != nil {
+		return *log
+	}
+	return freeLog{}
 }
 
 // maxForeign bounds memory.foreign, as nobody tells when its entries are freed.
@@ -78,11 +86,10 @@ func (a *Allocation) Clear() error {
 
 // Free frees an Allocation of ours, once no call holds it.
 func (a *Allocation) Free() error {
-	m := &a.card.memory
-	m.mu.Lock()
+	a.mu.Lock()
 	again, idle := a.freed, a.holds == 0
 	a.freed = true
-	m.mu.Unlock()
+	a.mu.Unlock()
 	switch {
 	case again:
 		return ErrFreed
@@ -92,12 +99,13 @@ func (a *Allocation) Free() error {
 	return nil
 }
 
+// destroy is called once nobody else can reach a.
 func (a *Allocation) destroy() error {
 	m := &a.card.memory
 	m.mu.Lock()
 	delete(m.own, a.ID)
 	if a.exported {
-		m.freed.add(a.ID)
+		m.freed.Store(m.freeLog().with(a.ID))
 	}
 	m.mu.Unlock()
 	return a.card.Free(a.Base)
@@ -105,9 +113,8 @@ func (a *Allocation) destroy() error {
 
 // Hold keeps bytes > 0 at p, which lie in a, alive until the Buffer's Release.
 func (a *Allocation) Hold(on *Card, p cudriver.Ptr, bytes int) (Buffer, error) {
-	m := &a.card.memory
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	if a.freed {
 		return Buffer{}, ErrFreed
 	}
@@ -156,11 +163,10 @@ func (b Buffer) Release() error {
 	if a == nil {
 		return nil
 	}
-	m := &a.card.memory
-	m.mu.Lock()
+	a.mu.Lock()
 	a.holds--
 	last := a.freed && a.holds == 0
-	m.mu.Unlock()
+	a.mu.Unlock()
 	if last {
 		return a.destroy()
 	}

@@ -29,26 +29,28 @@ type address struct {
 
 // announce lends dst and src to the peers. The caller must recall l.
 func (c *Card) announce(l *loan, dst, src Buffer, export bool) notice {
-	n := notice{GPU: c.UUID(), Space: c.space, Loan: claim{l.id, l.round}}
-	c.memory.mu.Lock()
-	defer c.memory.mu.Unlock()
-	n.Freed = c.memory.freed
-	describe := func(b Buffer) address {
-		a := b.owner
-		if a == nil {
-			return address{}
-		}
-		if export && a.Exportable && !a.exported {
-			handle, err := c.Export(a.Base)
-			a.handle, a.exported = handle, err == nil
-		}
-		if !export || !a.exported {
-			n.Private = 1
-		}
-		return address{b.Ptr, a.Base, uint64(a.Size), a.ID, a.handle}
+	n := notice{GPU: c.UUID(), Space: c.space, Loan: claim{l.id, l.round}, Freed: c.memory.freeLog()}
+	dstShared, srcShared := dst.describe(&n.Dst, export), src.describe(&n.Src, export)
+	if !dstShared || !srcShared {
+		n.Private = 1
 	}
-	n.Dst, n.Src = describe(dst), describe(src)
 	return n
+}
+
+// describe reports whether other processes can map b.
+func (b Buffer) describe(out *address, export bool) bool {
+	a := b.owner
+	if a == nil {
+		return true
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if export && a.Exportable && !a.exported {
+		handle, err := a.card.Export(a.Base)
+		a.handle, a.exported = handle, err == nil
+	}
+	*out = address{b.Ptr, a.Base, uint64(a.Size), a.ID, a.handle}
+	return export && a.exported
 }
 
 // reaches reports whether n's rank can use the buffers of peer, which is on its node.

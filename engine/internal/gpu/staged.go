@@ -24,7 +24,7 @@ func (b *builtin) stage(ctx context.Context, inner call.Runner, c *Call) error {
 		}
 		return piece{ptr: buffer.At(span.Offset), bytes: span.Len, skip: delivered}
 	}
-	t := transfer{longest: l.Longest(), pieces: 1, inPlace: !l.srcSplit && !l.dstSplit}
+	t := transfer{longest: l.Longest, pieces: 1, inPlace: !l.srcSplit && !l.dstSplit}
 	if l.srcSplit || l.dstSplit {
 		t.pieces = l.ranks
 	}

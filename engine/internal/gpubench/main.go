@@ -128,6 +128,14 @@ func (b *bench) shared() {
 	for _, bytes := range []int{1 << 10, 1 << 20, 16 << 20} {
 		b.report("allreduce", bytes, b.median(b.allReduce(bytes, engine.Avg))[0], "")
 	}
+	const queued = 100
+	small := b.allReduce(1<<10, engine.Avg)
+	b.report("allreduce", 1<<10, b.median(func() (err error) {
+		for range queued {
+			err = cmp.Or(err, small())
+		}
+		return err
+	})[0]/queued, fmt.Sprintf("with one Sync for %d calls", queued))
 	large := func(name string, buffers int, call func() error) {
 		took := b.median(call)[0]
 		b.report(name, largest, took, fmt.Sprintf("%.1f%% of the copy rate", 100*float64(buffers)/2*copying.Seconds()/took.Seconds()))
