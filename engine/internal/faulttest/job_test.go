@@ -31,6 +31,8 @@ const boardVariable = "LBCOMM_TEST_BOARD"
 
 var suite *testing.M
 
+var usualAnswerWait, usualVerdictWait = progress.AnswerWait, progress.VerdictWait
+
 // A rank is the test binary, which finds its way to the same subtest.
 var sameTest = procs.Define("same test", func(context.Context, []string) error {
 	if suite.Run() != 0 {
@@ -41,6 +43,7 @@ var sameTest = procs.Define("same test", func(context.Context, []string) error {
 
 func TestMain(m *testing.M) {
 	suite = m
+	progress.AnswerWait, progress.VerdictWait = time.Second, testkit.Deadline
 	procs.Serve()
 	_ = flag.Set("test.parallel", "10") // the tests mostly sleep; the command line overrides it
 	testkit.Main(m)
@@ -58,11 +61,15 @@ type job struct {
 	// hasty keeps the library's own limits on a diagnosis. Otherwise they are long
 	// enough for one to be exact on a loaded machine.
 	hasty bool
+	// busy means that it computes rather than sleeps, so other tests wait for it.
+	busy bool
 }
 
 // onBoth runs the job on each transport.
 func (j job) onBoth(t *testing.T, body func(r *rank)) {
-	t.Parallel()
+	if !j.busy {
+		t.Parallel()
+	}
 	for _, transport := range []string{"shm", "tcp"} {
 		t.Run(transport, func(t *testing.T) {
 			t.Parallel()
@@ -104,8 +111,8 @@ func (j job) run(t *testing.T, body func(r *rank)) (outputs []string) {
 func (j job) play(t *testing.T, body func(r *rank)) {
 	me, err := strconv.Atoi(os.Getenv(jobenv.Rank))
 	require.NoError(t, err)
-	if !j.hasty {
-		progress.AnswerWait, progress.VerdictWait = time.Second, testkit.Deadline
+	if j.hasty {
+		progress.AnswerWait, progress.VerdictWait = usualAnswerWait, usualVerdictWait
 	}
 	core, log := observer.New(zap.WarnLevel)
 	r := &rank{T: t, ctx: testkit.Context(t), me: me, size: j.size, config: j.config, board: os.Getenv(boardVariable), log: log}

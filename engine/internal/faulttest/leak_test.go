@@ -68,7 +68,7 @@ func (r *rank) baseline() (check func()) {
 }
 
 func TestCommunicatorsLeaveNothingBehind(t *testing.T) {
-	job{size: 3}.onBoth(t, func(r *rank) {
+	job{size: 3, busy: true}.onBoth(t, func(r *rank) {
 		require.NoError(r, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 256, Max: 256}))
 		use := func(rounds int) {
 			for round := range rounds {

@@ -63,7 +63,6 @@ func TestFastSenderIsHeldBack(t *testing.T) {
 
 // More messages wait than the receiver keeps note of.
 func TestBacklogOfMessagesIsBoundedAndInOrder(t *testing.T) {
-	t.Parallel()
 	job{size: 2, nodes: 2}.run(t, func(r *rank) {
 		numbers := make([]int32, 75_000)
 		requests := make([]*async.Request, len(numbers))
@@ -177,8 +176,8 @@ func TestConcurrentDupsAreTheSameCommunicatorsEverywhere(t *testing.T) {
 }
 
 func TestMoreRanksThanCores(t *testing.T) {
-	job{size: 8, env: func(int) []string { return []string{"GOMAXPROCS=1"} }}.onBoth(t, func(r *rank) {
-		for range 200 {
+	job{size: 8, busy: true, env: func(int) []string { return []string{"GOMAXPROCS=1"} }}.onBoth(t, func(r *rank) {
+		for range 1000 {
 			require.NoError(r, r.world.Barrier(r.ctx))
 		}
 		if r.me == 3 {

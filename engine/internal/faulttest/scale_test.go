@@ -97,7 +97,7 @@ func TestScaleOfProcesses(t *testing.T) {
 		last, mostSockets, mostBytes = max(last, end), max(mostSockets, sockets), max(mostBytes, bytes)
 	}
 	t.Logf("%v; at most %d sockets and %.1f MiB a rank", time.Unix(0, last).Sub(start), mostSockets, float64(mostBytes)/mebi)
-	assert.LessOrEqual(t, mostSockets, 10*bits.Len(size))
+	assert.LessOrEqual(t, mostSockets, 6*bits.Len(size))
 }
 
 func TestScaleOfGoroutines(t *testing.T) {
@@ -118,4 +118,13 @@ func TestScaleOfGoroutines(t *testing.T) {
 		}
 		return err
 	}))
+}
+
+func TestScaleOfAMismatch(t *testing.T) {
+	skipUnlessScale(t)
+	err := engine.RunLocal(testkit.Context(t), 1024, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
+		x := make([]int, 8+c.Rank()/400%2)
+		return engine.AllReduce(ctx, c, x, x, engine.Sum)
+	})
+	require.Equal(t, `allreduce #1 on "world": ranks 400-799 passed 9 int64, ranks 0-399,800-1023 passed 8`, withoutSites(err))
 }
