@@ -74,14 +74,14 @@ func (m Meeting) converse(ctx context.Context, conn net.Conn) (*Table, *Error) {
 		_ = conn.SetDeadline(time.Now().Add(grace))
 		send(request{Quit: &failure{Kind: KindOfEnd(ctx), Text: context.Cause(ctx).Error()}})
 	})()
-	// Only the coordinator knows whether a rank that has ended was still needed.
-	done := make(chan struct{})
-	defer close(done)
+	// Until all have registered, the coordinator may not see a rank end.
+	registering, allRegistered := context.WithCancel(ctx)
+	defer allRegistered()
 	go func() {
 		select {
 		case exit := <-m.Exits:
 			send(request{Lost: lostBefore(exit)})
-		case <-done:
+		case <-registering.Done():
 		}
 	}()
 	for {
@@ -98,6 +98,7 @@ func (m Meeting) converse(ctx context.Context, conn net.Conn) (*Table, *Error) {
 		case r.Table != nil:
 			return r.Table, nil
 		case r.Plan != nil:
+			allRegistered()
 			if ip, crossed := r.Plan.crossing(conn, m.Self.Machine); crossed {
 				r.Plan.Proven = []netip.Addr{ip}
 			}
