@@ -113,7 +113,9 @@ var pmiSession struct {
 
 func pmiBroadcast(place launcher.Place) BroadcastFunc {
 	return func(ctx context.Context, message string) (string, error) {
+		first := false
 		pmiSession.Do(func() {
+			first = true
 			conn, err := socket.Inherited(place.PMIFD, net.FileConn)
 			if err != nil {
 				pmiSession.err = fmt.Errorf("PMI_FD: %w; to do without it, set LBCOMM_ADDR", err)
@@ -122,6 +124,9 @@ func pmiBroadcast(place launcher.Place) BroadcastFunc {
 			defer conn.Close()
 			pmiSession.message, pmiSession.err = pmi.Broadcast(ctx, conn, place.Rank, message)
 		})
+		if pmiSession.err != nil && !first {
+			return "", fmt.Errorf("an earlier Init used up the only PMI session (%w): to try again, set LBCOMM_ADDR", pmiSession.err)
+		}
 		return pmiSession.message, pmiSession.err
 	}
 }

@@ -38,6 +38,20 @@ func TestInheritedListenerServesEveryJoin(t *testing.T) {
 	join(t, at(freeAddr(t, "127.0.0.1"), ranks)) // the descriptor is for another address
 }
 
+func TestJoinAfterAFailedPMISessionSaysSo(t *testing.T) {
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	require.NoError(t, err)
+	defer unix.Close(ends[0])
+	require.NoError(t, unix.Close(ends[1]))
+	t.Setenv("PMI_FD", strconv.Itoa(ends[0]))
+	t.Setenv("PMI_RANK", "1")
+	t.Setenv("PMI_SIZE", "2")
+	for _, want := range []string{"PMI init", "an earlier Init used up"} {
+		_, err := Join(testkit.Context(t), Options{})
+		assert.ErrorContains(t, err, want)
+	}
+}
+
 func TestNoDescriptorOutlivesAJob(t *testing.T) {
 	count := func() int {
 		open, err := os.ReadDir("/proc/self/fd")
