@@ -110,7 +110,7 @@ func meet(ctx context.Context, point rendezvous.Point, o Options) (*Job, error) 
 	}
 	var j *Job
 	table, err := rendezvous.Attend(ctx, rendezvous.Meeting{
-		Point: point, Token: o.Token, TLS: o.TLS, WarnAfter: o.WarnAfter, Logger: o.Logger, Exits: exits,
+		Point: point, Token: o.Token, WarnAfter: o.WarnAfter, Logger: o.Logger, Exits: exits,
 		Self: rendezvous.Registration{
 			Rank: o.Rank, Size: o.Size, Machine: machine, Process: thisProcess, PID: os.Getpid(), Agreed: o.Agreed,
 		},

@@ -9,6 +9,9 @@
 // The first exchange comes before any rank listens, because only then is it
 // known whether the job leaves the machine, and by which address. Either reply
 // may instead be a failure, the same for all. Then the coordinator is gone.
+//
+// Over TCP the exchanges always use TLS. Ranks try ports that anybody may have
+// bound, and whoever relayed the handshake from there could otherwise forge the Table.
 package rendezvous
 
 import (
@@ -29,7 +32,6 @@ import (
 type Meeting struct {
 	Point  Point
 	Token  string
-	TLS    bool
 	Self   Registration
 	Listen func(Plan) (Contact, error) // opens the rank's own sockets
 	Logger *zap.Logger

@@ -3,10 +3,12 @@ package rendezvous
 import (
 	"bytes"
 	"context"
+	"io"
 	"net"
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/assert"
@@ -77,6 +79,36 @@ func TestNamedJobsShareAHost(t *testing.T) {
 	for _, done := range ranks {
 		assert.Nil(t, <-done)
 	}
+}
+
+func TestPortThatRelaysToTheCoordinatorReadsNothing(t *testing.T) {
+	ctx, home := testkit.Context(t), Named{Name: uuid.NewString()}
+	l, err := socket.PortRange{}.Listen(socket.Loopback, 0)
+	require.NoError(t, err)
+	context.AfterFunc(ctx, func() { l.Close() })
+	port := socket.Port(l)
+	detour := Named{Name: home.Name, Hosts: []string{socket.Loopback}, Ports: socket.PortRange{First: port, Last: port}}
+	guest := meeting(detour, 1, 2)
+	guest.Self.Machine.Name = "the guest's host"
+	ranks := []<-chan *Error{attend(ctx, meeting(home, 0, 2)), attend(ctx, guest)}
+
+	near, err := l.Accept()
+	require.NoError(t, err)
+	defer near.Close()
+	var far net.Conn
+	require.Eventually(t, func() bool {
+		first := home.endpoints(nil)[0]
+		far, err = net.Dial(first.Network, first.Address)
+		return err == nil
+	}, testkit.Deadline, time.Millisecond)
+	defer far.Close()
+	go func() { _, _ = io.Copy(far, near) }()
+	var seen bytes.Buffer
+	_, _ = io.Copy(near, io.TeeReader(far, &seen)) // either end may hang up first
+	for _, done := range ranks {
+		require.Nil(t, <-done)
+	}
+	assert.NotContains(t, seen.String(), guest.Self.Machine.Name)
 }
 
 func TestNodesAreToldApartByWholeNameAndBootID(t *testing.T) {

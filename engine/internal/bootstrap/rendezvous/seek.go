@@ -39,7 +39,7 @@ func seek(ctx context.Context, m Meeting) (net.Conn, *Error) {
 	defer stop()
 	attempts := make(chan attempt)
 	follow := func(l lead) {
-		conn, err := socket.Dial(seeking, l.Endpoint, m.Token, handshake.Claim{Job: l.id, From: uint32(m.Self.Rank), TLS: m.TLS})
+		conn, err := socket.Dial(seeking, l.Endpoint, m.Token, handshake.Claim{Job: l.id, From: uint32(m.Self.Rank), TLS: l.Network == "tcp"})
 		select {
 		case attempts <- attempt{l, conn, err}:
 		case <-seeking.Done():
