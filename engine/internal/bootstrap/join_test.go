@@ -362,6 +362,25 @@ func TestBroadcastReplacesAddressAndToken(t *testing.T) {
 	assert.Equal(t, jobs[0].options.Token, jobs[1].options.Token)
 }
 
+func TestTokensShowInNoLogOrError(t *testing.T) {
+	core, logs := observer.New(zap.DebugLevel)
+	ranks := at(freeAddr(t, "127.0.0.1"), ranksOf(t, 2))
+	ranks[0].Logger, ranks[1].Logger = zap.New(core), zap.New(core)
+	stranger := ranks[1]
+	stranger.Token = "another secret"
+	wait := background(testkit.Context(t), t, ranks[0])
+	_, errs := tryJoin(testkit.Context(t), t, []Options{stranger})
+	require.ErrorContains(t, errs[0], "different token")
+	join(t, ranks[1:])
+	require.NoError(t, wait()[0])
+
+	require.Eventually(t, func() bool { return logs.FilterMessage("turned a connection away").Len() > 0 }, testkit.Deadline, time.Millisecond)
+	assert.NotContains(t, errs[0].Error(), "secret")
+	for _, entry := range logs.All() {
+		assert.NotContains(t, fmt.Sprint(entry.Message, entry.ContextMap()), "secret")
+	}
+}
+
 func TestRenumberedRanksShareTheLaunchersToken(t *testing.T) {
 	t.Setenv("OMPI_COMM_WORLD_RANK", "0")
 	t.Setenv("OMPI_COMM_WORLD_SIZE", "2")

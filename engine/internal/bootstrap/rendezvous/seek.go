@@ -53,7 +53,7 @@ func seek(ctx context.Context, m Meeting) (net.Conn, *Error) {
 	following := map[lead]bool{}
 	obstacle := errors.New("no answer")
 	explain := func() string {
-		return fmt.Sprintf("rank %d cannot find rank 0 at %v (%v); if rank 0 is running, set LBCOMM_ADDR to an address of its machine that all ranks can reach",
+		return fmt.Sprintf("rank %d cannot find rank 0 at %v (%v); if rank 0 has reached Init, set LBCOMM_ADDR to an address of its machine that all ranks can reach",
 			m.Self.Rank, m.Point, obstacle)
 	}
 	late := m.lateness()
