@@ -3,13 +3,13 @@ package jobenv
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 )
 
 // The lines of the status channel. An answer repeats its question's serial
@@ -26,18 +26,18 @@ type Exit struct {
 	How  string // "exited with status 1"
 }
 
-func (e Exit) Error() string { return fmt.Sprintf("rank %d %s", e.Rank, e.How) }
+func (e Exit) String() string { return fmt.Sprintf("rank %d %s", e.Rank, e.How) }
 
 // The launcher tells of an Exit once, and it holds for the rest of the process.
-var exited, noteExit = context.WithCancelCause(context.Background())
+var (
+	firstExit          atomic.Pointer[Exit]
+	exited, markExited = context.WithCancel(context.Background()) // ends after firstExit is set
+)
 
 // AfterExit calls f, as context.AfterFunc would, once the launcher has told of
 // an Exit. The launcher is heard only while some ServeStatus is live.
 func AfterExit(f func(Exit)) (stop func() bool) {
-	return context.AfterFunc(exited, func() {
-		exit, _ := errors.AsType[Exit](context.Cause(exited))
-		f(exit)
-	})
+	return context.AfterFunc(exited, func() { f(*firstExit.Load()) })
 }
 
 var server struct {
@@ -97,7 +97,8 @@ func answer(socket io.ReadWriter, done chan<- struct{}) {
 		if _, err := fmt.Sscanf(lines.Text(), questionFormat, &serial); err == nil {
 			_, _ = fmt.Fprintf(socket, answerFormat, serial, describeAll()) // if it fails, so does the next read
 		} else if _, err := fmt.Sscanf(lines.Text(), exitFormat, &exit.Rank, &exit.How); err == nil {
-			noteExit(exit)
+			firstExit.CompareAndSwap(nil, &exit)
+			markExited()
 		}
 	}
 }
