@@ -256,6 +256,7 @@ func TestSecondJobAtOneAddressFailsAndSparesTheFirst(t *testing.T) {
 		_, errs := tryJoin(testkit.Context(t), t, second)
 		requireFailure(t, errs[:1], fault.Invalid, []int{0}, "cannot open the rendezvous")
 		requireFailure(t, errs[1:], fault.Invalid, []int{1}, "LBCOMM_TOKEN")
+		assert.ErrorContains(t, errs[1], "rendezvous at "+addr)
 		join(t, first[1:])
 		assert.NoError(t, wait()[0])
 	}

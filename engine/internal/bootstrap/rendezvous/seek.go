@@ -75,7 +75,7 @@ func seek(ctx context.Context, m Meeting) (net.Conn, *Error) {
 			if a.err == nil {
 				return a.conn, nil
 			}
-			if err := m.hopeless(a.lead, a.err); err != nil {
+			if err := m.hopeless(a.err); err != nil {
 				return nil, err
 			}
 			if delete(following, a.lead); ctx.Err() == nil {
@@ -92,14 +92,14 @@ func seek(ctx context.Context, m Meeting) (net.Conn, *Error) {
 }
 
 // hopeless returns an Error if no later attempt can do better.
-func (m Meeting) hopeless(l lead, err error) *Error {
+func (m Meeting) hopeless(err error) *Error {
 	me := []int{m.Self.Rank}
 	if _, ok := errors.AsType[*handshake.VersionError](err); ok {
-		return &Error{fault.Mismatch, me, fmt.Errorf("rendezvous at %s: %w", l.Address, err)}
+		return &Error{fault.Mismatch, me, fmt.Errorf("rendezvous at %v: %w", m.Point, err)}
 	}
 	if errors.Is(err, handshake.ErrToken) {
 		return &Error{fault.Invalid, me, fmt.Errorf(
-			"rendezvous at %s: %w: either another job uses that address, or the ranks need one LBCOMM_TOKEN", l.Address, handshake.ErrToken)}
+			"rendezvous at %v: %w: either another job uses that address, or the ranks need one LBCOMM_TOKEN", m.Point, handshake.ErrToken)}
 	}
 	return nil
 }
