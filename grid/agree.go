@@ -5,12 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
-	"slices"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
-	"github.com/lbcomm/lbcomm/internal/gridlink"
+	"github.com/lbcomm/lbcomm/internal/vote"
 )
 
 // request is what a rank asked for. It travels as data rather than in the call's
@@ -28,30 +27,23 @@ func agree(ctx context.Context, c *engine.Comm, ranks []int, height int) error {
 		return err
 	}
 
-	var cause error
-	dissenters, majority := gridlink.Dissenters(all)
-	if len(dissenters) == 0 {
-		cause = validate(ranks, height, c.Size())
-	} else {
-		cause = disagreement(all, dissenters[0], majority)
+	var blamed []int
+	cause := validate(ranks, height, c.Size())
+	if d := vote.Count(all, c.WorldRank); d != nil {
+		blamed, cause = d.Blamed, disagreement(c.WorldRank(d.Odd), all[d.Odd], c.WorldRank(d.Usual), all[d.Usual])
 	}
 	if cause == nil {
 		return nil
 	}
-	for i, rank := range dissenters {
-		dissenters[i] = c.WorldRank(rank)
-	}
-	slices.Sort(dissenters)
-	return &engine.OpError{Op: spec.Name, Comm: c.Name(), Ranks: dissenters, Err: fmt.Errorf("%w: %w", engine.ErrInvalid, cause)}
+	return &engine.OpError{Op: spec.Name, Ranks: blamed, Err: fmt.Errorf("%w: %w", engine.ErrInvalid, cause)}
 }
 
-func disagreement(all []request, a, b int) error {
-	if all[a].height != all[b].height {
-		return fmt.Errorf("rank %d passed height %d, and rank %d height %d; all must pass the same",
-			a, all[a].height, b, all[b].height)
+func disagreement(rankA int, a request, rankB int, b request) error {
+	if a.height != b.height {
+		return fmt.Errorf("rank %d passed height %d, and rank %d height %d; all must pass the same", rankA, a.height, rankB, b.height)
 	}
 	return fmt.Errorf("ranks %d and %d passed different lists, of %d and %d ranks; all must pass the same, in the same order",
-		a, b, all[a].members, all[b].members)
+		rankA, rankB, a.members, b.members)
 }
 
 func validate(ranks []int, height, size int) error {

@@ -112,6 +112,18 @@ func TestRefusalReachesAllRanksAndFailsNothing(t *testing.T) {
 	}
 }
 
+func TestRefusalNamesWorldRanks(t *testing.T) {
+	run(t, 3, func(ctx context.Context, world *engine.Comm) error {
+		reversed, err := world.Split(ctx, 0, -world.Rank())
+		if err != nil {
+			return err
+		}
+		_, err = grid.New(ctx, reversed, []int{3, 1, 1}[world.Rank()])
+		assert.ErrorContains(t, err, "rank 0 passed height 3, and rank 2 height 1")
+		return nil
+	})
+}
+
 func TestNilCommunicator(t *testing.T) {
 	g, err := grid.New(testkit.Context(t), nil, 0)
 	assert.ErrorIs(t, err, engine.ErrInvalid)

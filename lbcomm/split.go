@@ -9,7 +9,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
-	"github.com/lbcomm/lbcomm/internal/gridlink"
+	"github.com/lbcomm/lbcomm/internal/vote"
 )
 
 // agree gives all ranks of c one verdict on a split, and leaves c sound. They
@@ -19,18 +19,16 @@ func agree[A comparable](ctx context.Context, c *engine.Comm, op string, args A,
 	if err != nil {
 		return err
 	}
-	dissenters, usual := gridlink.Dissenters(all)
-	if len(dissenters) > 0 {
-		cause = fmt.Errorf("rank %d passed %+v, rank %d passed %+v; all must pass the same",
-			c.WorldRank(dissenters[0]), all[dissenters[0]], c.WorldRank(usual), all[usual])
+	var blamed []int
+	if d := vote.Count(all, c.WorldRank); d != nil {
+		blamed, cause = d.Blamed, fmt.Errorf("rank %d passed %+v, rank %d passed %+v; all must pass the same",
+			c.WorldRank(d.Odd), all[d.Odd], c.WorldRank(d.Usual), all[d.Usual])
 	}
 	if cause == nil {
 		return nil
 	}
-	for i, rank := range dissenters {
-		dissenters[i] = c.WorldRank(rank)
-	}
-	return &engine.OpError{Op: op, Comm: c.Name(), Ranks: dissenters, Err: fmt.Errorf("%w: %w", engine.ErrInvalid, cause)}
+	// It names no communicator, so that all trainers refuse a config in the same words.
+	return &engine.OpError{Op: op, Ranks: blamed, Err: fmt.Errorf("%w: %w", engine.ErrInvalid, cause)}
 }
 
 // setUp describes a call of the Manager's own, which counts no bytes.

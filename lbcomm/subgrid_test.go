@@ -140,3 +140,10 @@ func TestRefusedSubgridChangesNothing(t *testing.T) {
 		r.refused(r.Trainer(), r.SplitTrainerGrid(r.ctx, lbcomm.SubgridConfig{}), "needs at least 2 ranks")
 	})
 }
+
+func TestAllTrainersRefuseASubgridAlike(t *testing.T) {
+	run(t, 4, func(r rank) {
+		require.NoError(r, r.SplitTrainers(r.ctx, 2, 0))
+		r.refused(r.World(), r.SplitTrainerGrid(r.ctx, lbcomm.SubgridConfig{Primary: 3}), "3 primary ranks")
+	})
+}

@@ -15,6 +15,7 @@ import (
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/gridlink"
+	"github.com/lbcomm/lbcomm/internal/vote"
 )
 
 // bridge makes a composed call among the members of several grids.
@@ -139,12 +140,11 @@ func (b *bridge) dissenters(ctx context.Context, whole call.Spec) ([]int, error)
 			return nil, err
 		}
 	}
-	blamed, _ := gridlink.Dissenters(slices.Concat(hashes[n-b.rank:], hashes[:n-b.rank]))
-	for i, member := range blamed {
-		blamed[i] = b.port.Info().Members[b.members[member]].World
+	worldRank := func(member int) int { return b.port.Info().Members[b.members[member]].World }
+	if d := vote.Count(slices.Concat(hashes[n-b.rank:], hashes[:n-b.rank]), worldRank); d != nil {
+		return d.Blamed, nil
 	}
-	slices.Sort(blamed)
-	return blamed, nil
+	return nil, nil
 }
 
 func (b *bridge) allToAll(ctx context.Context, s device.Space, spec call.Spec, dst, src device.Memory) error {

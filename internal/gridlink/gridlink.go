@@ -24,23 +24,3 @@ type Private struct {
 
 // Of returns the inside of a *grid.Grid. Package grid sets it.
 var Of func(grid any) *Private
-
-// Dissenters returns the positions of the votes that differ from the commonest,
-// and a position of that one. The earliest wins a tie.
-func Dissenters[V comparable](votes []V) (dissenters []int, majority int) {
-	tally := make(map[V]int)
-	for _, v := range votes {
-		tally[v]++
-	}
-	for i, v := range votes {
-		if tally[v] > tally[votes[majority]] {
-			majority = i
-		}
-	}
-	for i, v := range votes {
-		if v != votes[majority] {
-			dissenters = append(dissenters, i)
-		}
-	}
-	return dissenters, majority
-}
