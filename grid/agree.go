@@ -60,7 +60,7 @@ func validate(ranks []int, height, size int) error {
 		}
 		listed[rank] = true
 	}
-	if height < 0 || height > 0 && len(ranks)%height != 0 {
+	if height > 0 && len(ranks)%height != 0 {
 		return fmt.Errorf("height %d; it must divide the grid's %d ranks, or be 0 for the default", height, len(ranks))
 	}
 	return nil

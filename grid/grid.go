@@ -33,8 +33,8 @@ func init() {
 	gridlink.Of = func(grid any) *gridlink.Private { return &grid.(*Grid).private }
 }
 
-// New arranges all ranks of c in height rows. Height 0 takes the smallest divisor
-// of their number n that is at least ⌊√n⌋, as LBANN does.
+// New arranges all ranks of c in height rows. As in LBANN, a height of 0 or less
+// takes the smallest divisor of their number n that is at least ⌊√n⌋.
 func New(ctx context.Context, c *engine.Comm, height int) (*Grid, error) {
 	ranks := make([]int, c.Size())
 	for rank := range ranks {
@@ -47,6 +47,7 @@ func New(ctx context.Context, c *engine.Comm, height int) (*Grid, error) {
 // of c call it with the same list. Those not listed are viewers: they know the
 // grid's shape, but have no place in it, no communicators and no data.
 func NewSubset(ctx context.Context, c *engine.Comm, ranks []int, height int) (*Grid, error) {
+	height = max(0, height)
 	if err := agree(ctx, c, ranks, height); err != nil {
 		return nil, err
 	}

@@ -37,7 +37,7 @@ func TestDefaultHeightIsLBANNs(t *testing.T) {
 
 func TestRanksFillColumns(t *testing.T) {
 	run(t, 6, func(ctx context.Context, c *engine.Comm) error {
-		g, err := grid.New(ctx, c, 0)
+		g, err := grid.New(ctx, c, -c.Rank()) // all of them mean the default
 		if err != nil {
 			return err
 		}
@@ -82,7 +82,6 @@ func TestRefusalReachesAllRanksAndFailsNothing(t *testing.T) {
 	}{
 		{"height 3; it must divide", all, all, 3, 3, nil},
 		{"height 8", all, all, 8, 8, nil},
-		{"height -2", all, all, -2, -2, nil},
 		{"empty", nil, nil, 0, 0, nil},
 		{"rank 4 is listed", []int{0, 4}, []int{0, 4}, 0, 0, nil},
 		{"rank -1 is listed", []int{-1}, []int{-1}, 0, 0, nil},
