@@ -3,6 +3,7 @@ package matrix
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"hash/fnv"
 	"slices"
@@ -25,23 +26,27 @@ import (
 // and the bridge supplies what a collective would: an order, a check of the
 // signature, and failure on all ranks.
 type bridge struct {
-	name    string    // of the call
-	port    call.Port // of the view
-	members []int     // ranks of the view, ascending
-	rank    int       // this rank's index in members, or -1
+	name    string              // of the call
+	grids   []*gridlink.Private // each once, oldest first
+	port    call.Port           // of the newest grid's view
+	members []int               // ranks of the view, ascending
+	rank    int                 // this rank's index in members, or -1
 }
 
 // One tag serves all calls, because two ranks make their common calls in one order.
 const bridgeTag = 0
 
 func newBridge(name string, grids []*grid.Grid) *bridge {
-	newest := slices.MaxFunc(grids, func(g, h *grid.Grid) int { return gridlink.Of(g).Serial - gridlink.Of(h).Serial })
-	b := &bridge{name: name, port: call.Of(gridlink.Of(newest).View)}
+	b := &bridge{name: name}
 	for _, g := range grids {
-		b.members = append(b.members, gridlink.Of(g).Ranks...)
+		if private := gridlink.Of(g); !slices.Contains(b.grids, private) {
+			b.grids, b.members = append(b.grids, private), append(b.members, private.Ranks...)
+		}
 	}
+	slices.SortFunc(b.grids, func(g, h *gridlink.Private) int { return g.Serial - h.Serial })
 	slices.Sort(b.members)
 	b.members = slices.Compact(b.members)
+	b.port = call.Of(b.grids[len(b.grids)-1].View)
 	b.rank = slices.Index(b.members, b.port.Info().Rank)
 	return b
 }
@@ -67,9 +72,21 @@ type queueKey struct{}
 func (*queue) Close() error { return nil }
 
 // turn is a place in a queue.
-type turn struct{ previous, done chan struct{} }
+type turn struct {
+	previous, done chan struct{}
+	rollCalls      []*async.Request
+}
 
-func (b *bridge) enter() turn {
+// enter takes the call's places: in the queue, and in the order of each grid that
+// this rank is in. There it holds a roll call, which finds the members that name
+// other grids, and so would wait on another communicator. The first counts the call.
+func (b *bridge) enter(ctx context.Context) turn {
+	serials := make([]int, len(b.grids))
+	for i, g := range b.grids {
+		serials[i] = g.Serial
+	}
+	rollCall := call.Spec{Verb: call.Barrier, Name: b.name, Detail: fmt.Sprint("on grids ", serials)}
+
 	q := b.port.Attachment(queueKey{}, func() call.Closer {
 		q := &queue{last: make(chan struct{})}
 		close(q.last)
@@ -77,19 +94,49 @@ func (b *bridge) enter() turn {
 	}).(*queue)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	t := turn{q.last, make(chan struct{})}
+	t := turn{previous: q.last, done: make(chan struct{})}
 	q.last = t.done
+	for _, g := range b.grids {
+		if g.Work != nil {
+			t.rollCalls = append(t.rollCalls, call.Of(g.Work).Start(ctx, rollCall, nil))
+			rollCall.Uncounted = true
+		}
+	}
 	return t
+}
+
+// await returns when the turn has come, or at the first failure.
+func (t turn) await(ctx context.Context) error {
+	for range t.rollCalls {
+		i, err := async.WaitAny(t.rollCalls...)
+		if err != nil {
+			return err
+		}
+		t.rollCalls[i] = nil
+	}
+	select {
+	case <-t.previous:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // compose runs work in its turn. Its steps are all sparse AllToAllVs, and end
 // before they return, also on a device.
 func (b *bridge) compose(ctx context.Context, t turn, s device.Space, whole call.Spec, work steps) error {
 	defer close(t.done)
-	select {
-	case <-t.previous:
-	case <-ctx.Done():
-		return b.fail(whole, ctx.Err())
+	for _, older := range b.grids[:len(b.grids)-1] {
+		// A rank that was wrong about its grids can fail only the views that it knows.
+		stop := context.AfterFunc(call.Of(older.View).Alive(), func() {
+			if err := older.View.Err(); !errors.Is(err, engine.ErrClosed) {
+				_ = b.port.Fail(whole, err) // the call returns it
+			}
+		})
+		defer stop()
+	}
+	if err := t.await(ctx); err != nil {
+		return b.fail(whole, err)
 	}
 	blamed, err := b.dissenters(ctx, whole)
 	if len(blamed) > 0 {
@@ -106,17 +153,27 @@ func (b *bridge) compose(ctx context.Context, t turn, s device.Space, whole call
 	return nil
 }
 
-// fail fails the view on all its ranks. Unlike Abort, it gives them cause's sentinel.
-func (b *bridge) fail(whole call.Spec, cause error) error {
-	return b.port.Compose(context.Background(), whole, func(context.Context, call.Runner) error { return cause })
+// fail fails the grids' views on all their ranks, and returns the call's error.
+func (b *bridge) fail(whole call.Spec, cause error) (err error) {
+	closed, shared := errors.Is(cause, engine.ErrClosed), cause
+	if closed {
+		shared = fmt.Errorf("%w: it has closed one of the grids", engine.ErrPeerLost)
+	}
+	for _, g := range b.grids {
+		err = call.Of(g.View).Fail(whole, shared)
+	}
+	if closed {
+		return failure(b.name, cause)
+	}
+	return err
 }
 
 func (b *bridge) startCompose(ctx context.Context, s device.Space, whole call.Spec, work steps) *async.Request {
 	fork, err := s.Fork()
 	if err != nil {
-		return ended(b.port.Refuse(whole, err))
+		return ended(b.fail(whole, invalid(b.name, err)))
 	}
-	t := b.enter()
+	t := b.enter(ctx)
 	return async.Go(func() error {
 		err := b.compose(ctx, t, fork, whole, work)
 		return failure(whole.Name, cmp.Or(err, fork.Join(ctx)))

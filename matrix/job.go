@@ -118,7 +118,7 @@ func (j *job) run(ctx context.Context) error {
 	case j.rank < 0:
 		return nil
 	case j.bridge != nil:
-		return j.bridge.compose(ctx, j.bridge.enter(), j.space, j.spec, j.steps)
+		return j.bridge.compose(ctx, j.bridge.enter(ctx), j.space, j.spec, j.steps)
 	}
 	return compose(ctx, j.port(), j.space, j.spec, j.steps)
 }

@@ -184,6 +184,10 @@ func TestRedistributeCountsWhatMoves(t *testing.T) {
 				check(r.sync(matrix.Redistribute(r.ctx, dist(r, test.dst, 12, 12, test.to, distinct(0)), dist(r, g, 12, 12, test.from, distinct(1)))))
 				got := family.Stats()
 				assert.Equal(t, [2]int64{test.sent, test.received}, [2]int64{got.BytesSent, got.BytesReceived}, "%v to %v", test.from, test.to)
+				assert.Zero(t, got.Barriers)
+				if r.stream == nil { // on a device the call is counted in the background
+					assert.EqualValues(t, 1, got.Ops["redistribute"].Calls)
+				}
 			}
 		})
 	})
@@ -257,6 +261,72 @@ func TestRedistributeRefusalReachesAllRanks(t *testing.T) {
 				r.fails(t, matrix.Redistribute(r.ctx, must(matrix.NewDist[float32](d.Grid(), 2, 2, rows)), d), engine.ErrInvalid, "one stream")
 			}
 		})
+	})
+}
+
+// The rank at fault is alone in the older grid, and only views the newer.
+func TestRefusalCrossesToADisjointGrid(t *testing.T) {
+	for _, bad := range []func(*rank, *grid.Grid) *matrix.Dist[float32]{
+		func(r *rank, g *grid.Grid) *matrix.Dist[float32] { return dist(r, g, 7, 8, rows, distinct(0)) },
+		func(*rank, *grid.Grid) *matrix.Dist[float32] { return nil },
+	} {
+		site{testkit.Context(t), onHost}.run(t, 3, func(r *rank) {
+			older, newer := r.gridOf(0, 0), r.gridOf(0, 1, 2)
+			dst := dist(r, newer, 8, 8, rows, distinct(0))
+			if r.Rank() == 0 {
+				dst = bad(r, newer)
+			}
+			r.fails(t, matrix.Redistribute(r.ctx, dst, dist(r, older, 8, 8, columns, distinct(1))), engine.ErrInvalid, "on rank 0")
+		})
+	}
+}
+
+func TestRanksThatNameDifferentGridsDisagree(t *testing.T) {
+	const first, second, third = 0, 1, 2 // the source is on the first
+	for _, dst := range []struct{ usual, odd int }{{first, second}, {second, first}, {second, third}, {third, second}} {
+		site{testkit.Context(t), onHost}.run(t, 4, func(r *rank) {
+			grids := []*grid.Grid{r.gridOf(0, 0, 1, 2), r.gridOf(0, 3, 2), r.gridOf(0, 2, 3)}
+			to := grids[dst.usual]
+			if r.Rank() == 1 {
+				to = grids[dst.odd]
+			}
+			if !to.Member() && !grids[first].Member() {
+				return
+			}
+			err := matrix.Redistribute(r.ctx, dist(r, to, 8, 8, rows, distinct(0)), dist(r, grids[first], 8, 8, columns, distinct(1)))
+			r.fails(t, err, engine.ErrMismatch, "grids")
+			if failure := new(engine.OpError); assert.ErrorAs(t, err, &failure) {
+				assert.Equal(t, []int{1}, failure.Ranks)
+			}
+		})
+	}
+}
+
+func TestEitherGridBeingClosedEndsTheCall(t *testing.T) {
+	for closed := range 2 {
+		site{testkit.Context(t), onHost}.run(t, 2, func(r *rank) {
+			grids := []*grid.Grid{r.gridOf(0, 0), r.gridOf(0, 1)}
+			want := engine.ErrPeerLost
+			if r.Rank() == 0 {
+				want = engine.ErrClosed
+				check(grids[closed].Close())
+			}
+			r.fails(t, matrix.Redistribute(r.ctx, dist(r, grids[1], 8, 8, rows, distinct(0)), dist(r, grids[0], 8, 8, rows, distinct(1))), want, "closed")
+		})
+	}
+}
+
+func TestAGridOutlivesAFailedCallToAnother(t *testing.T) {
+	site{testkit.Context(t), onHost}.run(t, 3, func(r *rank) {
+		staying, leaving := r.gridOf(0, 0, 1), r.gridOf(0, 2)
+		if r.Rank() == 2 {
+			check(leaving.Close())
+			return
+		}
+		src, dst := dist(r, staying, 8, 8, columns, distinct(1)), dist(r, staying, 8, 8, rows, distinct(0))
+		r.fails(t, matrix.Redistribute(r.ctx, dist(r, leaving, 8, 8, rows, distinct(0)), src), engine.ErrPeerLost, "rank 2")
+		check(matrix.Redistribute(r.ctx, dst, src))
+		holdsShare(r, dst, distinct(1))
 	})
 }
 
