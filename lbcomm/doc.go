@@ -18,7 +18,8 @@
 // A split is a collective, and all its ranks pass the same arguments. If they do
 // not, or an argument is out of range, all get the same [engine.ErrInvalid], and
 // nothing changes or fails. Communicators and grids from before a split stay
-// valid until they are closed, at the latest by [Manager.Close].
+// valid until they are closed, at the latest by [Manager.Close]. A split that is
+// cancelled or loses a rank fails the communicator that it was splitting.
 //
 // # Values
 //

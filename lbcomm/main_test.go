@@ -77,7 +77,6 @@ func run(t *testing.T, n int, body func(rank)) {
 	ctx := testkit.Context(t)
 	meet := newMeeting(ctx, n)
 	require.NoError(t, lbcomm.RunLocal(ctx, n, engine.Config{}, func(ctx context.Context, m *lbcomm.Manager) error {
-		meet()
 		return rank{m, t, ctx, m.World().Rank(), meet}.run(body)
 	}))
 }

@@ -65,8 +65,7 @@ func adopt(ctx context.Context, world *engine.Comm, s shape, subgrid SubgridConf
 	port := call.Of(world)
 	port.SetRole(call.WorldRole)
 	m := &Manager{world: world, family: port.NewFamily()}
-	if err := m.build(ctx, s, subgrid); err != nil {
-		m.Abort(err)
+	if err := conclude(ctx, world, "init", m.build(ctx, s, subgrid)); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
 	return m, nil

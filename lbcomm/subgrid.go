@@ -65,20 +65,21 @@ type sides struct {
 // divided before. Trainer becomes this rank's side, and Combined the whole. It is
 // a collective on the whole trainer: other trainers may differ, or stay unsplit.
 func (m *Manager) SplitTrainerGrid(ctx context.Context, cfg SubgridConfig) error {
+	const op = "split trainer grid"
 	m.splitting.Lock()
 	defer m.splitting.Unlock()
 	l := m.layout.Load()
 	if cfg.Primary == 0 {
 		cfg.Primary = l.Procs / 2
 	}
-	err := agree(ctx, l.whole, "split trainer grid", cfg, cfg.check(l.Procs))
-	if err != nil {
+	if err := agree(ctx, l.whole, op, cfg, cfg.check(l.Procs)); err != nil {
 		return err
 	}
-	if l, err = l.withSubgrid(ctx, cfg); err != nil {
+	next, err := l.withSubgrid(ctx, cfg)
+	if err := conclude(ctx, l.whole, op, err); err != nil {
 		return err
 	}
-	m.install(l)
+	m.install(next)
 	return nil
 }
 
@@ -184,5 +185,6 @@ func (m *Manager) SecondaryGrid() *grid.Grid { return m.layout.Load().secondaryG
 // SubsetGrid returns one column of the larger side's first ranks (the secondary
 // side's on a tie), as many as the smaller side has, so that data can cross
 // between the sides one to one. Every rank of the trainer views it. It is nil
-// unless the trainer is split with Async.
+// unless the trainer is split with Async. It is made from Combined, as the other
+// grids are except with TwoModels, where a TrainerGrid is made from Trainer.
 func (m *Manager) SubsetGrid() *grid.Grid { return m.layout.Load().subsetGrid }

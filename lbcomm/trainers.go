@@ -36,6 +36,7 @@ type layout struct {
 // (or less, as in LBANN) means one trainer, and the default height of [grid.New].
 // It is a collective on World.
 func (m *Manager) SplitTrainers(ctx context.Context, procsPerTrainer, gridHeight int) error {
+	const op = "split trainers"
 	m.splitting.Lock()
 	defer m.splitting.Unlock()
 	worldSize := m.world.Size()
@@ -43,11 +44,11 @@ func (m *Manager) SplitTrainers(ctx context.Context, procsPerTrainer, gridHeight
 	if s.Procs <= 0 {
 		s.Procs = worldSize
 	}
-	if err := agree(ctx, m.world, "split trainers", s, s.check(worldSize)); err != nil {
+	if err := agree(ctx, m.world, op, s, s.check(worldSize)); err != nil {
 		return err
 	}
 	l, err := newLayout(ctx, m.world, s)
-	if err != nil {
+	if err := conclude(ctx, m.world, op, err); err != nil {
 		return err
 	}
 	m.install(l)
@@ -151,6 +152,7 @@ func (m *Manager) Locate(worldRank int) (trainer, rank int) {
 // call with a size is a collective on World; later ones return the same
 // communicator, which is the Manager's to close.
 func (m *Manager) PackedGroup(ctx context.Context, size int) (*engine.Comm, error) {
+	const op = "packed group"
 	if group, ok := m.packed.Load(size); ok {
 		return group.(*engine.Comm), nil
 	}
@@ -163,12 +165,12 @@ func (m *Manager) PackedGroup(ctx context.Context, size int) (*engine.Comm, erro
 	if worldSize := m.world.Size(); size <= 0 || worldSize%size != 0 {
 		cause = fmt.Errorf("groups of %d do not divide the world of %d; allowed are %s", size, worldSize, divisors(worldSize))
 	}
-	if err := agree(ctx, m.world, "packed group", size, cause); err != nil {
+	if err := agree(ctx, m.world, op, size, cause); err != nil {
 		return nil, err
 	}
 	index := m.world.Rank() / size
 	group, err := m.world.Split(ctx, index, 0, engine.WithName(fmt.Sprintf("packed group %d of size %d", index, size)))
-	if err != nil {
+	if err := conclude(ctx, m.world, op, err); err != nil {
 		return nil, err
 	}
 	m.packed.Store(size, group)

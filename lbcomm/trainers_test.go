@@ -117,3 +117,20 @@ func TestPackedGroups(t *testing.T) {
 		}
 	})
 }
+
+func TestAnAbortDoesNotUndoTheSplitBeforeIt(t *testing.T) {
+	for _, split := range []func(rank) error{
+		func(rank) error { return nil }, // that of the constructor
+		func(r rank) error { return r.SplitTrainers(r.ctx, 1, 0) },
+		func(r rank) error { return r.SplitTrainerGrid(r.ctx, lbcomm.SubgridConfig{Primary: 1}) },
+		func(r rank) error { _, err := r.PackedGroup(r.ctx, 2); return err },
+	} {
+		run(t, 8, func(r rank) {
+			assert.NoError(r, split(r))
+			if r.me == 0 {
+				r.Abort(nil)
+			}
+			assert.Equal(r, []int{0}, r.blamed(r.World().Barrier(r.ctx), engine.ErrAborted))
+		})
+	}
+}
