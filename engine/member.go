@@ -107,4 +107,10 @@ func (f *family) Abort(cause error) {
 	}
 }
 
+func (f *family) Fail(cause error) {
+	for _, c := range f.member.list(f) {
+		_ = c.group.Fail((*port)(c).blame(cause), "", false)
+	}
+}
+
 func (f *family) Close() error { return closeAll(f.member.list(f)) }

@@ -15,7 +15,8 @@ import (
 // for concurrent use; its splits are collectives, which ranks start in one order.
 type Manager struct {
 	world, node *engine.Comm
-	family      call.Family // world, and all that is derived from it
+	family      call.Family  // world, and all that is derived from it
+	alarm       *engine.Comm // carries nothing but the news of an Abort
 	threads     int
 
 	layout    atomic.Pointer[layout]
@@ -72,6 +73,9 @@ func adopt(ctx context.Context, world *engine.Comm, s shape, subgrid SubgridConf
 }
 
 func (m *Manager) build(ctx context.Context, s shape, subgrid SubgridConfig) (err error) {
+	if err := m.armAlarm(ctx); err != nil {
+		return err
+	}
 	firstOnNode := 0
 	for !m.world.SameNode(firstOnNode) {
 		firstOnNode++
@@ -122,10 +126,11 @@ func (m *Manager) ResetStats() {
 	m.family.ResetStats()
 }
 
-// Abort fails World, and every communicator of this rank that came from it, on
-// all their ranks.
-func (m *Manager) Abort(cause error) { m.family.Abort(cause) }
-
 // Close closes World and every communicator and grid that came from it. It is
-// local, and may be repeated.
-func (m *Manager) Close() error { return m.family.Close() }
+// local, and may be repeated or called on nil, such as Shrink may return.
+func (m *Manager) Close() error {
+	if m == nil {
+		return nil
+	}
+	return m.family.Close()
+}

@@ -152,6 +152,31 @@ func TestAbortReachesEveryRank(t *testing.T) {
 	})
 }
 
+func TestAbortWakesOtherTrainers(t *testing.T) {
+	run(t, 4, func(r rank) {
+		require.NoError(r, r.SplitTrainers(r.ctx, 2, 0))
+		if r.me == 0 {
+			r.Abort(errors.New("out of data"))
+		}
+		_, err := engine.Recv(r.ctx, r.Trainer(), []int{0}, engine.AnySource, 0)
+		assert.Equal(r, []int{0}, r.blamed(err, engine.ErrAborted))
+		assert.ErrorContains(r, err, "out of data")
+	})
+}
+
+func TestTrainersOutliveTheirWorld(t *testing.T) {
+	run(t, 4, func(r rank) {
+		require.NoError(r, r.SplitTrainers(r.ctx, 2, 0))
+		if r.me == 0 {
+			r.World().Abort(nil)
+		}
+		assert.ErrorIs(r, r.World().Barrier(r.ctx), engine.ErrAborted)
+		assert.Len(r, r.members(r.Trainer()), 2)
+	})
+}
+
+func TestNilManagerCloses(t *testing.T) { assert.NoError(t, (*lbcomm.Manager)(nil).Close()) }
+
 func TestCloseClosesEverything(t *testing.T) {
 	run(t, 2, func(r rank) {
 		old := r.Trainer()

@@ -25,7 +25,8 @@ func (m *Manager) Shrink(ctx context.Context) (*Manager, error) {
 	if err := m.world.Err(); err != nil {
 		cause = fmt.Errorf("%w after: %w", errShrinking, err)
 	}
-	m.Abort(cause)
+	_ = m.alarm.Close() // trainers that are at work go on until they need this rank
+	m.family.Abort(cause)
 	m.splitting.Lock()
 	defer m.splitting.Unlock()
 

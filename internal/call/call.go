@@ -146,6 +146,8 @@ type Family interface {
 	ResetStats()
 	// Abort aborts every open member.
 	Abort(cause error)
+	// Fail fails every open member as Port.Fail does, so with cause's sentinel and blame.
+	Fail(cause error)
 	// Close closes every open member.
 	Close() error
 }
