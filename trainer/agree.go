@@ -86,3 +86,7 @@ func firstDifference(a, b []string) (string, string) {
 	}
 	return "the arguments of one call", "those of another"
 }
+
+func invalid(op, format string, args ...any) *engine.OpError {
+	return &engine.OpError{Op: op, Err: fmt.Errorf("%w: %s", engine.ErrInvalid, fmt.Sprintf(format, args...))}
+}

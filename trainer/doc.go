@@ -8,16 +8,3 @@
 //
 // Errors are [*engine.OpError], and follow the rules of package engine.
 package trainer
-
-import (
-	"fmt"
-
-	"github.com/lbcomm/lbcomm/engine"
-)
-
-// Float is the element type of a model.
-type Float interface{ float32 | float64 }
-
-func invalid(op, format string, args ...any) *engine.OpError {
-	return &engine.OpError{Op: op, Err: fmt.Errorf("%w: %s", engine.ErrInvalid, fmt.Sprintf(format, args...))}
-}

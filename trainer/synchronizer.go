@@ -17,6 +17,9 @@ const (
 	opSync             = "gradient sync"
 )
 
+// Float is the element type of a model.
+type Float interface{ float32 | float64 }
+
 // SyncConfig tunes a [Synchronizer]. All ranks pass the same.
 type SyncConfig struct {
 	// BucketBytes is how many bytes of gradients travel in one allreduce; 0 means
