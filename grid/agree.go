@@ -18,7 +18,7 @@ type request struct{ height, members, listHash int64 }
 
 // agree returns nil on all ranks of c if all asked for the same, valid grid.
 func agree(ctx context.Context, c *engine.Comm, ranks []int, height int) error {
-	spec := call.Spec{Verb: call.AllGather, Name: "grid", Type: elem.Int64, Uncounted: true}
+	spec := call.Spec{Verb: call.AllGather, Name: op, Type: elem.Int64, Uncounted: true}
 	list := fnv.New64a()
 	fmt.Fprint(list, ranks)
 	all := make([]request, c.Size())
@@ -35,7 +35,7 @@ func agree(ctx context.Context, c *engine.Comm, ranks []int, height int) error {
 	if cause == nil {
 		return nil
 	}
-	return &engine.OpError{Op: spec.Name, Ranks: blamed, Err: fmt.Errorf("%w: %w", engine.ErrInvalid, cause)}
+	return &engine.OpError{Op: op, Ranks: blamed, Err: fmt.Errorf("%w: %w", engine.ErrInvalid, cause)}
 }
 
 func disagreement(rankA int, a request, rankB int, b request) error {

@@ -19,6 +19,8 @@ import (
 	"github.com/lbcomm/lbcomm/internal/gridlink"
 )
 
+const op = "grid"
+
 // Grid is one rank's view of a process grid. It is safe for concurrent use.
 type Grid struct {
 	height, width int
@@ -59,7 +61,7 @@ func NewSubset(ctx context.Context, c *engine.Comm, ranks []int, height int) (*G
 		height: height, width: len(ranks) / height, row: -1, col: -1,
 		private: gridlink.Private{Origin: from, Serial: int(from.grids.Add(1)), Ranks: slices.Clone(ranks)},
 	}
-	if err := g.connect(ctx, c, slices.Index(ranks, c.Rank())); err != nil {
+	if err := call.Conclude(ctx, call.Of(c), op, g.connect(ctx, c, slices.Index(ranks, c.Rank()))); err != nil {
 		_ = g.Close() // the first failure says more
 		return nil, err
 	}

@@ -123,6 +123,20 @@ func TestRefusalNamesWorldRanks(t *testing.T) {
 	})
 }
 
+func TestAnAbortDoesNotUndoTheGridBeforeIt(t *testing.T) {
+	run(t, 8, func(ctx context.Context, c *engine.Comm) error {
+		g, err := grid.New(ctx, c, 0)
+		if err != nil {
+			return err
+		}
+		if c.Rank() == 0 {
+			g.Comm().Abort(nil)
+		}
+		assert.ErrorIs(t, g.Comm().Barrier(ctx), engine.ErrAborted)
+		return nil
+	})
+}
+
 func TestNilCommunicator(t *testing.T) {
 	g, err := grid.New(testkit.Context(t), nil, 0)
 	assert.ErrorIs(t, err, engine.ErrInvalid)

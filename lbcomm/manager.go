@@ -66,7 +66,7 @@ func adopt(ctx context.Context, world *engine.Comm, s shape, subgrid SubgridConf
 	port := call.Of(world)
 	port.SetRole(call.WorldRole)
 	m := &Manager{world: world, family: port.NewFamily()}
-	if err := conclude(ctx, world, "init", m.build(ctx, s, subgrid)); err != nil {
+	if err := call.Conclude(ctx, port, "init", m.build(ctx, s, subgrid)); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
 	return m, nil

@@ -31,19 +31,6 @@ func agree[A comparable](ctx context.Context, c *engine.Comm, op string, args A,
 	return &engine.OpError{Op: op, Ranks: blamed, Err: fmt.Errorf("%w: %w", engine.ErrInvalid, cause)}
 }
 
-// conclude ends a split of c, whose outcome on this rank was err. No rank returns
-// while another is still at work, or its next call, by failing, could undo the
-// split there. A split that failed here fails c, as ranks may now differ in layout.
-func conclude(ctx context.Context, c *engine.Comm, op string, err error) error {
-	barrier := call.Spec{Verb: call.Barrier, Name: op, Uncounted: true}
-	if err != nil {
-		_ = call.Of(c).Fail(barrier, err) // err is the one to report
-		return err
-	}
-	_, _ = call.Of(c).Run(ctx, barrier) // the split stands; if c has failed, its next call says so
-	return nil
-}
-
 // setUp describes a call of the Manager's own, which counts no bytes.
 func setUp[V any](verb call.Verb, name string) call.Spec {
 	spec := specFor[V](verb, 0)

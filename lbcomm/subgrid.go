@@ -7,6 +7,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/grid"
+	"github.com/lbcomm/lbcomm/internal/call"
 )
 
 // SubgridConfig says how SplitTrainerGrid divides a trainer into a primary side,
@@ -76,7 +77,7 @@ func (m *Manager) SplitTrainerGrid(ctx context.Context, cfg SubgridConfig) error
 		return err
 	}
 	next, err := l.withSubgrid(ctx, cfg)
-	if err := conclude(ctx, l.whole, op, err); err != nil {
+	if err := call.Conclude(ctx, call.Of(l.whole), op, err); err != nil {
 		return err
 	}
 	m.install(next)

@@ -48,7 +48,7 @@ func (m *Manager) SplitTrainers(ctx context.Context, procsPerTrainer, gridHeight
 		return err
 	}
 	l, err := newLayout(ctx, m.world, s)
-	if err := conclude(ctx, m.world, op, err); err != nil {
+	if err := call.Conclude(ctx, call.Of(m.world), op, err); err != nil {
 		return err
 	}
 	m.install(l)
@@ -170,7 +170,7 @@ func (m *Manager) PackedGroup(ctx context.Context, size int) (*engine.Comm, erro
 	}
 	index := m.world.Rank() / size
 	group, err := m.world.Split(ctx, index, 0, engine.WithName(fmt.Sprintf("packed group %d of size %d", index, size)))
-	if err := conclude(ctx, m.world, op, err); err != nil {
+	if err := call.Conclude(ctx, call.Of(m.world), op, err); err != nil {
 		return nil, err
 	}
 	m.packed.Store(size, group)
