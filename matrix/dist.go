@@ -181,8 +181,10 @@ func (d *Dist[T]) RedundantComm() *engine.Comm {
 }
 
 // Fill sets each local element to f of its row and column in the whole matrix.
-// It can fail only on a device.
 func (d *Dist[T]) Fill(f func(i, j int) T) error {
+	if f == nil {
+		return invalid("fill", errors.New("the function is nil"))
+	}
 	if _, err := locate(d); err != nil {
 		return invalid("fill", err)
 	}

@@ -112,6 +112,7 @@ func TestResize(t *testing.T) {
 				holdsShare(r, d, distinct(2))
 			}
 			assert.Panics(t, func() { d.Resize(-1, 0) })
+			assert.ErrorIs(t, d.Fill(nil), engine.ErrInvalid)
 		})
 	})
 }
