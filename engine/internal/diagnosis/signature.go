@@ -3,6 +3,7 @@
 package diagnosis
 
 import (
+	"cmp"
 	"fmt"
 	"math/bits"
 
@@ -80,6 +81,7 @@ func (s *Signature) contrast(other *Signature, typed bool) string {
 		add("a %d×%d %v matrix", s.Shape.Rows, s.Shape.Cols, s.Type)
 	case s.Shape != other.Shape:
 		add("a slice of %d %v", s.Count, s.Type)
+	case !s.Type.Valid(): // not numbers, so Detail names the type
 	case s.Type != other.Type || typed && s.Count != other.Count:
 		add("%d %v", s.Count, s.Type)
 	case s.Count != other.Count:
@@ -96,8 +98,8 @@ func (s *Signature) contrast(other *Signature, typed bool) string {
 	if s.Device != other.Device {
 		add("%s memory", map[bool]string{false: "host", true: "device"}[s.Device])
 	}
-	if s.Detail != other.Detail {
+	if s.Detail != other.Detail && s.Detail != "" {
 		add("%s", s.Detail)
 	}
-	return "passed " + text
+	return "passed " + cmp.Or(text, "other arguments")
 }
