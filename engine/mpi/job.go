@@ -70,6 +70,7 @@ func openJob(ctx context.Context, find func() (libmpi.Comm, error)) (backend.Job
 		if err != nil {
 			return nil, err
 		}
+		spareProcessor()
 		// Steps of the golden ratio keep the tags of successive jobs far apart.
 		return &job{f, f.jobs.Add(1) * (f.tags * 618_034 / 1_000_000)}, nil
 	})

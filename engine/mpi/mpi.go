@@ -78,4 +78,5 @@ func (noCarrier) Close() error { return nil }
 // launchers fail a job whose ranks exit without it, and Go has no atexit, so defer
 // it at the top of main. It waits for all ranks, and refuses while a communicator
 // is open. Until then Init may be repeated; afterwards MPI cannot start again.
+// With MPICH it also runs C's exit handlers, so no C library may be used after it.
 func Finalize() error { return finalize() }

@@ -40,7 +40,7 @@ func Ended() bool {
 func Init() error { return check("MPI_Init_thread", C.lb_init()) }
 
 // Finalize ends MPI. It is for the thread that called Init.
-func Finalize() error { return check("MPI_Finalize", C.MPI_Finalize()) }
+func Finalize() error { return check("MPI_Finalize", C.lb_finalize()) }
 
 // ServesAllThreads reports whether MPI runs with MPI_THREAD_MULTIPLE.
 func ServesAllThreads() bool {

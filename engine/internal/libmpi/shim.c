@@ -18,6 +18,17 @@ int lb_init(void) {
     return code;
 }
 
+// Since 4.1 MPICH takes leave of its launcher in an atexit handler, for want of
+// which Hydra kills the slower ranks. Go's exit runs no such handler.
+int lb_finalize(void) {
+    TRY(MPI_Finalize());
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION >= 40100000
+    extern void __cxa_finalize(void *);
+    __cxa_finalize(NULL);
+#endif
+    return MPI_SUCCESS;
+}
+
 MPI_Comm lb_world(void) { return MPI_COMM_WORLD; }
 MPI_Comm lb_null(void) { return MPI_COMM_NULL; }
 MPI_Comm lb_from_handle(int handle) { return MPI_Comm_f2c(handle); }
@@ -121,8 +132,8 @@ int lb_receive(lb_slot *slot, MPI_Comm comm, char *buf, int n, int from, int tag
 }
 
 int lb_swap(lb_slot *slot, MPI_Comm comm, int to, int to_tag, int from, int from_tag, int tries) {
-    TRY(lb_send(slot, comm, (char *)slot->out, sizeof slot->out, to, to_tag));
     if (from >= 0) TRY(lb_receive(slot, comm, (char *)slot->in, sizeof slot->in, from, from_tag));
+    TRY(lb_send(slot, comm, (char *)slot->out, sizeof slot->out, to, to_tag));
     return lb_test(slot, tries);
 }
 

@@ -16,6 +16,7 @@ typedef struct {
 } lb_slot;
 
 int lb_init(void);
+int lb_finalize(void);
 MPI_Comm lb_world(void);
 MPI_Comm lb_null(void);
 MPI_Comm lb_from_handle(int handle);

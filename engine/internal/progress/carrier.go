@@ -76,31 +76,33 @@ func (p *Passage) Resumed() {
 }
 
 // Carry makes the call that has the turn, as a plain collective.
-func (t *Turn) Carry(ctx context.Context) error { return t.group.CarryInner(ctx, &t.Call) }
+func (t *Turn) Carry(ctx context.Context) error { return (*Passage)(t).carry(ctx) }
+
+func (p *Passage) carry(ctx context.Context) error {
+	if carried, err := p.group.Carrier.Carry(ctx, p); carried || err != nil {
+		return err
+	}
+	declined := p.Call
+	declined.Counted = false
+	return p.group.RunInner(ctx, &declined)
+}
 
 // CarryInner is RunInner through the group's Carrier, which gets no part of a
 // call on device memory.
 func (g *Group) CarryInner(ctx context.Context, c *Call) error {
 	e := g.e
 	e.mu.Lock()
+	outer := g.calls.front()
+	if g.fault != nil || outer.Device {
+		e.mu.Unlock()
+		return g.RunInner(ctx, c)
+	}
 	o := e.newOp()
 	o.load(c)
-	o.group, o.Counted = g, false
-	usable := g.fault == nil && !g.calls.front().Device
-	if usable {
-		outer := g.calls.front()
-		o.seq, o.hash = outer.seq, diagnosis.Mix(outer.hash, o.hash)
-	}
+	o.group, o.seq, o.hash = g, outer.seq, diagnosis.Mix(outer.hash, o.hash)
 	e.mu.Unlock()
 
-	var carried bool
-	var err error
-	if usable {
-		carried, err = g.Carrier.Carry(ctx, (*Passage)(o))
-	}
-	if !carried && err == nil {
-		err = g.RunInner(ctx, &o.Call)
-	}
+	err := (*Passage)(o).carry(ctx)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.recycle(o)

@@ -6,6 +6,7 @@ package main
 
 /*
 #include <mpi.h>
+#include <stdlib.h>
 
 static void start(int single) {
     int provided;
@@ -73,4 +74,5 @@ func main() {
 	must(0, mpi.Finalize())
 	want("the size of the world", int(C.sum(C.world(), 1)), 4)
 	C.MPI_Finalize()
+	C.exit(0) // MPICH has an exit handler, which Go's exit would skip
 }
