@@ -87,6 +87,7 @@ func (c *carrier) Carry(ctx context.Context, p *progress.Passage) (carried bool,
 	if c.size == 1 {
 		return false, nil
 	}
+	renewTimeSlice()
 	k := &p.Call
 	var own flags
 	if inPlace(k) {

@@ -5,6 +5,7 @@ package mpi
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 
 	"github.com/lbcomm/lbcomm/engine/internal/backend"
@@ -28,10 +29,8 @@ func fabricOf(comm libmpi.Comm) (f *fabric, err error) {
 	process.mu.Lock()
 	known := process.fabrics
 	process.mu.Unlock()
-	for _, f := range known {
-		if f.parent.SameRanks(comm) {
-			return f, nil
-		}
+	if i := slices.IndexFunc(known, func(f *fabric) bool { return f.parent.SameRanks(comm) }); i >= 0 {
+		return known[i], nil
 	}
 	f = &fabric{tags: uint64(libmpi.MaxTag() / 2)}
 	if f.parent, err = comm.Dup(false); err != nil {

@@ -38,6 +38,7 @@ func (p *post) Send(to int, ticket uint64, data []byte) progress.Flight {
 }
 
 func (p *post) launch(peer libmpi.Address, data []byte, sending bool) (f *flight) {
+	renewTimeSlice()
 	if last := len(p.spare) - 1; last >= 0 {
 		f, p.spare = p.spare[last], p.spare[:last]
 	} else {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -85,15 +84,6 @@ func finalize() error {
 		return nil
 	}
 	return end()
-}
-
-// spareProcessor lets Go keep the processor of a goroutine that is in MPI. With only
-// one, as a launcher's binding to a core gives, the runtime hands it to another
-// thread in every call that lasts 20 µs, which can take as long again.
-func spareProcessor() {
-	if runtime.GOMAXPROCS(0) == 1 && os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(2)
-	}
 }
 
 // setUp makes MPI calls that cannot be interrupted. If ctx ends first, it leaves

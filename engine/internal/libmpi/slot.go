@@ -89,8 +89,10 @@ func (s *Slot) Free() {
 // Pause lets others run between the tests of a wait that has lasted so long.
 // Go's timers are too coarse for it.
 func Pause(waited time.Duration) {
-	if waited < time.Millisecond {
+	if waited > 200*time.Microsecond { // sooner, the thread that this wakes would make peers wait in turn
 		runtime.Gosched()
+	}
+	if waited < time.Millisecond {
 		C.sched_yield()
 	} else {
 		C.usleep(C.useconds_t(min(waited/32, time.Millisecond).Microseconds()))
