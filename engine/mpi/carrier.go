@@ -16,7 +16,7 @@ import (
 )
 
 // grace is how long a rank whose communicator has failed stays for the MPI
-// requests that it has begun. Only a dead, frozen or closed peer takes so long.
+// requests that it has begun. Only one that the peer will never answer takes so long.
 const grace = time.Second
 
 // maxBytes is the most that one MPI call moves, as its counts are C ints. Tests lower it.

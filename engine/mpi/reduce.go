@@ -28,7 +28,10 @@ func (c *carrier) reduce(k *progress.Call, all flags) error {
 	}
 	r, native := libmpi.ReductionFor(k.Type, op)
 	// In place, MPI would scatter to the start of src, not to the rank's own block.
-	if native && !(rounds && c.ordered) && !(scatters && all&(someInPlace|someHuge) != 0) {
+	if rounds && c.ordered || scatters && all&(someInPlace|someHuge) != 0 {
+		native = false
+	}
+	if native {
 		err := c.reduceByMPI(k, r, all)
 		if op != k.Op {
 			c.divide(k)
