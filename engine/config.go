@@ -89,6 +89,11 @@ type Config struct {
 	// is auto; docs/algorithms.md has the names.
 	Algorithm string
 
+	// Trace (LBCOMM_TRACE) names a file that is to record every call of every
+	// rank, for Perfetto and `lbcomm report`. In it %r stands for the rank and %h
+	// for the host. Either all ranks set it, or none.
+	Trace string
+
 	// Logger receives warnings and diagnostics. The default writes to standard
 	// error, from the level in LBCOMM_LOG: debug, info, warn (the default), error or off.
 	Logger *zap.Logger
@@ -116,6 +121,7 @@ func (cfg *Config) variables() []variable {
 		bind(&cfg.WarnAfter, "WarnAfter", "LBCOMM_WARN_AFTER", time.Minute, settings.Duration),
 		bind(&cfg.Reproducible, "Reproducible", "LBCOMM_REPRODUCIBLE", false, settings.Bool),
 		bind(&cfg.Algorithm, "Algorithm", "LBCOMM_ALGORITHM", "auto", settings.OneOf(append([]string{"auto"}, schedule.Algorithms()...)...)),
+		bind(&cfg.Trace, "Trace", jobenv.Trace, "", settings.Text),
 		bind(&cfg.Logger, "Logger", "LBCOMM_LOG", stderrLogger(zap.WarnLevel), parseLogger),
 	}
 }
@@ -221,6 +227,7 @@ func (cfg Config) bootstrapOptions() bootstrap.Options {
 			{Name: "Reproducible (LBCOMM_REPRODUCIBLE)", Value: strconv.FormatBool(cfg.Reproducible)},
 			{Name: "Algorithm (LBCOMM_ALGORITHM)", Value: cfg.Algorithm},
 			{Name: "TLS (LBCOMM_TLS)", Value: strconv.FormatBool(cfg.TLS)},
+			{Name: "whether Trace (LBCOMM_TRACE) is set", Value: strconv.FormatBool(cfg.Trace != "")},
 		},
 	}
 }

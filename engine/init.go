@@ -46,6 +46,9 @@ func join(ctx context.Context, cfg Config, adopted backend.Opener) (*Comm, error
 	} else if f := world.checkReach(world.settings.transport, world.group.Members); f != nil {
 		err = explain("", f.In(initOp, 0))
 	}
+	if err == nil && cfg.Trace != "" {
+		err = world.traceAligned(ctx, job)
+	}
 	if err != nil {
 		_ = world.Close()
 		return nil, err

@@ -35,6 +35,12 @@ func RunLocal(ctx context.Context, n int, cfg Config, rank func(context.Context,
 	worlds, shared := make([]*Comm, n), worldLayout(n)
 	for i, job := range jobs {
 		worlds[i] = start(job, nil, cfg, shared)
+		if err == nil && cfg.Trace != "" {
+			err = worlds[i].trace(job, 0)
+		}
+	}
+	if err != nil {
+		return errors.Join(localError(fault.Invalid, initOp, err), closeAll(worlds))
 	}
 
 	ctx, cancel := context.WithCancelCause(ctx)

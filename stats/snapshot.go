@@ -13,7 +13,14 @@
 //
 // V forms count each block at its own length. Set-up traffic, sends to oneself,
 // communicators of one rank and calls that fail count no bytes.
+//
+// Times are those of the calls that succeeded. Reading the clock would slow the
+// smallest calls by a third, so the first microseconds of a blocking call of up
+// to 64 KiB are estimated from a sample of such calls. Whatever follows them, all
+// waiting, and every call of a job that is traced are measured.
 package stats
+
+import "time"
 
 // Snapshot is one rank's counters at one moment.
 type Snapshot struct {
@@ -23,7 +30,10 @@ type Snapshot struct {
 	// Trainer, InterTrainer and World communicators.
 	Barriers, TrainerBarriers, InterTrainerBarriers, GlobalBarriers int64
 
-	// Ops breaks the payload down by operation: "allreduce", "send", and so on.
+	// Time and Wait are the sums of those in Ops.
+	Time, Wait time.Duration
+
+	// Ops breaks the counters down by operation: "allreduce", "send", and so on.
 	Ops map[string]Op
 
 	// Wire is what the transports carried, headers and set-up included.
@@ -33,6 +43,10 @@ type Snapshot struct {
 // Op counts the completed calls of one operation.
 type Op struct {
 	Calls, BytesSent, BytesReceived int64
+
+	// Time runs from each call's start to its end, so calls that overlap count twice.
+	// Wait is the part of it in which the caller was blocked and no data moved.
+	Time, Wait time.Duration
 }
 
 // Route is a peer, by its world rank, and the transport that reaches it.
@@ -55,8 +69,10 @@ func (s Snapshot) Add(t Snapshot) Snapshot {
 		TrainerBarriers:      s.TrainerBarriers + t.TrainerBarriers,
 		InterTrainerBarriers: s.InterTrainerBarriers + t.InterTrainerBarriers,
 		GlobalBarriers:       s.GlobalBarriers + t.GlobalBarriers,
+		Time:                 s.Time + t.Time,
+		Wait:                 s.Wait + t.Wait,
 		Ops: merge(s.Ops, t.Ops, func(a, b Op) Op {
-			return Op{a.Calls + b.Calls, a.BytesSent + b.BytesSent, a.BytesReceived + b.BytesReceived}
+			return Op{a.Calls + b.Calls, a.BytesSent + b.BytesSent, a.BytesReceived + b.BytesReceived, a.Time + b.Time, a.Wait + b.Wait}
 		}),
 		Wire: merge(s.Wire, t.Wire, func(a, b Traffic) Traffic {
 			return Traffic{a.BytesSent + b.BytesSent, a.BytesReceived + b.BytesReceived}

@@ -2,10 +2,14 @@ package main
 
 import (
 	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/lbcomm/lbcomm/cmd/lbcomm/internal/launch"
+	"github.com/lbcomm/lbcomm/internal/trace"
 )
 
 const runName = "run"
@@ -46,6 +50,7 @@ every rank is doing.`,
 	flags.IntVar(&job.Nodes, "nodes", 1, "the job has `N` nodes, each with its own lbcomm run")
 	flags.IntVar(&job.NodeRank, "node-rank", 0, "this is node `I`, from 0")
 	flags.StringVar(&job.Addr, "addr", "", "the nodes meet at `HOST:PORT` on node 0, or in file:PATH")
+	flags.StringVar(&job.Trace, "trace", "", "record every call in `FILE`, for Perfetto and lbcomm report")
 	bindFlag(cmd, &job)
 	return cmd
 }
@@ -59,7 +64,26 @@ func runJob(job launch.Job) error {
 	if err := job.Validate(); err != nil {
 		return err
 	}
+	if job.Trace != "" {
+		return runTraced(job)
+	}
 	return exitWith(launch.Run(job))
+}
+
+func runTraced(job launch.Job) error {
+	path, err := filepath.Abs(job.Trace) // a rank may change its directory
+	if err == nil {
+		err = trace.Clear(path)
+	}
+	if err != nil {
+		return fmt.Errorf("--trace: %w", err)
+	}
+	job.Trace = path
+	status := launch.Run(job)
+	if err := trace.Mend(path); err != nil {
+		fmt.Fprintln(os.Stderr, "lbcomm: --trace:", err)
+	}
+	return exitWith(status)
 }
 
 func superviseCommand() *cobra.Command {

@@ -20,6 +20,8 @@ const (
 	Addr = "LBCOMM_ADDR"
 	// Token is the job's secret. A job of several nodes may have none.
 	Token = "LBCOMM_TOKEN"
+	// Trace is the file of --trace.
+	Trace = "LBCOMM_TRACE"
 
 	// ListenFD is the number of an inherited descriptor that already listens on
 	// Addr. Only rank 0 gets it, only on Unix, and only if the launcher chose Addr.

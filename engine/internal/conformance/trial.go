@@ -211,13 +211,17 @@ func (s Suite) TryAtOnce(ctx context.Context, comms []*engine.Comm, cases [][]Ca
 	return nil
 }
 
-// expectCounters compares all but the traffic on the wire.
+// expectCounters compares all but the times and the traffic on the wire.
 func expectCounters(c *engine.Comm, want stats.Snapshot) error {
 	got := c.Stats()
 	if got.BytesSent == want.BytesSent && got.BytesReceived == want.BytesReceived &&
-		got.Barriers == want.Barriers && maps.Equal(got.Ops, want.Ops) {
+		got.Barriers == want.Barriers && maps.EqualFunc(got.Ops, want.Ops, sameCounts) {
 		return nil
 	}
 	got.Wire, want.Wire = nil, nil
 	return fmt.Errorf("the counters are %+v, want %+v", got, want)
+}
+
+func sameCounts(a, b stats.Op) bool {
+	return a.Calls == b.Calls && a.BytesSent == b.BytesSent && a.BytesReceived == b.BytesReceived
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/trace"
 )
 
 // Turn is a composed call's place in its group's order. While it lasts, the
@@ -33,6 +34,7 @@ func (t *Turn) Wait(ctx context.Context) error {
 		_, err := e.conclude(ctx, o)
 		return err
 	}
+	o.endIdleness(trace.Now())
 	e.leave()
 	return nil
 }
@@ -55,6 +57,7 @@ func (g *Group) RunInner(ctx context.Context, c *Call) error {
 	e.mu.Lock()
 	o := e.newOp()
 	o.load(c)
+	o.isPart = true
 	if o.group, o.cursor = g, (cursor{}); g.fault != nil {
 		g.finish(o, g.fault)
 	} else {
@@ -75,9 +78,8 @@ func (t *Turn) End(f *fault.Fault) (err error) {
 	if f != nil {
 		g.condemn(f.In(o.Operation(), o.seq))
 		err = g.explain(g.fault, o.Operation(), o.seq)
-	} else {
-		g.ledger.enter(&o.Call)
 	}
+	g.settle(o, f)
 	if g.calls.front() == o {
 		g.recorder.add(g.calls.take(0))
 	}

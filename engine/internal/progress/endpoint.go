@@ -23,6 +23,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine/internal/transport/shm"
 	"github.com/lbcomm/lbcomm/engine/internal/transport/tcp"
 	"github.com/lbcomm/lbcomm/internal/jobenv"
+	"github.com/lbcomm/lbcomm/internal/trace"
 )
 
 // Options are an Endpoint's settings.
@@ -48,6 +49,7 @@ type Endpoint struct {
 	waiters                     atomic.Int32
 	wakeWaiters, wakeBackground chan struct{}
 	pace                        pace
+	tracer                      *trace.Recorder // nil unless the job is traced; set before the user's first call
 
 	mu          sync.Mutex
 	groups      map[uint32]*Group // by context
@@ -139,6 +141,7 @@ func (l *link) doubt() { l.doubtedAt = 1 + l.sent }
 // shutDown ends the Endpoint. It is called once, without the lock.
 func (e *Endpoint) shutDown() {
 	e.stopStatus()
+	e.closeTrace()
 	ctx, cancel := context.WithTimeout(e.ctx, farewellWait)
 	defer cancel()
 	e.monitor.Leave(ctx)

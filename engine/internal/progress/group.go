@@ -8,6 +8,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
 	"github.com/lbcomm/lbcomm/engine/internal/schedule"
+	"github.com/lbcomm/lbcomm/internal/call"
 )
 
 // Membership is what the ranks of a Group have agreed on.
@@ -50,7 +51,8 @@ type Group struct {
 	borrowers []*stream // those that may still read the running collective's buffers
 
 	post
-	ledger ledger
+	ledger   ledger
+	samplers [call.NumVerbs]sampler
 
 	// A halted group moves no more data. Its fault follows once it is known.
 	halted, closed bool
@@ -242,6 +244,7 @@ func (e *Endpoint) announced(err error) error {
 		ctx, cancel := context.WithTimeout(context.Background(), announceWait)
 		defer cancel()
 		e.monitor.Flush(ctx)
+		e.flushTrace()
 	}
 	return err
 }

@@ -1,6 +1,8 @@
 package progress
 
 import (
+	"time"
+
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/stats"
 )
@@ -28,10 +30,12 @@ func (l *ledger) account(verb call.Verb, name string) *stats.Op {
 	return l.byName[name]
 }
 
-func (l *ledger) enter(c *Call) {
+func (l *ledger) enter(c *Call, took, waited time.Duration) {
 	if c.Counted {
 		account := l.account(c.Verb, c.Name)
 		account.Calls++
+		account.Time += took
+		account.Wait += waited
 		account.BytesSent += c.Sent
 		account.BytesReceived += c.Received
 		if account == &l.byVerb[call.Barrier] {
@@ -47,6 +51,11 @@ func (g *Group) Count(verb call.Verb, name string, sent, received int64) {
 	account := g.ledger.account(verb, name)
 	account.BytesSent += sent
 	account.BytesReceived += received
+	if g.hasTurn { // the body of a composed call reports that call's bytes
+		if o := g.calls.front(); o != nil && o.Verb == verb && o.Name == name {
+			o.bodySent, o.bodyReceived = o.bodySent+sent, o.bodyReceived+received
+		}
+	}
 }
 
 // SetRole says which kind of barrier the group counts from now on.
@@ -68,7 +77,9 @@ func (g *Group) Stats() stats.Snapshot {
 	}
 	add := func(name string, op stats.Op) {
 		if op != (stats.Op{}) {
-			total = total.Add(stats.Snapshot{BytesSent: op.BytesSent, BytesReceived: op.BytesReceived, Ops: map[string]stats.Op{name: op}})
+			total = total.Add(stats.Snapshot{
+				BytesSent: op.BytesSent, BytesReceived: op.BytesReceived, Time: op.Time, Wait: op.Wait, Ops: map[string]stats.Op{name: op},
+			})
 		}
 	}
 	for verb, op := range g.ledger.byVerb {

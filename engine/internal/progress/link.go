@@ -49,6 +49,8 @@ type link struct {
 	unflushed      bool
 	recent         *stream // the last frame's, which spares most a look-up
 	filling        *op     // the receive that the oldest frame is being read into
+
+	untraced int64 // bytes sent that the trace has not been told of
 }
 
 func (l *link) transportName() string {
@@ -101,7 +103,9 @@ func (e *Endpoint) transmit(s *stream) bool {
 		return false
 	}
 	l.sent++
-	s.wire.BytesSent += int64(transport.HeaderSize + len(e.frame.Payload))
+	size := int64(transport.HeaderSize + len(e.frame.Payload))
+	s.wire.BytesSent += size
+	s.link.untraced += size
 	if l.shm == nil && !l.unflushed && !l.Flush() {
 		l.unflushed, e.unflushed = true, append(e.unflushed, l)
 	}

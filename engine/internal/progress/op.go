@@ -34,6 +34,7 @@ type opState struct {
 	fault    *fault.Fault
 	asleep   bool
 	deserted bool // the other ranks have been told that this one closed during a Passage
+	timing
 
 	future     *future.Future // set for a non-blocking call
 	status     *call.Status
@@ -71,6 +72,7 @@ func (e *Endpoint) recycleUntouched(o *op) {
 // begin starts c as o. On a failed group, or with ctx ended, o ends at once.
 func (g *Group) begin(ctx context.Context, o *op, c *Call) {
 	o.load(c)
+	g.startClock(o)
 	g.beginLoaded(ctx, o)
 }
 
@@ -106,8 +108,8 @@ func (g *Group) finish(o *op, f *fault.Fault) {
 	} else {
 		g.unlist(o)
 	}
-	if f == nil && !o.composed {
-		g.ledger.enter(&o.Call)
+	if f != nil || !o.composed {
+		g.settle(o, f)
 	}
 	if o.future != nil {
 		o.complete()
@@ -149,6 +151,7 @@ func (g *Group) Run(ctx context.Context, c *Call, key *Key) (call.Status, error)
 // after it, so it joins the queue only if it does not.
 func (g *Group) runLoaded(ctx context.Context, o *op) (call.Status, error) {
 	e := g.e
+	g.startClock(o)
 	if !o.Verb.Collective() || g.calls.len() > 0 || g.halted || ctx.Err() != nil {
 		g.beginLoaded(ctx, o)
 		return e.conclude(ctx, o)
@@ -157,7 +160,7 @@ func (g *Group) runLoaded(ctx context.Context, o *op) (call.Status, error) {
 	for tries := e.pace.quickPasses(); tries > 0 && o.pass == 0 && !g.halted; tries-- {
 		if g.execute(o) {
 			g.recorder.add(o)
-			g.ledger.enter(&o.Call)
+			g.settle(o, nil)
 			e.releaseScratch(&o.execution)
 			e.recycleUntouched(o)
 			e.leave()
@@ -175,8 +178,12 @@ func (g *Group) Exchange(ctx context.Context, send, recv *Call) (call.Status, er
 	e := g.e
 	e.mu.Lock()
 	out, in := e.newOp(), e.newOp()
-	g.begin(ctx, in, recv)
-	g.begin(ctx, out, send)
+	in.load(recv)
+	out.load(send)
+	g.startClock(in) // before either makes the group busy
+	g.startClock(out)
+	g.beginLoaded(ctx, in)
+	g.beginLoaded(ctx, out)
 	e.await(ctx, out)
 	if out.fault != nil && !in.done {
 		g.abandon(in, out.fault)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lbcomm/lbcomm/engine/internal/sys"
+	"github.com/lbcomm/lbcomm/internal/trace"
 )
 
 const (
@@ -30,21 +31,19 @@ const (
 	minShy, maxShy = 250 * time.Microsecond, 128 * time.Millisecond
 )
 
-var epoch = time.Now()
-
 // pace is what a rank has learnt of the competition for its cores.
 type pace struct {
 	sharesProcess bool         // peers are goroutines, so it is Go's scheduler that must run them
 	hasSpareCores bool         // and it has twice as many cores as they need
 	crowded       atomic.Int32 // yields that must still find nobody
 	shyFor        atomic.Int64
-	shyUntil      atomic.Int64 // since epoch
+	shyUntil      atomic.Int64 // by trace.Now
 }
 
 // idleness is how long one waiter has seen nothing move.
 type idleness struct {
 	passes, yields int
-	sleepAfter     time.Duration // since epoch; 0 until the first yield
+	sleepAfter     time.Duration // by trace.Now; 0 until the first yield
 }
 
 func (p *pace) quickPasses() int {
@@ -63,7 +62,7 @@ func (p *pace) pause(idle *idleness, company bool) (tired bool) {
 	if p.hasSpareCores && !company && idle.passes%spins != 0 {
 		return false // goroutines that yield without a break fight over the scheduler's lock
 	}
-	before := time.Since(epoch)
+	before := trace.Now()
 	if idle.sleepAfter == 0 {
 		idle.sleepAfter = before + yieldFor
 	}
@@ -75,7 +74,7 @@ func (p *pace) pause(idle *idleness, company bool) (tired bool) {
 	} else {
 		sys.Yield()
 	}
-	p.learn(before, time.Since(epoch))
+	p.learn(before, trace.Now())
 	return false
 }
 

@@ -93,11 +93,12 @@ func (e *Endpoint) await(ctx context.Context, o *op) {
 	e.waiters.Add(1)
 	defer e.waiters.Add(-1)
 	var idle idleness
+	o.group.beginWait(o)
 	for !o.done {
 		e.mu.Unlock()
 		tired := e.pace.pause(&idle, e.waiters.Load() > 1)
 		e.mu.Lock()
-		if !o.done && (e.pass() || tired && !e.sleep(ctx, o)) {
+		if !o.done && (e.waitingPass(o) || tired && !e.sleep(ctx, o)) {
 			idle = idleness{}
 		}
 		if !o.done && ctx.Err() != nil {

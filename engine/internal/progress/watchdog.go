@@ -9,7 +9,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
 )
 
-// tick is how often the watchdog looks. Calls read no clock and set no timer, so
+// tick is how often the watchdog looks. Calls set no timer, so
 // a timeout fires up to two ticks late.
 const tick = 100 * time.Millisecond
 
@@ -20,6 +20,7 @@ func (e *Endpoint) inspect() {
 	e.moved = false
 	e.drain()
 	e.advance()
+	e.traceTraffic()
 	now := time.Now()
 	for _, g := range e.groups {
 		if g.byRank != nil && !g.halted {
@@ -39,6 +40,8 @@ func (e *Endpoint) inspect() {
 func (g *Group) watch(o *op, milestone int, now time.Time) (stalled bool) {
 	if o.since.IsZero() {
 		o.since, o.stalledSince = now, now
+	} else {
+		g.traceUnfinished(o)
 	}
 	if milestone != o.milestone {
 		o.milestone, o.stalledSince = milestone, now

@@ -47,6 +47,7 @@ type Job struct {
 	Bind      string
 	Tag       bool
 	KeepGoing bool
+	Trace     string // the file for the ranks' trace, if any
 }
 
 // Validate returns an error, in terms of the tool's flags, unless j can be run.

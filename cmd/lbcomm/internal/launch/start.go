@@ -96,6 +96,9 @@ func (j Job) environment(addr string) []string {
 		return name == jobenv.ListenFD || name == jobenv.StatusFD || name == jobenv.Launcher
 	})
 	env = append(env, variable(jobenv.Size, j.Nodes*j.Ranks), variable(jobenv.LocalSize, j.Ranks), variable(jobenv.Addr, addr))
+	if j.Trace != "" {
+		env = append(env, variable(jobenv.Trace, j.Trace))
+	}
 	if j.Nodes == 1 {
 		env = append(env, variable(jobenv.Token, rand.Text()))
 	}

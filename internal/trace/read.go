@@ -1,0 +1,175 @@
+package trace
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+	"unique"
+)
+
+const (
+	maxRanks = 1 << 16
+	// maxMicroseconds is three years, and keeps sums of times from overflowing.
+	maxMicroseconds = 1e14
+)
+
+// Trace is what was read from a job's files.
+type Trace struct {
+	Ranks []Rank
+	// Truncated says that a file broke off or was damaged, and was read as far as it went.
+	Truncated bool
+
+	job string
+}
+
+// Rank is one rank's part of a Trace. Calls and Spans are in the order of their starts.
+type Rank struct {
+	Host    string
+	Calls   []Call
+	Spans   []Interval
+	Sent    map[int]int64 // bytes on the wire, by peer
+	Dropped int64         // events that the file was too slow for
+	// Joined and Left count the rank's Inits, and those that it closed.
+	Joined, Left int
+}
+
+// Interval is a span that has ended.
+type Interval struct {
+	Name       string
+	Start, End time.Duration
+	Depth      int
+}
+
+var errNotTrace = errors.New("not a trace: want a file from `lbcomm run --trace` or LBCOMM_TRACE")
+
+// Read adds a file to t. All files must come from one job.
+func (t *Trace) Read(r io.Reader) error {
+	in := json.NewDecoder(bufio.NewReaderSize(r, 1<<16))
+	if err := t.readHeader(in); err != nil {
+		return err
+	}
+	t.Truncated = !t.readEvents(in) || t.Truncated
+	for i := range t.Ranks {
+		t.Ranks[i].order()
+	}
+	return nil
+}
+
+// readHeader reads up to and including the first event.
+func (t *Trace) readHeader(in *json.Decoder) error {
+	first, err := in.Token()
+	if errors.Is(err, io.EOF) {
+		return fmt.Errorf("empty, so %w", errNotTrace)
+	}
+	if first != json.Delim('{') {
+		return errNotTrace
+	}
+	for key, _ := in.Token(); key != "traceEvents"; key, _ = in.Token() {
+		if in.Decode(new(json.RawMessage)) != nil {
+			return errNotTrace
+		}
+	}
+	// Only these fields are sure to keep their types in later versions.
+	var header struct {
+		Name string
+		Args struct {
+			Version int
+			Job     string
+		}
+	}
+	if list, _ := in.Token(); list != json.Delim('[') || in.Decode(&header) != nil || header.Name != versionEvent {
+		return errNotTrace
+	}
+	if header.Args.Version != Version {
+		return fmt.Errorf("a trace of version %d; this lbcomm reads version %d", header.Args.Version, Version)
+	}
+	if t.job = cmp.Or(t.job, header.Args.Job); t.job != header.Args.Job {
+		return errors.New("a trace of another job than the files before it")
+	}
+	return nil
+}
+
+// readEvents reports whether it came to the list's end.
+func (t *Trace) readEvents(in *json.Decoder) bool {
+	for in.More() {
+		var e event
+		if in.Decode(&e) != nil || !e.inRange() {
+			return false
+		}
+		t.add(&e)
+	}
+	last, _ := in.Token()
+	return last == json.Delim(']')
+}
+
+func (e *event) inRange() bool {
+	isRank := func(rank int) bool { return rank >= 0 && rank < maxRanks }
+	for peer, sent := range e.Args.To {
+		if !isRank(peer) || sent < 0 {
+			return false
+		}
+	}
+	return isRank(e.Rank) && e.Args.Size <= maxRanks && (e.Args.Peer == nil || isRank(*e.Args.Peer)) &&
+		min(e.Start, e.Duration, e.Args.Wait) >= 0 && max(e.Start, e.Duration, e.Args.Wait) < maxMicroseconds &&
+		e.Args.Depth >= 0 && e.Args.Depth < maxLanes
+}
+
+func duration(microseconds float64) time.Duration {
+	return time.Duration(math.Round(microseconds * 1e3))
+}
+
+// shared returns the one copy of a name that millions of events may have.
+func shared(name string) string { return unique.Make(name).Value() }
+
+// add ignores events of kinds that it does not know.
+func (t *Trace) add(e *event) {
+	t.Ranks = append(t.Ranks, make([]Rank, max(0, max(e.Rank+1, e.Args.Size)-len(t.Ranks)))...)
+	rank, a := &t.Ranks[e.Rank], &e.Args
+	start := duration(e.Start)
+	end := start + duration(e.Duration)
+	switch {
+	case e.Category == callCategory:
+		id, _ := strconv.ParseUint(a.CommID, 16, 64) // at worst, communicators are mixed up
+		rank.Calls = append(rank.Calls, Call{
+			Op: shared(e.Name), Comm: Comm{id, shared(a.Comm)}, Seq: a.Seq, Peer: *cmp.Or(a.Peer, new(NoPeer)), Tag: a.Tag,
+			Start: start, End: end, Wait: duration(a.Wait), Sent: a.Sent, Received: a.Received, Err: a.Err, Unfinished: e.Phase == "i",
+		})
+	case e.Category == spanCategory:
+		rank.Spans = append(rank.Spans, Interval{shared(e.Name), start, end, a.Depth})
+	case e.Name == joinEvent:
+		rank.Host = a.Host
+		rank.Joined++
+	case e.Name == leaveEvent:
+		rank.Left++
+	case e.Name == droppedEvent:
+		rank.Dropped += a.Count
+	case e.Name == trafficEvent:
+		if rank.Sent == nil {
+			rank.Sent = make(map[int]int64)
+		}
+		for peer, sent := range a.To {
+			rank.Sent[peer] += sent
+		}
+	}
+}
+
+// order sorts the rank's events, and forgets that a call was unfinished if it ended later.
+func (r *Rank) order() {
+	slices.SortStableFunc(r.Spans, func(a, b Interval) int { return cmp.Compare(a.Start, b.Start) })
+	slices.SortStableFunc(r.Calls, func(a, b Call) int { return cmp.Compare(a.Start, b.Start) })
+	kept := r.Calls[:0]
+	for _, c := range r.Calls {
+		if last := len(kept) - 1; last >= 0 && kept[last].Unfinished && kept[last].Start == c.Start && kept[last].Op == c.Op {
+			kept = kept[:last]
+		}
+		kept = append(kept, c)
+	}
+	r.Calls = kept
+}

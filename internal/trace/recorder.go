@@ -1,0 +1,281 @@
+package trace
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+	"go.uber.org/zap"
+)
+
+const (
+	// capacity is how many records may wait for the file.
+	capacity = 8192
+	// batchBytes is how much text is written in one turn.
+	batchBytes = 1 << 20
+	// maxText is the length to which names and errors are cut.
+	maxText = 1024
+	// lag is the longest that a record waits while the file keeps up.
+	lag = 100 * time.Millisecond
+	// patience is how long a rank waits for a file that does not.
+	patience = time.Second
+)
+
+// Options say whose trace a Recorder writes, and where.
+type Options struct {
+	Path       string // in which %r stands for Rank and %h for Host
+	Job        uuid.UUID
+	Rank, Size int
+	Host       string
+	Offset     time.Duration // from Now to rank 0's Now
+	Logger     *zap.Logger
+}
+
+// A record is a call, unless one of the other fields is set.
+type record struct {
+	Call
+	isSpan  bool
+	lane    int           // of a span
+	traffic map[int]int64 // bytes sent since the last such record, by peer
+}
+
+// Recorder writes one rank's part of a trace, on a goroutine of its own. It is
+// safe for concurrent use. A file that fails costs the job one warning.
+type Recorder struct {
+	log  *zap.Logger
+	salt uint64 // tells this job's communicators from another's in the same trace
+
+	filled  chan struct{}      // queue is half full
+	emptied chan struct{}      // the writer has taken queue
+	flushes chan chan struct{} // requests, each closed when it has been served
+	stop    context.CancelFunc
+	stopped chan struct{}
+	dropped atomic.Int64 // since the last write
+
+	mu        sync.Mutex // guards the three below
+	queue     []record
+	stuck     bool   // the writer has tried a caller's patience, and not come back since
+	spanLanes []bool // whether each is taken
+
+	// The writer's own.
+	file    *file // nil once it has failed
+	encoder encoder
+	spare   []record
+}
+
+// Open joins a job's trace.
+func Open(o Options) (*Recorder, error) {
+	f, err := join(o)
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	r := &Recorder{
+		log: o.Logger, salt: binary.LittleEndian.Uint64(o.Job[:]), file: f, encoder: encoder{rank: o.Rank, offset: o.Offset},
+		filled: make(chan struct{}, 1), emptied: make(chan struct{}, 1), flushes: make(chan chan struct{}),
+		stop: stop, stopped: make(chan struct{}),
+	}
+	r.encoder.metadata("process_name", 0, args{Name: fmt.Sprintf("rank %d on %s", o.Rank, o.Host)})
+	r.encoder.metadata("process_sort_index", 0, args{SortIndex: &o.Rank})
+	r.encoder.metadata(joinEvent, 0, args{Size: o.Size, Host: o.Host})
+	r.write()
+	go r.run(ctx)
+	return r, nil
+}
+
+// Call records a call, with times from Now.
+func (r *Recorder) Call(c *Call) {
+	entry := record{Call: *c}
+	entry.Comm.ID ^= r.salt
+	entry.Comm.Name, entry.Err = cut(c.Comm.Name), cut(c.Err)
+	r.add(&entry)
+}
+
+// Traffic records the bytes sent to each peer since it was last called, and keeps the map.
+func (r *Recorder) Traffic(sent map[int]int64) { r.add(&record{traffic: sent}) }
+
+func cut(text string) string { return text[:min(len(text), maxText)] }
+
+// add waits for room, so that a burst of calls is slowed but not lost. It drops
+// what a stuck file leaves no room for.
+func (r *Recorder) add(entry *record) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for len(r.queue) == capacity && !r.stuck {
+		r.awaitRoom()
+	}
+	if len(r.queue) == capacity {
+		r.dropped.Add(1)
+	} else if r.queue = append(r.queue, *entry); len(r.queue) == capacity/2 {
+		signal(r.filled)
+	}
+}
+
+// awaitRoom releases the lock while it waits.
+func (r *Recorder) awaitRoom() {
+	r.mu.Unlock()
+	emptied := false
+	select {
+	case <-r.emptied:
+		emptied = true
+	case <-r.stopped:
+	case <-time.After(patience):
+	}
+	r.mu.Lock()
+	if len(r.queue) < capacity {
+		signal(r.emptied) // for the next in line
+	} else if !emptied {
+		r.stuck = true
+	}
+}
+
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}
+
+// Flush returns once all that was recorded is in the file, or the file seems stuck.
+func (r *Recorder) Flush() {
+	done, limit := make(chan struct{}), time.After(patience)
+	select {
+	case r.flushes <- done:
+		select {
+		case <-done:
+		case <-limit:
+		}
+	case <-r.stopped:
+	case <-limit:
+	}
+}
+
+// Close writes what remains, and notes that the rank left in good order.
+func (r *Recorder) Close() {
+	r.stop()
+	select {
+	case <-r.stopped:
+	case <-time.After(2*lockWait + patience):
+		r.log.Warn("the trace's file does not answer; its end is lost")
+	}
+}
+
+func (r *Recorder) run(ctx context.Context) {
+	defer close(r.stopped)
+	// The first writes come sooner, for the sake of a job that dies young.
+	pause := time.Millisecond
+	timer := time.NewTimer(pause)
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-r.filled:
+		case <-timer.C:
+			pause = min(pause+pause/8, lag)
+			timer.Reset(pause)
+		case done := <-r.flushes:
+			r.drain(ctx)
+			close(done)
+		}
+		r.drain(ctx)
+	}
+	r.drain(ctx)
+	r.encoder.metadata(leaveEvent, 0, args{})
+	if r.write(); r.file != nil {
+		r.abandon(nil)
+	}
+}
+
+// drain moves the queue to the file.
+func (r *Recorder) drain(ctx context.Context) {
+	r.mu.Lock()
+	batch := r.queue
+	r.queue, r.stuck = r.spare[:0], false
+	r.mu.Unlock()
+	signal(r.emptied)
+
+	if count := r.dropped.Swap(0); count > 0 {
+		r.encoder.metadata(droppedEvent, 0, args{Count: count})
+	}
+	for i := range batch {
+		switch entry := &batch[i]; {
+		case entry.traffic != nil:
+			r.encoder.metadata(trafficEvent, 0, args{To: entry.traffic})
+		case entry.isSpan:
+			r.encoder.span(&entry.Call, entry.lane)
+		default:
+			r.encoder.call(&entry.Call)
+		}
+		for len(r.encoder.text) >= batchBytes && !r.write() {
+			if ctx.Err() != nil {
+				r.abandon(errBusy)
+			}
+		}
+	}
+	r.write()
+	clear(batch)
+	r.spare = batch
+}
+
+// write hands the encoded text to the file, and reports whether it is rid of it.
+func (r *Recorder) write() bool {
+	if r.file != nil && len(r.encoder.text) > 0 {
+		if err := r.file.extend(r.encoder.text); errors.Is(err, errBusy) {
+			return false
+		} else if err != nil {
+			r.abandon(err)
+		}
+	}
+	r.encoder.text = r.encoder.text[:0]
+	return true
+}
+
+// abandon closes the file, and warns if there was a cause or text is left over.
+func (r *Recorder) abandon(cause error) {
+	if cause == nil && len(r.encoder.text) > 0 {
+		cause = errBusy
+	}
+	if err := errors.Join(cause, r.file.Close()); err != nil {
+		r.log.Warn("the trace ends early", zap.Error(err))
+	}
+	r.file = nil
+}
+
+// Span is a stretch of the user's own work.
+type Span struct {
+	recorder *Recorder
+	name     string
+	start    time.Duration
+	lane     int
+	ended    atomic.Bool
+}
+
+// Begin starts a span on the lowest free lane, which for nested spans is their depth.
+func (r *Recorder) Begin(name string) *Span {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	lane := slices.Index(r.spanLanes, false)
+	if lane < 0 {
+		if len(r.spanLanes) < maxLanes {
+			r.spanLanes = append(r.spanLanes, false)
+		}
+		lane = len(r.spanLanes) - 1
+	}
+	r.spanLanes[lane] = true
+	return &Span{recorder: r, name: cut(name), start: Now(), lane: lane}
+}
+
+// End records the span, once.
+func (s *Span) End() {
+	if r := s.recorder; r != nil && !s.ended.Swap(true) {
+		r.add(&record{Call: Call{Op: s.name, Start: s.start, End: Now()}, isSpan: true, lane: s.lane})
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.spanLanes[s.lane] = false
+	}
+}
