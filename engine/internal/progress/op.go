@@ -9,6 +9,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/future"
+	"github.com/lbcomm/lbcomm/internal/trace"
 )
 
 // An op is a call in progress. Blocking calls reuse theirs.
@@ -69,10 +70,10 @@ func (e *Endpoint) recycleUntouched(o *op) {
 	}
 }
 
-// begin starts c as o. On a failed group, or with ctx ended, o ends at once.
+// begin starts c as o, which is always timed. On a failed group, or with ctx ended, o ends at once.
 func (g *Group) begin(ctx context.Context, o *op, c *Call) {
 	o.load(c)
-	g.startClock(o)
+	o.began = trace.Now()
 	g.beginLoaded(ctx, o)
 }
 
@@ -151,7 +152,9 @@ func (g *Group) Run(ctx context.Context, c *Call, key *Key) (call.Status, error)
 // after it, so it joins the queue only if it does not.
 func (g *Group) runLoaded(ctx context.Context, o *op) (call.Status, error) {
 	e := g.e
-	g.startClock(o)
+	if !g.spared(o) {
+		g.startClock(o)
+	}
 	if !o.Verb.Collective() || g.calls.len() > 0 || g.halted || ctx.Err() != nil {
 		g.beginLoaded(ctx, o)
 		return e.conclude(ctx, o)
@@ -180,8 +183,11 @@ func (g *Group) Exchange(ctx context.Context, send, recv *Call) (call.Status, er
 	out, in := e.newOp(), e.newOp()
 	in.load(recv)
 	out.load(send)
-	g.startClock(in) // before either makes the group busy
-	g.startClock(out)
+	for _, o := range [...]*op{in, out} { // before either makes the group busy
+		if !g.spared(o) {
+			g.startClock(o)
+		}
+	}
 	g.beginLoaded(ctx, in)
 	g.beginLoaded(ctx, out)
 	e.await(ctx, out)

@@ -39,17 +39,25 @@ type timing struct {
 	noted                  bool // as unfinished
 }
 
-// startClock times a call that is starting, unless it is small and may go untimed.
+// spared reports whether a blocking call may go untimed. If not, startClock follows.
+func (g *Group) spared(o *op) bool {
+	s := &g.samplers[o.Verb]
+	if s.untimed == 0 || !g.isSmall(o) {
+		return false
+	}
+	s.untimed--
+	return true
+}
+
+// isSmall reports whether o's head is sure to be short. With other work in hand it is not.
+func (g *Group) isSmall(o *op) bool { return len(o.Dst)+len(o.Src) <= smallCall && len(g.e.busy) == 0 }
+
 func (g *Group) startClock(o *op) {
-	// With other work in hand, a small call's head can be long.
-	plain := len(o.Dst)+len(o.Src) <= smallCall && len(g.e.busy) == 0 && o.future == nil && !o.composed && g.e.tracer == nil
-	if s := &g.samplers[o.Verb]; plain && s.untimed > 0 {
-		s.untimed--
-		return
-	} else if plain {
+	if o.isSample = g.isSmall(o) && g.e.tracer == nil; o.isSample {
+		s := &g.samplers[o.Verb]
 		s.untimed, s.gap = s.gap, min(s.gap+1, maxUntimed)
 	}
-	o.began, o.isSample = trace.Now(), plain
+	o.began = trace.Now()
 }
 
 func (g *Group) endHead(o *op, now time.Duration) {

@@ -13,6 +13,9 @@ func (e *Endpoint) Trace(r *trace.Recorder) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.tracer = r
+	for _, g := range e.groups {
+		clear(g.samplers[:]) // no more calls go untimed
+	}
 }
 
 // Tracer returns what Trace was given, or nil. It needs no lock.
