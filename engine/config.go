@@ -103,6 +103,7 @@ type Config struct {
 type variable struct {
 	name string
 	fill func() error
+	show func() string
 }
 
 func (cfg *Config) variables() []variable {
@@ -129,7 +130,7 @@ func (cfg *Config) variables() []variable {
 // bind makes the variable that fills a zero field. Text is parsed alike
 // whether it comes from the field or from the environment.
 func bind[T comparable](field *T, fieldName, name string, fallback T, parse func(string) (T, error)) variable {
-	return variable{name, func() error {
+	return variable{name: name, show: func() string { return show(*field) }, fill: func() error {
 		var zero T
 		source, text := name, os.Getenv(name)
 		if *field != zero {
@@ -149,6 +150,19 @@ func bind[T comparable](field *T, fieldName, name string, fallback T, parse func
 		*field = cmp.Or(value, fallback)
 		return nil
 	}}
+}
+
+func show[T comparable](value T) string {
+	if logger, ok := any(value).(*zap.Logger); ok {
+		if logger.Level() == zapcore.InvalidLevel {
+			return "off"
+		}
+		return logger.Level().String()
+	}
+	if limit, ok := any(value).(time.Duration); ok && limit < 0 {
+		return "never"
+	}
+	return fmt.Sprint(value)
 }
 
 // checkedBy keeps a value as text, provided that it parses.

@@ -1,4 +1,4 @@
-// Command lbcomm starts and measures jobs that use the lbcomm library.
+// Command lbcomm starts, measures and inspects jobs that use the lbcomm library.
 // `lbcomm help` lists its commands.
 package main
 
@@ -47,12 +47,12 @@ func exitWith(status int) error {
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "lbcomm",
-		Short:         "Start and measure jobs that use the lbcomm library",
+		Short:         "Start, measure and inspect jobs that use the lbcomm library",
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(runCommand(), benchCommand(), superviseCommand())
+	root.AddCommand(runCommand(), benchCommand(), infoCommand(), reportCommand(), superviseCommand())
 	return root
 }
 

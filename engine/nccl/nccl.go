@@ -31,9 +31,11 @@ import (
 	"github.com/lbcomm/lbcomm/engine/internal/gpu"
 	"github.com/lbcomm/lbcomm/engine/internal/libnccl"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/survey"
 )
 
 func init() {
+	survey.NCCL = func() error { return libnccl.System.Load() }
 	gpu.NewNCCL = func(info *call.Info, builtin gpu.Backend) (gpu.Backend, error) {
 		if err := libnccl.System.Load(); err != nil {
 			return nil, err

@@ -4,8 +4,9 @@ package fault
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/lbcomm/lbcomm/internal/runs"
 )
 
 // Kind selects the sentinel that a Fault matches.
@@ -63,21 +64,4 @@ func (f *Fault) Because(cause error) *Fault {
 }
 
 // RankList spells ascending ranks for a message: "rank 2", "ranks 0,1,4-9".
-func RankList(ranks []int) string {
-	if len(ranks) == 1 {
-		return "rank " + strconv.Itoa(ranks[0])
-	}
-	var parts []string
-	for i := 0; i < len(ranks); {
-		run := 1
-		for i+run < len(ranks) && ranks[i+run] == ranks[i]+run {
-			run++
-		}
-		if run < 4 {
-			parts, i = append(parts, strconv.Itoa(ranks[i])), i+1
-		} else {
-			parts, i = append(parts, fmt.Sprintf("%d-%d", ranks[i], ranks[i+run-1])), i+run
-		}
-	}
-	return "ranks " + strings.Join(parts, ",")
-}
+func RankList(ranks []int) string { return runs.Of("rank", ranks) }

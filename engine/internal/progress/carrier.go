@@ -5,6 +5,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/trace"
 )
 
 // A Carrier moves a group's host data in place of the links. Order, matching,
@@ -55,6 +56,7 @@ func (p *Passage) Stalled(ctx context.Context, rank int) (failed bool) {
 	}
 	outer := g.calls.front()
 	outer.blockedOn = g.streamTo(rank)
+	g.beginWait(outer)
 	switch {
 	case ctx.Err() == nil:
 	case pastDeadline(ctx):
@@ -72,6 +74,7 @@ func (p *Passage) Resumed() {
 	defer g.e.mu.Unlock()
 	if outer := g.calls.front(); outer != nil {
 		outer.blockedOn = nil
+		outer.endIdleness(trace.Now())
 	}
 }
 

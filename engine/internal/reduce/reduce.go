@@ -85,6 +85,14 @@ func newKernel(t elem.Type, op elem.Op) Kernel {
 	return k
 }
 
+// Instructions names the vector instructions that the kernels use on this processor.
+func Instructions() string {
+	if vectorsSupported() {
+		return vectorSet
+	}
+	return "none"
+}
+
 func log2(powerOfTwo int) uint8 { return uint8(bits.TrailingZeros(uint(powerOfTwo))) }
 
 func partialSize(t elem.Type, op elem.Op) int {

@@ -4,6 +4,8 @@ package reduce
 
 import "github.com/lbcomm/lbcomm/internal/elem"
 
+const vectorSet = "NEON"
+
 // Every arm64 processor has NEON.
 func vectorsSupported() bool { return true }
 

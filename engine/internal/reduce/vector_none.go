@@ -2,6 +2,8 @@
 
 package reduce
 
+const vectorSet = ""
+
 func vectorsSupported() bool { return false }
 
 var vectorLoops vectorTable

@@ -1,0 +1,150 @@
+// Package report turns a trace into one HTML page that needs no other file.
+package report
+
+import (
+	"embed"
+	"fmt"
+	"html/template"
+	"io"
+	"math"
+	"time"
+
+	"github.com/lbcomm/lbcomm/internal/runs"
+	"github.com/lbcomm/lbcomm/internal/trace"
+)
+
+//go:embed page.html page.css timeline.js
+var assets embed.FS
+
+// noCulprit is the Culprit of a job in which no rank stands out.
+const noCulprit = -1
+
+// Report is what a trace shows.
+type Report struct {
+	Title           string
+	Size, Hosts     int
+	Calls           int
+	Length          time.Duration
+	Truncated       bool
+	Culprit         int
+	Verdict, Reason string
+
+	Ranks       table[rankRow]
+	LongestWait time.Duration // of those in Ranks, caused or suffered
+	Ops         table[*opRow]
+	Spans       table[*spanRow]
+	Troubles    table[trouble]
+	Traffic     trafficMap
+	Timeline    *timeline
+}
+
+// New analyses t. It extends t's unfinished calls to the end of the trace.
+func New(title string, t *trace.Trace) *Report {
+	whole := extent(t)
+	r := &Report{Title: title, Size: len(t.Ranks), Length: whole.length(), Truncated: t.Truncated}
+	hosts := make(map[string]bool)
+	for _, rank := range t.Ranks {
+		if r.Calls += len(rank.Calls); rank.Joined > 0 {
+			hosts[rank.Host] = true
+		}
+		for i := range rank.Calls {
+			if c := &rank.Calls[i]; c.Unfinished {
+				c.End, c.Wait = whole.to, whole.to-c.Start
+			}
+		}
+	}
+	r.Hosts = len(hosts)
+
+	b := assignBlame(t)
+	r.Ranks = topRows(rankRows(t, b), func(row rankRow) time.Duration { return row.Caused })
+	for _, row := range r.Ranks.Rows {
+		r.LongestWait = max(r.LongestWait, row.Caused, row.Waited)
+	}
+	r.judge(b)
+	r.Ops, r.Spans, r.Troubles, r.Traffic = opTable(t), spanTable(t), troubleTable(t), newTrafficMap(t)
+	r.Timeline = newTimeline(t, b, whole, r.Culprit)
+	return r
+}
+
+// extent is the time from the first event to the last.
+func extent(t *trace.Trace) interval {
+	whole := interval{math.MaxInt64, 0}
+	for _, rank := range t.Ranks {
+		for i := range rank.Calls {
+			whole = interval{min(whole.from, rank.Calls[i].Start), max(whole.to, rank.Calls[i].End)}
+		}
+		for _, s := range rank.Spans {
+			whole = interval{min(whole.from, s.Start), max(whole.to, s.End)}
+		}
+	}
+	return interval{min(whole.from, whole.to), whole.to}
+}
+
+// judge names a rank if it caused twice the waiting of any other, and was awaited
+// for a twentieth of the job.
+func (r *Report) judge(b *blame) {
+	r.Culprit, r.Verdict = noCulprit, "No single rank kept the others waiting"
+	var total, awaited time.Duration
+	for _, caused := range b.caused {
+		total += caused
+	}
+	if total == 0 {
+		r.Reason = "The trace shows no rank waiting for another."
+		return
+	}
+	first, second := r.Ranks.Rows[0], r.Ranks.Rows[1] // waiting takes two
+	for _, i := range union(b.late[first.Rank]) {
+		awaited += i.length()
+	}
+	r.Reason = fmt.Sprintf("Rank %d caused %.0f%% of all waiting (%s of %s), and was awaited for %.0f%% of the job. The next, rank %d, caused %.0f%%.",
+		first.Rank, percent(first.Caused, total), formatDuration(first.Caused), formatDuration(total), percent(awaited, r.Length),
+		second.Rank, percent(second.Caused, total))
+	if first.Caused >= 2*second.Caused && awaited >= r.Length/20 {
+		r.Culprit, r.Verdict = first.Rank, fmt.Sprintf("Rank %d kept the others waiting", first.Rank)
+	}
+}
+
+// WriteHTML writes the page. Package html/template keeps users' names text.
+func (r *Report) WriteHTML(w io.Writer) error {
+	page, err := template.New("page.html").Funcs(template.FuncMap{
+		"duration": formatDuration, "bytes": formatBytes, "runs": runs.Of, "count": formatCount,
+		"percent": percent[time.Duration], "heat": percent[int64],
+		"style":  asset[template.CSS],
+		"script": asset[template.JS],
+	}).ParseFS(assets, "page.html")
+	if err != nil {
+		return err
+	}
+	return page.Execute(w, r)
+}
+
+func asset[T ~string](name string) (T, error) {
+	text, err := assets.ReadFile(name)
+	return T(text), err
+}
+
+func percent[N ~int64](part, whole N) float64 {
+	return math.Round(1000*float64(part)/float64(max(1, whole))) / 10
+}
+
+func formatDuration(d time.Duration) string { return scaled(float64(d), 1000, "ns", "µs", "ms", "s") }
+
+func formatBytes(n int64) string { return scaled(float64(n), 1024, "B", "KiB", "MiB", "GiB", "TiB") }
+
+// scaled gives x to three digits or more, in the largest unit that it fills.
+func scaled(x, factor float64, units ...string) string {
+	for ; x >= factor && len(units) > 1; units = units[1:] {
+		x /= factor
+	}
+	if x >= 100 {
+		return fmt.Sprintf("%.0f %s", x, units[0])
+	}
+	return fmt.Sprintf("%.3g %s", x, units[0])
+}
+
+func formatCount(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
