@@ -88,7 +88,9 @@ func (t *Turn) End(f *fault.Fault) (err error) {
 		close(g.turnOver)
 	}
 	e.recycle(o)
-	g.enlist()
+	if g.enlist(); g.listed {
+		e.pass() // hands the turn on, for which leave would wake the background
+	}
 	e.leave()
 	return e.announced(err)
 }

@@ -59,7 +59,7 @@ func (p *pace) pause(idle *idleness, company bool) (tired bool) {
 	if idle.passes++; idle.passes <= spins && !company && p.crowded.Load() <= 0 {
 		return false
 	}
-	if p.hasSpareCores && !company && idle.passes%spins != 0 {
+	if p.hasSpareCores && !company && idle.passes%(4*spins) != 0 {
 		return false // goroutines that yield without a break fight over the scheduler's lock
 	}
 	before := trace.Now()
