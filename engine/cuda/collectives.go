@@ -135,19 +135,7 @@ func (s *Stream) collective(ctx context.Context, port call.Port, spec call.Spec,
 		return q.end(err)
 	}
 	q.stream, q.Stream, q.Alive = s, s.handle, port.Alive()
-	if len(s.queue) == 0 {
-		return s.pushAndUnlock(ctx.Done(), q.work)
-	}
-	// A call that has failed gives up its place in the communicator at once,
-	// however long the stream takes to get to it.
-	once := sync.OnceValue(q.work)
-	live, stop := gpu.Either(ctx, q.Alive)
-	detach := context.AfterFunc(live, func() { _ = once() })
-	return s.pushAndUnlock(ctx.Done(), func() error {
-		detach()
-		stop()
-		return once()
-	})
+	return s.pushAndUnlock(&step{work: q.work, cancelled: ctx.Done(), failed: q.Alive.Done()})
 }
 
 func (q *queuedCall) move(ctx context.Context, inner call.Runner) error {

@@ -202,8 +202,9 @@ func TestOutOfMemoryInACallFailsAllRanks(t *testing.T) {
 	gputest.UseFake(t)
 	gputest.Goroutines(t, reproducible, oneNode(0, 1), func(r *gputest.Rank) {
 		x := alloc(r, fakegpu.Capacity/4*3/8) // in place, each rank needs as much again
-		require.NoError(r, r.Comm.Barrier(r.Ctx))
-		assert.ErrorContains(r, r.Outcome(cuda.AllToAll(r.Ctx, r.Comm, x, x, r.Stream)), "out of memory")
+		c := r.Dup() // which also waits for the other rank's memory
+		defer c.Close()
+		assert.ErrorContains(r, r.Outcome(cuda.AllToAll(r.Ctx, c, x, x, r.Stream)), "out of memory")
 	})
 }
 

@@ -121,14 +121,14 @@ func (s *Stream) carry(ctx context.Context, ends ...*end) error {
 		return err
 	}
 	if len(ends) == 1 {
-		return s.pushAndUnlock(ctx.Done(), func() error { return ends[0].move(ctx) })
+		return s.pushAndUnlock(&step{cancelled: ctx.Done(), work: func() error { return ends[0].move(ctx) }})
 	}
 	out, in := ends[0], ends[1]
 	both := func() error {
 		sent := async.Go(func() error { return out.move(ctx) })
 		return cmp.Or(in.move(ctx), sent.Wait())
 	}
-	return s.pushAndUnlock(ctx.Done(), func() error {
+	return s.pushAndUnlock(&step{cancelled: ctx.Done(), work: func() error {
 		m, moved := &out.message, false
 		if !m.Buffer.Overlaps(in.message.Buffer) {
 			return both()
@@ -141,7 +141,7 @@ func (s *Stream) carry(ctx context.Context, ends ...*end) error {
 			return in.finish(out.finish(err))
 		}
 		return err
-	})
+	}})
 }
 
 func (e *end) move(ctx context.Context) error {

@@ -4,17 +4,22 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine/internal/gpu"
 )
 
 // step is work that waits in a Stream's queue.
 type step struct {
-	work      func() error
-	cancelled <-chan struct{} // ends work early, if not nil
-	done      chan struct{}
-	// waited says that the caller takes err, and so Sync does not.
-	waited bool
+	work func() error
+	// cancelled, if not nil, closes when work would end early.
+	cancelled <-chan struct{}
+	// failed is set for a collective, and closes when its communicator fails. Once
+	// either has closed, work does not touch the GPU, and may run out of turn.
+	failed <-chan struct{}
+
+	waited bool // the caller takes err, and so Sync does not
 	err    error
+	done   chan struct{}
 }
 
 var alreadyPassed = func() chan struct{} {
@@ -67,11 +72,40 @@ func (s *Stream) pendingFailure() error {
 	return s.failure
 }
 
-// push queues work. The caller holds s.mu, and goes on to kick or to runHere.
-func (s *Stream) push(work func() error) *step {
-	st := &step{work: work, done: make(chan struct{})}
-	s.queue = append(s.queue, st)
+// push queues st. The caller holds s.mu, and goes on to kick or to runHere.
+func (s *Stream) push(st *step) *step {
+	st.done = make(chan struct{})
+	if s.queue = append(s.queue, st); st.failed != nil && len(s.queue) > 1 && !s.sweeping {
+		s.sweeping = true
+		time.AfterFunc(sweepInterval, s.sweep)
+	}
 	return st
+}
+
+const sweepInterval = 20 * time.Millisecond
+
+// sweep ends the queued collectives that have failed. They hold places in their
+// communicators, which must not wait for the stream to get to them.
+func (s *Stream) sweep() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i := 1; i < len(s.queue); i++ {
+		if st := s.queue[i]; st.failed != nil && (isClosed(st.failed) || isClosed(st.cancelled)) {
+			st.work, st.failed = async.Go(st.work).Wait, nil
+		}
+	}
+	if s.sweeping = len(s.queue) > 1; s.sweeping {
+		time.AfterFunc(sweepInterval, s.sweep)
+	}
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }
 
 // kick gets a goroutine to work off the queue. The caller holds s.mu.
@@ -116,12 +150,9 @@ func (s *Stream) runHere(cancelled <-chan struct{}) {
 	s.kick()
 }
 
-// pushAndUnlock queues work that ends when cancelled closes, if that is not nil.
-// On a shared stream it waits for it.
-func (s *Stream) pushAndUnlock(cancelled <-chan struct{}, work func() error) error {
-	st := s.push(work)
-	st.cancelled, st.waited = cancelled, s.shared.Load()
-	if !st.waited {
+// pushAndUnlock queues st, and on a shared stream waits for it.
+func (s *Stream) pushAndUnlock(st *step) error {
+	if s.push(st).waited = s.shared.Load(); !st.waited {
 		s.start()
 		s.mu.Unlock()
 		return nil
@@ -130,51 +161,6 @@ func (s *Stream) pushAndUnlock(cancelled <-chan struct{}, work func() error) err
 	s.mu.Unlock()
 	<-st.done
 	return st.err
-}
-
-// habit is how a stream has been used of late. Waking a thread takes longer than
-// a small call. So while the user waits right after each call, and thus runs it,
-// none is woken; a timer covers the call after which the user does not.
-type habit struct {
-	pushed time.Time // of the last step; zero once it has been waited for
-	streak int       // steps in a row that were waited for promptly
-	armed  bool      // the timer is running
-}
-
-const (
-	promptly   = 50 * time.Microsecond
-	longStreak = 4
-	patience   = time.Millisecond
-)
-
-// start sees to it that a new step runs. The caller holds s.mu.
-func (s *Stream) start() {
-	h := &s.habit
-	if !h.pushed.IsZero() {
-		h.streak = 0
-	}
-	if h.streak < longStreak {
-		s.kick()
-	} else if !h.armed {
-		h.armed = true
-		time.AfterFunc(patience, func() {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			h.armed = false
-			s.kick()
-		})
-	}
-	h.pushed = time.Now()
-}
-
-func (h *habit) noteWait() {
-	if h.pushed.IsZero() {
-		return
-	}
-	if h.streak++; time.Since(h.pushed) > promptly {
-		h.streak = 0
-	}
-	h.pushed = time.Time{}
 }
 
 // submit runs enqueue, which puts work on the GPU without waiting, as soon as
@@ -188,7 +174,7 @@ func (s *Stream) submit(h *holder, enqueue func() error) error {
 		return enqueue()
 	}
 	if len(s.queue) > 0 {
-		return s.pushAndUnlock(nil, func() error { return h.release(feed()) })
+		return s.pushAndUnlock(&step{work: func() error { return h.release(feed()) }})
 	}
 	err := feed()
 	s.mu.Unlock()

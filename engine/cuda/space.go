@@ -155,7 +155,7 @@ func (f fork) Upload(dst device.Memory, src []byte) error {
 	if h.err != nil {
 		return h.release(h.err)
 	}
-	return s.pushAndUnlock(nil, func() error { return h.release(h.card.Finish(s.handle, h.card.Upload(b.Ptr, kept, s.handle))) })
+	return s.pushAndUnlock(&step{work: func() error { return h.release(h.card.Finish(s.handle, h.card.Upload(b.Ptr, kept, s.handle))) }})
 }
 
 // Join outwaits ctx, which ends the fork's calls too.

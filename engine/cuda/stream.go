@@ -36,6 +36,7 @@ type Stream struct {
 	queue    []*step
 	running  bool // the first step is
 	kicked   bool // a goroutine is on its way to the queue
+	sweeping bool // a sweep is due
 	habit    habit
 	failure  error // the first since the last Sync
 }
@@ -180,11 +181,11 @@ func (s *Stream) Wait(other *Stream) error {
 		record()
 		inherited = other.failure
 	} else {
-		recorded = other.push(func() error {
+		recorded = other.push(&step{work: func() error {
 			record()
 			inherited = other.pendingFailure()
 			return nil
-		})
+		}})
 		other.kick()
 	}
 	other.mu.Unlock()
@@ -205,11 +206,11 @@ func (s *Stream) Wait(other *Stream) error {
 		s.failure = cmp.Or(s.failure, inherited)
 		return failed("Wait", wait())
 	}
-	return failed("Wait", s.pushAndUnlock(nil, func() error {
+	return failed("Wait", s.pushAndUnlock(&step{work: func() error {
 		<-recorded.passed()
 		waiting := wait()
 		return cmp.Or(inherited, waiting)
-	}))
+	}}))
 }
 
 // Close waits for the calls on s, and unless s is wrapped for the GPU. It returns

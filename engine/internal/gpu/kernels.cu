@@ -88,6 +88,14 @@ template <typename T, int N> __device__ void accumulate(unsigned op, T (&a)[N], 
 
 template <typename T, int N> struct alignas(N * sizeof(T)) Vector { T lanes[N]; };
 
+// Streaming stores gain a hundredth where there are many targets, and lose it where there are few.
+template <typename V> __device__ void store(u64 address, const V &v, unsigned targets) {
+  if constexpr (sizeof(V) == sizeof(uint4)) {
+    if (targets > 2) return __stcs(&at<uint4>(address), reinterpret_cast<const uint4 &>(v));
+  }
+  at<V>(address) = v;
+}
+
 // Folds N elements of every source, in order, and stores them to every target.
 // All loads precede the first store, so a target may be a source.
 template <typename T, int N> __device__ void fold(const Job &job, u64 offset) {
@@ -108,7 +116,7 @@ template <typename T, int N> __device__ void fold(const Job &job, u64 offset) {
   }
   EACH narrow(v.lanes[i], total[i]);
 #pragma unroll 1
-  for (unsigned k = 0; k < targets; k++) at<V>(job.target(k) + offset) = v;
+  for (unsigned k = 0; k < targets; k++) store(job.target(k) + offset, v, targets);
 }
 
 // Averages one integer without overflow, by adding quotients and remainders apart.
