@@ -169,6 +169,25 @@ func TestFailuresReachWhatDependsOnThem(t *testing.T) {
 	})
 }
 
+func TestSyncReportsTheCallThatSharesItsDeadline(t *testing.T) {
+	gputest.UseFake(t)
+	gputest.Goroutines(t, reproducible, oneNode(0, 1), func(r *gputest.Rank) {
+		c, x := r.Dup(), alloc(r, 10)
+		defer c.Close()
+		if r.Comm.Rank() == 0 {
+			ctx, cancel := context.WithTimeout(r.Ctx, 20*time.Millisecond)
+			defer cancel()
+			require.NoError(r, errors.Join(cuda.Broadcast(ctx, c, x, 0, r.Stream), cuda.Broadcast(ctx, c, x, 0, r.Stream)))
+			var failure *engine.OpError
+			require.ErrorAs(r, r.Stream.Sync(ctx), &failure)
+			assert.Equal(r, "broadcast", failure.Op)
+			assert.ErrorIs(r, failure, context.DeadlineExceeded)
+		}
+		require.NoError(r, r.Comm.Barrier(r.Ctx))
+		_ = r.Stream.Sync(r.Ctx) // the second call may have been left
+	})
+}
+
 func TestCommunicatorClosesWhileItsCallIsQueued(t *testing.T) {
 	gputest.UseFake(t)
 	gputest.Goroutines(t, reproducible, oneNode(0, 1), func(r *gputest.Rank) {
@@ -202,7 +221,7 @@ func TestOutOfMemoryInACallFailsAllRanks(t *testing.T) {
 	gputest.UseFake(t)
 	gputest.Goroutines(t, reproducible, oneNode(0, 1), func(r *gputest.Rank) {
 		x := alloc(r, fakegpu.Capacity/4*3/8) // in place, each rank needs as much again
-		c := r.Dup() // which also waits for the other rank's memory
+		c := r.Dup()                          // which also waits for the other rank's memory
 		defer c.Close()
 		assert.ErrorContains(r, r.Outcome(cuda.AllToAll(r.Ctx, c, x, x, r.Stream)), "out of memory")
 	})

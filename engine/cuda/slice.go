@@ -126,9 +126,6 @@ func (h *holder) hold(name string, e extent) (b gpu.Buffer) {
 
 // release lets go of the buffers, and returns the outcome of their work.
 func (h *holder) release(outcome error) error {
-	if h == nil {
-		return outcome
-	}
 	for _, b := range h.buffers {
 		outcome = cmp.Or(outcome, b.Release())
 	}

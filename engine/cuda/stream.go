@@ -34,7 +34,7 @@ type Stream struct {
 	mu       sync.Mutex
 	unusable error // why the stream takes no work
 	queue    []*step
-	running  bool // the first step is
+	running  bool // a goroutine is running the first step
 	kicked   bool // a goroutine is on its way to the queue
 	sweeping bool // a sweep is due
 	habit    habit
@@ -132,13 +132,35 @@ func (s *Stream) whenIdle(ctx context.Context, f func() error) error {
 		select {
 		case <-last.passed():
 		case <-ctx.Done():
-			return ctx.Err()
+			if err := s.giveUp(ctx); err != nil {
+				return err
+			}
 		}
 	}
 	if err := s.await(ctx, ctx); err != nil {
 		return err
 	}
 	return f()
+}
+
+// giveUp returns the error of a wait whose context has ended, or nil if the queue
+// is empty by now. A call with that context is about to end too, and its error
+// names the ranks at fault.
+func (s *Stream) giveUp(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var failure error
+	if len(s.queue) > 0 && s.queue[0].cancelled == ctx.Done() {
+		first := s.queue[0]
+		s.mu.Unlock()
+		<-first.done
+		s.mu.Lock()
+		failure = first.err
+	}
+	if len(s.queue) == 0 {
+		return nil
+	}
+	return cmp.Or(failure, ctx.Err())
 }
 
 // await waits until the GPU has done what is on s.handle, or either context ends.
@@ -163,7 +185,8 @@ func (s *Stream) await(ctx, alive context.Context) error {
 // take on its failure, if no Sync has reported that yet.
 func (s *Stream) Wait(other *Stream) error {
 	if s == other {
-		return failed("Wait", s.submit(nil, func() error { return nil }))
+		_, err := s.card()
+		return failed("Wait", err)
 	}
 	var event cudriver.Event
 	var recording, inherited error

@@ -58,7 +58,7 @@ type backend struct {
 
 // Close needs no peer: every call has ended with word that its data arrived.
 func (b *backend) Close() error {
-	err := b.all.abort()
+	err := errors.Join(b.builtin.Close(), b.all.abort())
 	for _, l := range b.pairs {
 		err = errors.Join(err, l.abort())
 	}

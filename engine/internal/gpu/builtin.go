@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -21,7 +22,8 @@ import (
 // kernel, and the others put nothing on the GPU, on which processes take turns.
 // Blocks between islands are staged through the host.
 type builtin struct {
-	info *call.Info
+	info  *call.Info
+	nodes [][]int // the ranks of each
 
 	// Only collectives use the rest, one at a time.
 	export   bool // whether another process may want to map this rank's buffers
@@ -54,9 +56,12 @@ const (
 func newBuiltin(info *call.Info) *builtin {
 	n := len(info.Members)
 	b := &builtin{info: info, notices: make([]notice, n), leaders: make([]int, n), outcomes: make([]outcome, n)}
-	for rank := range n {
+	byNode := map[int][]int{}
+	for rank, member := range info.Members {
+		byNode[member.Node] = append(byNode[member.Node], rank)
 		b.export = b.export || rank != info.Rank && b.sameNode(rank)
 	}
+	b.nodes = slices.Collect(maps.Values(byNode))
 	return b
 }
 
@@ -86,7 +91,7 @@ func (b *builtin) Collective(ctx context.Context, inner call.Runner, c *Call) er
 			c.Card.imports.forget(n.Space, &n.Freed)
 		}
 	}
-	findIslands(b.leaders, b.notices, b.info.Members)
+	b.findIslands()
 
 	// A reduction in two stages would not add in the order of the ranks.
 	if !c.Spec.Verb.Reduces() || b.oneIsland() && HasKernel(c.Spec.Type, c.Spec.Op) {
@@ -100,18 +105,21 @@ func (b *builtin) Collective(ctx context.Context, inner call.Runner, c *Call) er
 
 // findIslands sets each rank's leader: the first leader on its node that reaches
 // it and has room, or else itself.
-func findIslands(leaders []int, notices []notice, members []call.Member) {
+func (b *builtin) findIslands() {
 	type island struct{ leader, size int }
 	islands := make([]island, 0, 16)
-	for rank := range leaders {
-		i := slices.IndexFunc(islands, func(is island) bool {
-			return members[is.leader].Node == members[rank].Node && is.size < maxIsland && notices[is.leader].reaches(&notices[rank])
-		})
-		if i < 0 {
-			i, islands = len(islands), append(islands, island{leader: rank})
+	for _, ranks := range b.nodes {
+		islands = islands[:0]
+		for _, rank := range ranks {
+			i := slices.IndexFunc(islands, func(is island) bool {
+				return is.size < maxIsland && b.notices[is.leader].reaches(&b.notices[rank])
+			})
+			if i < 0 {
+				i, islands = len(islands), append(islands, island{leader: rank})
+			}
+			islands[i].size++
+			b.leaders[rank] = islands[i].leader
 		}
-		islands[i].size++
-		leaders[rank] = islands[i].leader
 	}
 }
 

@@ -35,7 +35,7 @@ type Backend interface {
 	Close() error
 }
 
-// NewNCCL makes the back end "nccl", which may leave calls to builtin. Package
+// NewNCCL makes the back end "nccl", which may leave calls to builtin, and closes it. Package
 // engine/nccl sets it.
 var NewNCCL func(info *call.Info, builtin Backend) (Backend, error)
 
@@ -43,7 +43,6 @@ var NewNCCL func(info *call.Info, builtin Backend) (Backend, error)
 type Group struct {
 	port    call.Port
 	info    *call.Info
-	builtin *builtin
 	backend Backend
 	err     error // why there is no backend
 	tickets atomic.Uint32
@@ -65,27 +64,25 @@ func GroupOf(port call.Port) (*Group, error) {
 
 func newGroup(port call.Port) *Group {
 	g := &Group{port: port, info: port.Info(), parcels: map[int]*Allocation{}}
-	g.builtin = newBuiltin(g.info)
-	switch {
+	switch builtin := newBuiltin(g.info); {
 	case g.info.GPUBackend != "nccl":
-		g.backend = g.builtin
+		g.backend = builtin
 	case NewNCCL == nil:
 		g.err = errors.New(`GPUBackend is "nccl", but the program lacks: import _ "github.com/lbcomm/lbcomm/engine/nccl"`)
 	default:
-		g.backend, g.err = NewNCCL(g.info, g.builtin)
+		g.backend, g.err = NewNCCL(g.info, builtin)
 	}
 	return g
 }
 
-// ErrGroupClosed is the error for a call that starts after its communicator has closed.
-var ErrGroupClosed = errors.New("the communicator is closed")
+var errGroupClosed = errors.New("the communicator is closed")
 
 // enter begins a call on card, which active.Done ends.
 func (g *Group) enter(card *Card) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.closed {
-		return ErrGroupClosed
+		return errGroupClosed
 	}
 	if !slices.Contains(g.cards, card) {
 		card.retain()
@@ -101,7 +98,7 @@ func (g *Group) Close() (err error) {
 	g.closed = true
 	g.mu.Unlock()
 	g.active.Wait()
-	if err = g.builtin.Close(); g.err == nil && g.backend != Backend(g.builtin) {
+	if g.err == nil {
 		err = g.backend.Close()
 	}
 	for _, a := range g.parcels {
