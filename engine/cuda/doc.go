@@ -11,7 +11,7 @@
 // context must last until then. An argument that is plainly wrong is reported
 // by the call itself.
 //
-// Three things wait. [Upload] and [Download] wait for their stream. [Recv] and
+// Three kinds of call wait. [Upload] and [Download] wait for their stream. [Recv] and
 // [SendRecv] wait until a message has matched, but not for its data. And calls on
 // a stream that other libraries use, which is one from [Device.WrapStream] or
 // one whose [Stream.Handle] was taken, wait until they have ended.
@@ -22,11 +22,10 @@
 // for all. This is the only case in which a rank writes another's buffers. If
 // such a call fails, a kernel that another process has already launched may
 // still write them, for as long as it runs. All other data goes in chunks through
-// pinned host memory, and from there as host data does. Package nccl replaces
-// both routes.
+// pinned host memory, and from there as host data does.
 //
-// No kernel and no GPU stream ever waits for another rank, so a lost rank cannot
-// wedge the GPU, and memory may be freed at any time.
+// On these routes nothing on the GPU waits for another rank, so a lost rank
+// cannot wedge it. Package nccl replaces both.
 //
 // The number rules are those of package engine. Only which NaN a reduction gives
 // may differ from the CPU's.

@@ -102,7 +102,7 @@ func TestMissingLibrary(t *testing.T) {
 	libnccl.System = missing
 	gputest.Goroutines(t, engine.Config{GPUBackend: "nccl"}, ownGPUs(2), func(r *gputest.Rank) {
 		x := r.Filled(10, 1)
-		assert.ErrorContains(r, cuda.Broadcast(r.Ctx, r.Comm, x, 0, r.Stream), "no NCCL")
+		assert.ErrorContains(r, cuda.Broadcast(r.Ctx, r.Comm, x, 0, r.Stream), "CUDA is unavailable: no NCCL")
 	})
 }
 

@@ -1,0 +1,16 @@
+package cudriver
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestMissingBLASIsNamed(t *testing.T) {
+	if loadBLAS() == nil {
+		t.Skip("cuBLAS is installed")
+	}
+	err := new(context).LoadBLAS()
+	assert.ErrorIs(t, err, ErrUnavailable)
+	assert.ErrorContains(t, err, "no cuBLAS")
+}
