@@ -87,7 +87,10 @@ func (j job) run(t *testing.T, body func(r *rank)) (outputs []string) {
 		j.play(t, body)
 		return nil
 	}
-	ctx, board := testkit.Context(t), t.TempDir()
+	// The ranks' own deadline comes first, so that they can say where they hung.
+	ctx, cancel := context.WithTimeout(t.Context(), testkit.Deadline*3/2)
+	defer cancel()
+	board := t.TempDir()
 	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
 	ranks := procs.Start(t, procs.Spec{
 		Program: sameTest, Size: j.size, Args: append([]string{"-test.run=" + only}, j.args...),

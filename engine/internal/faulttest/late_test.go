@@ -35,11 +35,11 @@ func TestTimeoutTellsFrozenFromLate(t *testing.T) {
 					while func(int, func())
 					want  string
 				}{
-					{r.whileFrozen, `barrier #2 on "c": timed out after 1.5s: rank 1 is not responding`},
-					{r.whileIdle, `barrier #2 on "c": timed out after 1.5s: rank 1 is alive but has not entered call #2`},
+					{r.whileFrozen, `barrier #1 on "c": timed out after 1.5s: rank 1 is not responding`},
+					{r.whileIdle, `barrier #1 on "c": timed out after 1.5s: rank 1 is alive but has not entered call #1`},
 				} {
 					c := r.dup("c", brief)
-					require.NoError(r, c.Barrier(r.ctx))
+					require.NoError(r, r.world.Barrier(r.ctx)) // makes the links
 					r.meet()
 					tc.while(1, func() { assert.EqualError(r, c.Barrier(r.ctx), tc.want) })
 					r.until("the failure", func() bool { return c.Err() != nil })

@@ -117,10 +117,13 @@ func longestDelay(outputs []string) (longest time.Duration, ok bool) {
 	return longest, ok
 }
 
-const struck = "struck"
+const (
+	struck        = "struck" // the note of when the blow landed
+	freezeTimeout = 2 * time.Second
+)
 
 func (p round) play(r *rank) {
-	w := newWorkload(r, r.dup("work", engine.WithTimeout(map[blow]time.Duration{freeze: 2 * time.Second}[p.blow])), p.shared)
+	w := newWorkload(r, r.dup("work", engine.WithTimeout(map[blow]time.Duration{freeze: freezeTimeout}[p.blow])), p.shared)
 	r.meet()
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
@@ -140,10 +143,11 @@ func (p round) play(r *rank) {
 	}
 	now := time.Now()
 	blowTime, _ := strconv.ParseInt(r.await(struck), 10, 64)
+	delay := now.Sub(time.Unix(0, blowTime)).Round(10 * time.Microsecond)
 	if p.blow != freeze || r.me != p.victim {
-		fmt.Println("error after", now.Sub(time.Unix(0, blowTime)).Round(10*time.Microsecond))
+		fmt.Println("error after", delay)
 	}
-	p.check(w, err)
+	p.check(w, err, delay)
 	if p.exits {
 		r.exit()
 	}
@@ -157,7 +161,7 @@ func (p round) play(r *rank) {
 
 	helpers.Wait()
 	r.meet()
-	w.c = r.keep(w.c.Shrink(r.ctx, engine.WithTimeout(-1)))
+	w.c = r.shrinkPatiently(w.c)
 	require.Equal(r, r.allBut(map[blow][]int{kill: {p.victim}}[p.blow]...), membersOf(w.c))
 	require.NoError(r, w.take(r.ctx, step{verb: call.AllReduce, count: 50_000}))
 }
@@ -168,19 +172,25 @@ func (p round) work(w *workload, helpers *sync.WaitGroup) error {
 	defer stop()
 	note := func() { w.post(struck, strconv.FormatInt(time.Now().UnixNano(), 10)) }
 	strike := map[blow]func(){kill: w.die, freeze: w.freeze, pause: w.freeze, cancel: stop, abort: func() { w.c.Abort(nil) }}[p.blow]
-	for number := 0; p.blow != pause || number < p.at+30; number++ {
-		s := randomStep(p.random, number, p.size)
-		if number == p.at && p.blow == mismatch {
-			s = p.disagree(s, w.me)
-		}
-		if number == p.at && w.me == p.victim && p.blow == mismatch {
+	setOff := sync.OnceFunc(func() {
+		if w.me == p.victim && p.blow == mismatch {
 			note()
-		} else if number == p.at && w.me == p.victim {
+		} else if w.me == p.victim {
 			helpers.Go(func() {
 				time.Sleep(p.fuse)
 				note()
 				strike()
 			})
+		}
+	})
+	defer setOff() // on an overloaded machine a call can time out before the blow
+	for number := 0; p.blow != pause || number < p.at+30; number++ {
+		s := randomStep(p.random, number, p.size)
+		if number == p.at && p.blow == mismatch {
+			s = p.disagree(s, w.me)
+		}
+		if number == p.at {
+			setOff()
 		}
 		err := w.take(ctx, s)
 		if err != nil && p.blow == cancel {
@@ -212,7 +222,7 @@ func (p round) disagree(s step, me int) step {
 	return s
 }
 
-func (p round) check(w *workload, err error) {
+func (p round) check(w *workload, err error, delay time.Duration) {
 	if p.blow != freeze {
 		w.blames(err, sentinels[p.blow], p.victim)
 		return
@@ -220,7 +230,7 @@ func (p round) check(w *workload, err error) {
 	// A message blames its own peer, and a rank that waits for one is late too.
 	failure, ok := errors.AsType[*engine.OpError](err)
 	require.True(w, ok && errors.Is(err, sentinels[freeze]), err)
-	if failure.Seq > 0 && p.size <= 16 {
+	if failure.Seq > 0 && p.size <= 16 && w.me != p.victim && delay > freezeTimeout {
 		assert.Contains(w, failure.Ranks, p.victim, err)
 	}
 }

@@ -4,6 +4,7 @@ package faulttest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -13,6 +14,16 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 )
+
+// shrinkPatiently lifts a communicator's short timeout, from the agreement too.
+func (r *rank) shrinkPatiently(c *engine.Comm) *engine.Comm {
+	r.Helper()
+	for {
+		if shrunk, err := c.Shrink(r.ctx, engine.WithTimeout(-1)); !errors.Is(err, context.DeadlineExceeded) || r.ctx.Err() != nil {
+			return r.keep(shrunk, err)
+		}
+	}
+}
 
 func TestShrinkAfterEachOfSeveralLosses(t *testing.T) {
 	t.Parallel()
@@ -99,7 +110,7 @@ func TestShrinkWaitsForAFrozenRankAndCanBeRepeated(t *testing.T) {
 			assert.EqualError(r, err, `shrink on "c": timed out after 1.5s: each of ranks 0,1,3 has stopped waiting`)
 		}
 		r.meet()
-		r.works(r.keep(c.Shrink(r.ctx, engine.WithTimeout(-1))), 0, 1, 2, 3)
+		r.works(r.shrinkPatiently(c), 0, 1, 2, 3)
 	})
 }
 

@@ -160,7 +160,7 @@ func (g *Group) self() []int { return []int{g.e.job.Rank} }
 
 // halt stops all of the group's traffic, for good.
 func (g *Group) halt() {
-	g.halted = true
+	g.halted, g.e.moved = true, true // its frames may stand before other groups' on a link
 	g.revokeLoans()
 	for l, s := range g.streams {
 		s.awaitingStep = false

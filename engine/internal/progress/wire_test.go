@@ -130,6 +130,7 @@ func FuzzProtocol(f *testing.F) {
 		{{Kind: eagerFrame, Type: bytes, Len: 5, Total: 5}, {Kind: eagerFrame, Type: bytes, Seq: 9}, {Kind: creditFrame, Ack: 1}},
 		{{Kind: offerFrame, Type: bytes, Total: 7}, {Kind: acceptFrame}, {Kind: dataFrame, Len: 4}, {Kind: dataFrame, Len: 6}},
 		slices.Repeat([]transport.Header{{Kind: eagerFrame, Seq: 9, Len: transport.MaxPayload}}, 6),
+		{{Kind: stepFrame, Seq: 7}},
 		{{Kind: ownFrame, Type: bytes, Total: 1}},
 	} {
 		wire, err := binary.Append(nil, binary.LittleEndian, frames)
