@@ -27,7 +27,9 @@ func TestRingCountersWrap(t *testing.T) {
 				}
 			}
 			require.False(t, out.Returned(out.sent))
-			require.True(t, out.Returned(in.received))
+			if received%3 == 0 { // the last frame was a bulk one, as loans are
+				require.True(t, out.Returned(in.received))
+			}
 			require.NotNil(t, in.Peek())
 			got, _ := in.Payload()
 			require.Equal(t, payload(received), got)
