@@ -71,13 +71,14 @@ var launcherSettings = []string{
 }
 
 // launch runs a command on so many ranks, with only loopback for a network. The
-// job ends with its PID namespace, whatever becomes of the launcher.
+// job ends with its PID namespace, whatever becomes of the launcher. Process ids
+// repeat between such jobs, so each needs its own /dev/shm for the names made of them.
 func launch(t *testing.T, ranks int, variables []string, command ...string) (output string, _ error) {
 	launcher := os.Getenv("LBCOMM_TEST_MPIEXEC")
 	if launcher == "" {
 		t.Skip("LBCOMM_TEST_MPIEXEC does not name the launcher of the MPI that CC builds with")
 	}
-	const script = `mount --make-rprivate / && mount -t proc proc /proc && ip link set lo up && "$@"`
+	const script = `mount --make-rprivate / && mount -t proc proc /proc && mount -t tmpfs shm /dev/shm && ip link set lo up && "$@"`
 	cmd := exec.CommandContext(testkit.Context(t), "sh", append([]string{"-c", script, "sh", launcher, "-n", strconv.Itoa(ranks)}, command...)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNET | syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
 	cmd.Env = append(append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "TMPDIR=" + t.TempDir()}, launcherSettings...), variables...)
