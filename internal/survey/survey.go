@@ -30,4 +30,7 @@ type Setting struct {
 var Engine func() (Facts, error)
 
 // NCCL and MPI return why the back end cannot be used, or nil.
-var NCCL, MPI func() error
+var (
+	NCCL func() error
+	MPI  func() error
+)

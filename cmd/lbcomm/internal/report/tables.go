@@ -151,7 +151,7 @@ func troubleTable(t *trace.Trace) table[trouble] {
 			index[text], rows = i, append(rows, trouble{Text: text})
 		}
 		if ranks := rows[i].Ranks; len(ranks) == 0 || ranks[len(ranks)-1] != rank {
-			rows[i].Ranks = append(ranks, rank)
+			rows[i].Ranks = append(rows[i].Ranks, rank)
 		}
 	}
 	for rank, r := range t.Ranks {

@@ -42,8 +42,8 @@ const tracks = rows.map((row, rank) => {
   const below = { top: top + depth * level, height: Math.max(1, room - depth * level) };
   return [
     ...row.spans.slice(0, level ? depth : 0).map((marks, i) => ({ marks, top: top + i * level, height: level - 1, colour: "span" })),
-    { marks: row.late, ...below, colour: "late" },
     { marks: row.calls, ...below, colour: "call" },
+    { marks: row.late, ...below, colour: "late" },
     { marks: row.waits, ...below, colour: "wait" },
   ];
 });
