@@ -17,7 +17,7 @@ var layers = [][]string{
 	{"matrix"},
 	{"grid"},
 	// The suites that test the engine through its public API stand beside the back ends.
-	{"engine/cuda", "engine/nccl", "engine/mpi", "engine/internal/conformance", "engine/internal/gpubench", "engine/internal/gputest"},
+	{"engine/cuda", "engine/nccl", "engine/mpi", "engine/internal/conformance", "engine/internal/gpubench", "engine/internal/gputest", "engine/internal/mpipace"},
 	{"engine"},
 	{"engine/internal"},
 	// internal/call names requests and counters, and they stand on internal packages in turn.
