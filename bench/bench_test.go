@@ -20,11 +20,11 @@ func sample() results {
 	return results{
 		setup: map[string]string{machineKey: "test, 2 cores", mpich: "5.0"},
 		rows: []row{
-			{name, 8, ours, "default", 3, 0.5},
-			{name, 8, openMPI, "default", 3, 9}, {name, 8, openMPI, "large", 3, 4}, {name, 8, mpich, "default", 3, 5},
-			{name, 4096, ours, "default", 3, 200},
-			{name, 4096, openMPI, "default", 3, 300}, {name, 4096, mpich, "default", 3, 400}, {name, 4096, mpich, "large", 3, 100},
-			{"memory-shm-8", 0, ours, "default", 3, 7.25},
+			{name, 8, ours, "default", 3, 0.5, 1},
+			{name, 8, openMPI, "default", 3, 9, 18}, {name, 8, openMPI, "large", 3, 4, 8}, {name, 8, mpich, "default", 3, 5, 10},
+			{name, 4096, ours, "default", 3, 200, 1},
+			{name, 4096, openMPI, "default", 3, 300, 1.5}, {name, 4096, mpich, "default", 3, 400, 2}, {name, 4096, mpich, "large", 3, 100, 0.5},
+			{"memory-shm-8", 0, ours, "default", 3, 7.25, 1},
 		},
 	}
 }
@@ -60,7 +60,7 @@ func TestResultsFile(t *testing.T) {
 }
 
 func TestMergeReplacesWholeSuites(t *testing.T) {
-	fresh := results{map[string]string{machineKey: "test, 2 cores"}, []row{{"allreduce-shm-2", 64, ours, "default", 1, 2}}}
+	fresh := results{map[string]string{machineKey: "test, 2 cores"}, []row{{"allreduce-shm-2", 64, ours, "default", 1, 2, 1}}}
 	require.Equal(t, []row{fresh.rows[0], sample().rows[8]}, sample().merge(fresh).rows)
 	fresh.setup[machineKey] = "another"
 	require.Equal(t, fresh, sample().merge(fresh))
@@ -75,6 +75,11 @@ func TestParseDriver(t *testing.T) {
 	require.ErrorContains(t, err, "no result for 64 B")
 	_, err = parseDriver("bcast,2,64,0.25\n", sizes)
 	require.ErrorContains(t, err, "unexpected result")
+}
+
+// The machine triples its times between the two runs of the second round.
+func TestRatioPairsTheRunsOfARound(t *testing.T) {
+	require.Equal(t, 2.0, medianRatio([]float64{2, 6, 6}, []float64{1, 1, 3}))
 }
 
 func TestMedian(t *testing.T) {

@@ -8,7 +8,8 @@
 //
 // All libraries are timed by the method of drivers/mpibench.c. In each round every
 // library runs once at each of its settings. A setting's time is its median over
-// the rounds, and a peer's time at a size is that of its best setting there.
+// the rounds, and its ratio the median of its time over lbcomm's in the same round.
+// At each size the setting with the least ratio counts.
 package main
 
 import (

@@ -41,7 +41,10 @@ func (r rig) measure(ctx context.Context, s suite, wanted bytesize.List, rounds 
 		contenders = append(contenders, l.contenders(s, asked.String(), s.ranks > r.cores)...)
 	}
 
-	samples := make([][][]float64, len(contenders)) // by contender, round and size
+	samples := make([][][]float64, len(contenders)) // by contender, size and round
+	for i := range samples {
+		samples[i] = make([][]float64, len(sizes))
+	}
 	for round := range rounds {
 		log.Printf("%s: round %d of %d", s.name, round+1, rounds)
 		for turn := range contenders {
@@ -54,18 +57,20 @@ func (r rig) measure(ctx context.Context, s suite, wanted bytesize.List, rounds 
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", strings.Join(contenders[i].command, " "), err)
 			}
-			samples[i] = append(samples[i], values)
+			for k, value := range values {
+				samples[i][k] = append(samples[i][k], value)
+			}
 		}
 	}
 
 	var rows []row
 	for k, size := range sizes {
 		for i, c := range contenders {
-			values := make([]float64, rounds)
-			for round := range values {
-				values[round] = samples[i][round][k]
+			w := row{s.name, size, c.library, c.setting, rounds, median(samples[i][k]), 1}
+			if c.library != ours {
+				w.ratio = medianRatio(samples[i][k], samples[0][k]) // lbcomm is the first
 			}
-			rows = append(rows, row{s.name, size, c.library, c.setting, rounds, median(values)})
+			rows = append(rows, w)
 		}
 	}
 	return rows, nil

@@ -29,8 +29,8 @@ func (r results) plot(path string) error {
 		var xys plotter.XYs
 		for _, p := range r.compared(s) {
 			if p.size > 0 {
-				xys = append(xys, plotter.XY{X: float64(p.size), Y: p.ratio()})
-				low, high = min(low, p.ratio()), max(high, p.ratio())
+				xys = append(xys, plotter.XY{X: float64(p.size), Y: p.ratio})
+				low, high = min(low, p.ratio), max(high, p.ratio)
 			}
 		}
 		if len(xys) == 0 {

@@ -18,7 +18,7 @@ import (
 // setup, the header and the rows.
 const (
 	formatLine = "# lbcomm bench results, format 1"
-	header     = "suite,bytes,library,setting,rounds,median"
+	header     = "suite,bytes,library,setting,rounds,median,ratio"
 	machineKey = "machine"
 )
 
@@ -29,6 +29,9 @@ type row struct {
 	library, setting string
 	rounds           int
 	median           float64
+	// ratio is the median over the rounds of its time over lbcomm's in the same
+	// round. Unlike a ratio of medians, it survives a machine that changes pace.
+	ratio float64
 }
 
 type results struct {
@@ -63,6 +66,14 @@ func median(values []float64) float64 {
 	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
 }
 
+func medianRatio(times, ourTimes []float64) float64 {
+	ratios := make([]float64, len(times))
+	for round := range ratios {
+		ratios[round] = times[round] / ourTimes[round]
+	}
+	return median(ratios)
+}
+
 func (r results) encode() []byte {
 	text := fmt.Appendln(nil, formatLine)
 	for _, key := range slices.Sorted(maps.Keys(r.setup)) {
@@ -70,7 +81,7 @@ func (r results) encode() []byte {
 	}
 	text = fmt.Appendln(text, header)
 	for _, w := range r.rows {
-		text = fmt.Appendf(text, "%s,%d,%s,%s,%d,%.4f\n", w.suite, w.size, w.library, w.setting, w.rounds, w.median)
+		text = fmt.Appendf(text, "%s,%d,%s,%s,%d,%.4f,%.4f\n", w.suite, w.size, w.library, w.setting, w.rounds, w.median, w.ratio)
 	}
 	return text
 }
@@ -91,7 +102,7 @@ func load(path string) (results, error) {
 			r.setup[key] = value
 		} else if line != header {
 			var w row
-			if _, err := fmt.Sscan(strings.ReplaceAll(line, ",", " "), &w.suite, &w.size, &w.library, &w.setting, &w.rounds, &w.median); err != nil {
+			if _, err := fmt.Sscan(strings.ReplaceAll(line, ",", " "), &w.suite, &w.size, &w.library, &w.setting, &w.rounds, &w.median, &w.ratio); err != nil {
 				return results{}, fmt.Errorf("%s:%d: want %s: %w", path, i+2, header, err)
 			}
 			r.rows = append(r.rows, w)
@@ -124,32 +135,25 @@ func (r results) of(s suite) []row {
 
 // point is one size of a suite.
 type point struct {
-	size bytesize.Size
-	best map[string]float64 // each library's time at its best setting
+	size  bytesize.Size
+	best  map[string]float64 // each library's time at its best setting
+	ratio float64            // the least of the peers' settings, or +Inf if no peer ran
 }
 
 func (r results) points(s suite) (points []point) {
 	for _, w := range r.of(s) {
 		i := slices.IndexFunc(points, func(p point) bool { return p.size == w.size })
 		if i < 0 {
-			i, points = len(points), append(points, point{w.size, map[string]float64{}})
+			i, points = len(points), append(points, point{w.size, map[string]float64{}, math.Inf(1)})
 		}
 		if best, ok := points[i].best[w.library]; !ok || w.median < best {
 			points[i].best[w.library] = w.median
 		}
-	}
-	return points
-}
-
-// ratio is the best peer's time over ours, or +Inf if no peer ran.
-func (p point) ratio() float64 {
-	fastest := math.Inf(1)
-	for library, time := range p.best {
-		if library != ours {
-			fastest = min(fastest, time)
+		if w.library != ours {
+			points[i].ratio = min(points[i].ratio, w.ratio)
 		}
 	}
-	return fastest / p.best[ours]
+	return points
 }
 
 // compared returns the points of s at which a peer ran.
@@ -160,7 +164,7 @@ func (r results) compared(s suite) []point {
 func summarize(points []point) (geometricMean float64, worst point) {
 	logs := 0.0
 	for _, p := range points {
-		logs += math.Log(p.ratio())
+		logs += math.Log(p.ratio)
 	}
-	return math.Exp(logs / float64(len(points))), slices.MinFunc(points, func(a, b point) int { return cmp.Compare(a.ratio(), b.ratio()) })
+	return math.Exp(logs / float64(len(points))), slices.MinFunc(points, func(a, b point) int { return cmp.Compare(a.ratio, b.ratio) })
 }

@@ -58,12 +58,12 @@ func (r results) ratiosTable() string {
 		mean, worst := summarize(points)
 		worstCell, target := "", fmt.Sprintf("%.1fx", s.target)
 		if worst.size > 0 {
-			worstCell = fmt.Sprint(times(worst.ratio()), " at ", worst.size)
+			worstCell = fmt.Sprint(times(worst.ratio), " at ", worst.size)
 		}
 		if s.floor > 0 {
 			target += fmt.Sprintf(", no size below %.1fx", s.floor)
 		}
-		cells = append(cells, []string{s.title, times(mean), worstCell, target, verdict(mean >= s.target && worst.ratio() >= s.floor)})
+		cells = append(cells, []string{s.title, times(mean), worstCell, target, verdict(mean >= s.target && worst.ratio >= s.floor)})
 	}
 	return table(cells)
 }
@@ -99,7 +99,7 @@ func (r results) timesTable(s suite) string {
 		}
 	}
 	if len(r.compared(s)) > 0 {
-		cells = append(cells, line("Ratio", func(p point) string { return times(p.ratio()) }))
+		cells = append(cells, line("Ratio", func(p point) string { return times(p.ratio) }))
 	}
 	return fmt.Sprintf("**%s** (rounds: %d)\n\n%s\n", s.title, r.of(s)[0].rounds, table(cells))
 }

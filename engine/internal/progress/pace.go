@@ -87,7 +87,7 @@ func (p *pace) learn(before, after time.Duration) {
 	}
 	if after-before > slowYield {
 		shy := minShy
-		if before-time.Duration(p.shyUntil.Load()) < slowYield {
+		if before-time.Duration(p.shyUntil.Load()) < 4*(after-before) { // such yields take a fifth of the time
 			shy = min(2*time.Duration(p.shyFor.Load()), maxShy)
 		}
 		p.shyFor.Store(int64(max(shy, minShy)))
