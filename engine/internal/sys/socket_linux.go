@@ -1,6 +1,7 @@
 package sys
 
 import (
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -40,7 +41,7 @@ func NewPoller(wake func()) (*Poller, error) {
 				if n > 0 {
 					wake()
 				}
-				if n < len(events) && err != unix.EINTR { //nolint:errorlint // a bare errno
+				if n < len(events) && !errors.Is(err, unix.EINTR) {
 					return false
 				}
 			}
