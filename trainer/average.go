@@ -6,6 +6,7 @@ import (
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/matrix"
+	"github.com/lbcomm/lbcomm/trainer/internal/vote"
 )
 
 // Average replaces each parameter by its mean over the ranks of c. On a Manager's
@@ -14,7 +15,7 @@ import (
 // them to a [Synchronizer] instead.
 func Average[T Float](ctx context.Context, c *engine.Comm, params []*matrix.Dense[T]) error {
 	// A rank with fewer parameters would return early, and leave the others waiting.
-	if err := agree(ctx, c, "average", describe(params)); err != nil {
+	if err := vote.Agree(ctx, c, "average", describe(params)); err != nil {
 		return err
 	}
 	requests := make([]*async.Request, len(params))

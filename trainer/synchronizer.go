@@ -10,6 +10,7 @@ import (
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/matrix"
+	"github.com/lbcomm/lbcomm/trainer/internal/vote"
 )
 
 const (
@@ -68,7 +69,7 @@ func NewSynchronizer[T Float](ctx context.Context, c *engine.Comm, grads []*matr
 			mine.Problem = fmt.Sprintf("gradients 0 and %d are in different places; all must be on the host, or on one stream", i)
 		}
 	}
-	if err := agree(ctx, c, opSync, mine); err != nil {
+	if err := vote.Agree(ctx, c, opSync, mine); err != nil {
 		return nil, err
 	}
 	comm, err := c.Dup(ctx, engine.WithName("gradients"))

@@ -194,7 +194,7 @@ func TestNewRefusesOnAllRanks(t *testing.T) {
 		{func(a *arguments) { a.UpdateInterval.Target = -1 }, engine.ErrInvalid, "UpdateInterval"},
 		{func(a *arguments) { a.Scale = math.NaN() }, engine.ErrInvalid, "Scale is NaN"},
 		{func(a *arguments) { a.MaxStep = math.NaN() }, engine.ErrInvalid, "MaxStep is NaN"},
-		{func(a *arguments) { a.layers = a.layers[:1] }, engine.ErrMismatch, "rank 2 has float32 3×2+bias"},
+		{func(a *arguments) { a.layers = a.layers[:1] }, engine.ErrMismatch, "rank 2 passed float32 3×2+bias"},
 		{func(a *arguments) { a.ComputeInterval = 7 }, engine.ErrMismatch, "ComputeInterval:7"},
 	}
 	mode{3, lbcomm.SubgridConfig{Primary: 1}}.run(t, func(ctx context.Context, m *lbcomm.Manager) error {

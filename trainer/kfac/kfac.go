@@ -10,6 +10,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/lbcomm"
+	"github.com/lbcomm/lbcomm/trainer/internal/vote"
 )
 
 // ErrNotPositiveDefinite is wrapped by the error for a damped factor that has no
@@ -80,27 +81,11 @@ func (p *Preconditioner[T]) init(ctx context.Context, m *lbcomm.Manager, cfg Con
 
 // agree fails on all ranks of c unless all have the same valid arguments.
 func agree[T float](ctx context.Context, c *engine.Comm, m model[T], cfg Config) error {
-	type claim struct{ Problem, Model, Config string }
-	mine := claim{Model: m.String(), Config: fmt.Sprintf("%+v", cfg)}
+	mine := vote.Terms{Facts: []string{m.String(), fmt.Sprintf("%+v", cfg)}}
 	if problem := cmp.Or(m.validate(), cfg.validate()); problem != nil {
 		mine.Problem = strings.TrimPrefix(problem.Error(), invalid("").Error())
 	}
-	claims, err := lbcomm.AllGather(ctx, c, mine)
-	if err != nil {
-		return err
-	}
-	if r := slices.IndexFunc(claims, func(c claim) bool { return c.Problem != "" }); r >= 0 {
-		return opError(invalid("on rank %d, %s", c.WorldRank(r), claims[r].Problem), c.WorldRank(r))
-	}
-	for r, theirs := range claims {
-		for _, pair := range [][2]string{{claims[0].Model, theirs.Model}, {claims[0].Config, theirs.Config}} {
-			if pair[0] != pair[1] {
-				return opError(fmt.Errorf("%w: rank %d has %s, but rank %d has %s",
-					engine.ErrMismatch, c.WorldRank(r), pair[1], c.WorldRank(0), pair[0]), c.WorldRank(r))
-			}
-		}
-	}
-	return nil
+	return vote.Agree(ctx, c, "kfac", mine)
 }
 
 // Close waits for the inverses that are under way, and frees the communicators.

@@ -1,4 +1,4 @@
-package trainer
+package vote
 
 import (
 	"context"
@@ -8,39 +8,16 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/lbcomm"
-	"github.com/lbcomm/lbcomm/matrix"
-	"github.com/lbcomm/lbcomm/trainer/internal/vote"
 )
 
-// terms are what one rank brings to a collective.
-type terms struct {
+// Terms are what one rank brings to a collective.
+type Terms struct {
 	Facts   []string // which all ranks must share
 	Problem string   // why this rank's arguments are invalid, if they are
 }
 
-func describe[T Float](matrices []*matrix.Dense[T]) terms {
-	t := terms{Facts: []string{fmt.Sprintf("%d matrices of %T", len(matrices), T(0))}}
-	seen := map[*matrix.Dense[T]]int{}
-	for i, m := range matrices {
-		if m == nil {
-			return terms{Problem: fmt.Sprintf("matrix %d is nil", i)}
-		}
-		if first, twice := seen[m]; twice {
-			return terms{Problem: fmt.Sprintf("matrix %d is listed again as %d", first, i)}
-		}
-		seen[m] = i
-		rows, cols := m.Dims()
-		where := ""
-		if m.Stream() != nil {
-			where = " on a device"
-		}
-		t.Facts = append(t.Facts, fmt.Sprintf("matrix %d of %d×%d%s", i, rows, cols, where))
-	}
-	return t
-}
-
-// agree gives all ranks of c one verdict on their terms, and leaves c sound.
-func agree(ctx context.Context, c *engine.Comm, op string, mine terms) error {
+// Agree gives all ranks of c one verdict on their terms, and leaves c sound.
+func Agree(ctx context.Context, c *engine.Comm, op string, mine Terms) error {
 	// Nearly always all is well, and a hash shows it.
 	digest := mine.digest()
 	bounds := []uint64{digest, ^digest}
@@ -57,13 +34,12 @@ func agree(ctx context.Context, c *engine.Comm, op string, mine terms) error {
 	digests := make([]uint64, len(all))
 	for rank, t := range all {
 		if t.Problem != "" {
-			refusal := invalid(op, "on rank %d, %s", c.WorldRank(rank), t.Problem)
-			refusal.Ranks = []int{c.WorldRank(rank)}
-			return refusal
+			return &engine.OpError{Op: op, Comm: c.Name(), Ranks: []int{c.WorldRank(rank)},
+				Err: fmt.Errorf("%w: on rank %d, %s", engine.ErrInvalid, c.WorldRank(rank), t.Problem)}
 		}
 		digests[rank] = t.digest()
 	}
-	odd, usual := vote.Minority(digests)
+	odd, usual := Minority(digests)
 	theirs, common := firstDifference(all[odd[0]].Facts, all[usual].Facts)
 	for i, rank := range odd {
 		odd[i] = c.WorldRank(rank)
@@ -72,7 +48,7 @@ func agree(ctx context.Context, c *engine.Comm, op string, mine terms) error {
 		Err: fmt.Errorf("%w: rank %d passed %s, rank %d passed %s", engine.ErrMismatch, odd[0], theirs, c.WorldRank(usual), common)}
 }
 
-func (t terms) digest() uint64 {
+func (t Terms) digest() uint64 {
 	hash := fnv.New64a()
 	fmt.Fprintln(hash, t.Problem, strings.Join(t.Facts, "\n"))
 	return hash.Sum64()
@@ -85,8 +61,4 @@ func firstDifference(a, b []string) (string, string) {
 		}
 	}
 	return "the arguments of one call", "those of another"
-}
-
-func invalid(op, format string, args ...any) *engine.OpError {
-	return &engine.OpError{Op: op, Err: fmt.Errorf("%w: %s", engine.ErrInvalid, fmt.Sprintf(format, args...))}
 }
