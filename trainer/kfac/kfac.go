@@ -130,9 +130,9 @@ func (p *Preconditioner[T]) fail(err error) error {
 }
 
 // opError makes err an *engine.OpError that blames the given world ranks, unless it has one.
-func opError(err error, ranks ...int) error {
+func opError(err error) error {
 	if _, ok := errors.AsType[*engine.OpError](err); ok {
 		return err
 	}
-	return &engine.OpError{Op: "kfac", Ranks: ranks, Err: err}
+	return &engine.OpError{Op: "kfac", Err: err}
 }
