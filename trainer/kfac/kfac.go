@@ -129,7 +129,7 @@ func (p *Preconditioner[T]) fail(err error) error {
 	return p.err
 }
 
-// opError makes err an *engine.OpError that blames the given world ranks, unless it has one.
+// opError makes err an *engine.OpError, unless it has one.
 func opError(err error) error {
 	if _, ok := errors.AsType[*engine.OpError](err); ok {
 		return err
