@@ -78,7 +78,16 @@ var byKind = [reflect.UnsafePointer + 1]Type{
 }
 
 // TypeOf returns T's representation, or Invalid if T is no engine.Number.
-func TypeOf[T any]() Type { return FromReflect(reflect.TypeFor[T]()) }
+func TypeOf[T any]() Type {
+	switch any((*T)(nil)).(type) { // reflection would be a twentieth of a small call
+	case *float32:
+		return Float32
+	case *float64:
+		return Float64
+	default:
+		return FromReflect(reflect.TypeFor[T]())
+	}
+}
 
 // FromReflect is TypeOf for a type known only at run time.
 func FromReflect(t reflect.Type) Type {

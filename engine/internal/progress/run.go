@@ -31,15 +31,17 @@ func (g *Group) runLoaded(ctx context.Context, o *op) (call.Status, error) {
 		return e.conclude(ctx, o)
 	}
 	g.number(o)
-	for tries := e.pace.quickPasses(); tries > 0 && o.pass == 0 && !g.halted; tries-- {
-		if g.execute(o) {
-			g.recorder.add(o)
-			g.settle(o, nil)
-			e.releaseScratch(&o.execution)
-			e.recycleUntouched(o)
-			e.leave()
-			return call.Status{}, nil
-		}
+	ended := g.execute(o)
+	g.recorder.add(o) // while the first frame is under way
+	for tries := e.pace.quickPasses() - 1; !ended && tries > 0 && o.pass == 0 && !g.halted; tries-- {
+		ended = g.execute(o)
+	}
+	if ended {
+		g.settle(o, nil)
+		e.releaseScratch(&o.execution)
+		e.recycleUntouched(o)
+		e.leave()
+		return call.Status{}, nil
 	}
 	o.group = g
 	g.enqueue(o)
