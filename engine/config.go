@@ -232,7 +232,7 @@ func (cfg Config) bootstrapOptions() bootstrap.Options {
 	ports, _ := settings.ParsePorts(cfg.Ports) // resolve has checked it; empty gives the zero range
 	return bootstrap.Options{
 		Rank: cfg.Rank, Size: cfg.Size, Launcher: cfg.Launcher, Addr: cfg.Addr, Token: cfg.Token,
-		HostID: cfg.HostID, Iface: cfg.Iface, Ports: bootstrap.PortRange(ports), TLS: cfg.TLS,
+		HostID: cfg.HostID, Iface: cfg.Iface, Ports: ports, TLS: cfg.TLS,
 		WarnAfter: cfg.WarnAfter, Logger: cfg.Logger,
 		Agreed: []bootstrap.Setting{
 			{Name: "Transport (LBCOMM_TRANSPORT)", Value: cfg.Transport},

@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
-	"github.com/lbcomm/lbcomm/engine/internal/bootstrap"
+	"github.com/lbcomm/lbcomm/internal/settings"
 )
 
 // onlySettings leaves only the given settings in the test's environment.
@@ -43,7 +43,7 @@ func TestConfigFieldsBeatVariables(t *testing.T) {
 		Launcher: "auto", Algorithm: "auto", Transport: "tcp", Backend: "builtin", GPUBackend: "nccl", TLS: true, Ports: "50000 - 50100",
 		Token: "Secret", Timeout: -1, WarnAfter: 30 * time.Second, Logger: cfg.Logger,
 	}, cfg)
-	assert.Equal(t, bootstrap.PortRange{First: 50000, Last: 50100}, cfg.bootstrapOptions().Ports)
+	assert.Equal(t, settings.Ports{First: 50000, Last: 50100}, cfg.bootstrapOptions().Ports)
 
 	again, err := cfg.resolve()
 	require.NoError(t, err)

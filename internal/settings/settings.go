@@ -84,7 +84,7 @@ func Port(s string) (uint16, error) {
 	return uint16(n), nil
 }
 
-// Ports is an inclusive range.
+// Ports is an inclusive range of TCP ports. The zero value stands for any port.
 type Ports struct{ First, Last uint16 }
 
 // ParsePorts parses "50000-50100", "50000:50100" or a single port.

@@ -115,7 +115,7 @@ func (j *Job) endpoints(p *Peer, route Route) ([]socket.Endpoint, error) {
 		if err != nil {
 			return nil, err
 		}
-		l, err := peer.listener(TCP, func() (net.Listener, error) { return j.options.Ports.Listen(socket.Loopback, 0) })
+		l, err := peer.listener(TCP, func() (net.Listener, error) { return socket.ListenWithin(j.options.Ports, socket.Loopback, 0) })
 		if err != nil {
 			return nil, err
 		}

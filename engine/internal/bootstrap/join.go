@@ -21,6 +21,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/jobenv"
+	"github.com/lbcomm/lbcomm/internal/settings"
 )
 
 type (
@@ -28,8 +29,6 @@ type (
 	Error = rendezvous.Error
 	// Setting is a value on which all ranks must agree.
 	Setting = rendezvous.Setting
-	// PortRange confines the TCP ports on which ranks listen.
-	PortRange = socket.PortRange
 )
 
 // Options are the fields of engine.Config that concern start-up.
@@ -39,7 +38,7 @@ type Options struct {
 	Token      string
 	HostID     string
 	Iface      string
-	Ports      PortRange
+	Ports      settings.Ports
 	TLS        bool
 	Launcher   string
 	Agreed     []Setting
@@ -155,7 +154,7 @@ func (j *Job) listen(p rendezvous.Plan, reserved uint16) (contact rendezvous.Con
 			return contact, err
 		}
 	}
-	l, err := j.listener(TCP, func() (net.Listener, error) { return j.options.Ports.Listen(host, reserved) })
+	l, err := j.listener(TCP, func() (net.Listener, error) { return socket.ListenWithin(j.options.Ports, host, reserved) })
 	if err != nil {
 		return contact, err
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/settings"
 	"github.com/lbcomm/lbcomm/internal/testkit"
 )
 
@@ -338,14 +339,14 @@ func TestOtherFilesAreNotOverwritten(t *testing.T) {
 func TestListenersKeepToThePortRange(t *testing.T) {
 	ranks := ranksOf(t, 3)
 	for i := range ranks {
-		ranks[i].Ports = PortRange{First: 21000, Last: 21999}
+		ranks[i].Ports = settings.Ports{First: 21000, Last: 21999}
 	}
 	jobs := join(t, ranks)
 	for _, p := range jobs[0].Peers {
 		assert.InDelta(t, 21499.5, p.port, 500)
 	}
 	taken := jobs[0].Peers[0].port
-	ranks[1].Ports = PortRange{First: taken, Last: taken}
+	ranks[1].Ports = settings.Ports{First: taken, Last: taken}
 	_, errs := tryJoin(testkit.Context(t), t, ranks)
 	requireFailure(t, errs, fault.Invalid, []int{1}, "LBCOMM_PORTS")
 }

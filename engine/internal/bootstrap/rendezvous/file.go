@@ -18,6 +18,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/iface"
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
+	"github.com/lbcomm/lbcomm/internal/settings"
 )
 
 // File is a Point at which rank 0 leaves a card that says where it listens.
@@ -27,12 +28,12 @@ import (
 // Each card has a new id, so a stale one leads nowhere, and is read again.
 type File struct {
 	path, iface string
-	ports       socket.PortRange
+	ports       settings.Ports
 	cardID      uuid.UUID
 }
 
 // NewFile returns the Point at path. Iface and ports confine rank 0's listener.
-func NewFile(path, iface string, ports socket.PortRange) (*File, error) {
+func NewFile(path, iface string, ports settings.Ports) (*File, error) {
 	path, err := filepath.Abs(path)
 	return &File{path, iface, ports, uuid.New()}, err
 }
@@ -111,7 +112,7 @@ func (f *File) listenOnNetwork() (net.Listener, []netip.Addr, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	l, err := f.ports.Listen("", 0)
+	l, err := socket.ListenWithin(f.ports, "", 0)
 	return l, addrs, err
 }
 

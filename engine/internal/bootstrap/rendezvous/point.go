@@ -11,6 +11,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
+	"github.com/lbcomm/lbcomm/internal/settings"
 )
 
 // A Point is where ranks meet. A value serves one rank in one rendezvous.
@@ -94,13 +95,13 @@ func bindHost(host string) string {
 type Named struct {
 	Name  string
 	Hosts []string // of rank 0's machine; none if all ranks are on it
-	Ports socket.PortRange
+	Ports settings.Ports
 }
 
 const namedPorts = 4
 
 // aboveEphemeral holds ports that Linux does not hand out by default.
-var aboveEphemeral = socket.PortRange{First: 61000, Last: 65535}
+var aboveEphemeral = settings.Ports{First: 61000, Last: 65535}
 
 func (n Named) String() string {
 	if len(n.Hosts) == 0 {
@@ -121,7 +122,7 @@ func (n Named) id() uuid.UUID { return uuid.NewSHA1(uuid.Nil, []byte(n.Name)) }
 
 func (n Named) ports() []uint16 {
 	r := n.Ports
-	if r == (socket.PortRange{}) {
+	if r == (settings.Ports{}) {
 		r = aboveEphemeral
 	}
 	id, span := n.id(), uint32(r.Last-r.First)+1

@@ -18,6 +18,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/jobenv"
+	"github.com/lbcomm/lbcomm/internal/settings"
 	"github.com/lbcomm/lbcomm/internal/testkit"
 )
 
@@ -71,7 +72,7 @@ func TestLossOfTheCoordinatorBlamesRankZero(t *testing.T) {
 func TestNamedJobsShareAHost(t *testing.T) {
 	var ranks []<-chan *Error
 	for range 2 {
-		point := Named{Name: uuid.NewString(), Hosts: []string{socket.Loopback}, Ports: socket.PortRange{First: 22000, Last: 22003}}
+		point := Named{Name: uuid.NewString(), Hosts: []string{socket.Loopback}, Ports: settings.Ports{First: 22000, Last: 22003}}
 		for rank := range 3 {
 			ranks = append(ranks, attend(testkit.Context(t), meeting(point, rank, 3)))
 		}
@@ -83,11 +84,11 @@ func TestNamedJobsShareAHost(t *testing.T) {
 
 func TestPortThatRelaysToTheCoordinatorReadsNothing(t *testing.T) {
 	ctx, home := testkit.Context(t), Named{Name: uuid.NewString()}
-	l, err := socket.PortRange{}.Listen(socket.Loopback, 0)
+	l, err := socket.TCP(socket.Loopback, 0).Listen()
 	require.NoError(t, err)
 	context.AfterFunc(ctx, func() { l.Close() })
 	port := socket.Port(l)
-	detour := Named{Name: home.Name, Hosts: []string{socket.Loopback}, Ports: socket.PortRange{First: port, Last: port}}
+	detour := Named{Name: home.Name, Hosts: []string{socket.Loopback}, Ports: settings.Ports{First: port, Last: port}}
 	guest := meeting(detour, 1, 2)
 	guest.Self.Machine.Name = "the guest's host"
 	ranks := []<-chan *Error{attend(ctx, meeting(home, 0, 2)), attend(ctx, guest)}

@@ -6,19 +6,17 @@ import (
 	"math/rand/v2"
 	"net"
 	"strconv"
+
+	"github.com/lbcomm/lbcomm/internal/settings"
 )
 
 // Loopback is where the ranks of one machine listen.
 const Loopback = "127.0.0.1"
 
-// PortRange holds the TCP ports from First to Last. The zero value leaves the
-// choice to the system.
-type PortRange struct{ First, Last uint16 }
-
-// Listen binds a free port of the range other than reserved. An empty host
-// stands for all addresses.
-func (r PortRange) Listen(host string, reserved uint16) (net.Listener, error) {
-	if r == (PortRange{}) {
+// ListenWithin binds a free port of r other than reserved. The zero range leaves
+// the choice to the system, and an empty host stands for all addresses.
+func ListenWithin(r settings.Ports, host string, reserved uint16) (net.Listener, error) {
+	if r == (settings.Ports{}) {
 		return TCP(host, 0).Listen()
 	}
 	n := int(r.Last-r.First) + 1

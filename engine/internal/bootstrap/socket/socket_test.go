@@ -12,13 +12,14 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/handshake"
+	"github.com/lbcomm/lbcomm/internal/settings"
 	"github.com/lbcomm/lbcomm/internal/testkit"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
 func listen(t *testing.T) (net.Listener, Endpoint) {
-	l, err := PortRange{}.Listen(Loopback, 0)
+	l, err := TCP(Loopback, 0).Listen()
 	require.NoError(t, err)
 	t.Cleanup(func() { l.Close() })
 	return l, TCP(Loopback, Port(l))
@@ -91,6 +92,6 @@ func TestReservedPortIsSkipped(t *testing.T) {
 	l, _ := listen(t)
 	port := Port(l)
 	l.Close()
-	_, err := PortRange{port, port}.Listen(Loopback, port)
+	_, err := ListenWithin(settings.Ports{First: port, Last: port}, Loopback, port)
 	assert.ErrorContains(t, err, "LBCOMM_PORTS")
 }
