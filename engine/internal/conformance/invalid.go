@@ -18,7 +18,7 @@ type misuse struct {
 	name  string
 	verb  call.Verb
 	typ   *numberType // nil for uint8
-	spoil func(a *arguments)
+	spoil func(a *Arguments)
 	// words must appear in the error: what was passed, and what is allowed.
 	words []string
 }
@@ -27,11 +27,11 @@ const goodCount = 37
 
 func misuses(n int) []misuse {
 	text := strconv.Itoa
-	setRoot := func(root int) func(*arguments) { return func(a *arguments) { a.root = root } }
-	setOp := func(op engine.Op) func(*arguments) { return func(a *arguments) { a.op = op } }
-	shortDst := func(a *arguments) { a.dst = a.dst[1:] }
-	longDst := func(a *arguments) { a.dst = a.dst[:len(a.dst)+1] }
-	shortSrc := func(a *arguments) { a.src = a.src[1:] }
+	setRoot := func(root int) func(*Arguments) { return func(a *Arguments) { a.Root = root } }
+	setOp := func(op engine.Op) func(*Arguments) { return func(a *Arguments) { a.Op = op } }
+	shortDst := func(a *Arguments) { a.Dst = a.Dst[1:] }
+	longDst := func(a *Arguments) { a.Dst = a.Dst[:len(a.Dst)+1] }
+	shortSrc := func(a *Arguments) { a.Src = a.Src[1:] }
 	one, all := text(goodCount), text(n*goodCount)
 	offsets := func(first int) []int {
 		o := make([]int, n)
@@ -54,7 +54,7 @@ func misuses(n int) []misuse {
 
 		{"a short dst", call.AllReduce, nil, shortDst, []string{text(goodCount - 1), one}},
 		{"a long dst", call.AllReduce, nil, longDst, []string{text(goodCount + 1), one}},
-		{"a nil dst at the root", call.Reduce, nil, func(a *arguments) { a.dst = nil }, []string{"dst", one}},
+		{"a nil dst at the root", call.Reduce, nil, func(a *Arguments) { a.Dst = nil }, []string{"dst", one}},
 		{"a short dst", call.Gather, nil, shortDst, []string{text(n*goodCount - 1), all}},
 		{"a long dst", call.AllGather, nil, longDst, []string{text(n*goodCount + 1), all}},
 		{"a short src", call.Scatter, nil, shortSrc, []string{text(n*goodCount - 1), all}},
@@ -66,20 +66,20 @@ func misuses(n int) []misuse {
 		{"a short dst", call.ScatterV, nil, shortDst, []string{text(goodCount - 1), one}},
 		{"a short src", call.ReduceScatterV, nil, shortSrc, []string{text(n*goodCount - 1)}},
 		{"a short dst", call.ReduceScatterV, nil, shortDst, []string{text(goodCount - 1), one}},
-		{"no counts", call.GatherV, nil, func(a *arguments) { a.recv.Counts = nil }, []string{"0", text(n)}},
-		{"a count too many", call.AllToAllV, nil, func(a *arguments) { a.send.Counts = append(a.send.Counts, 0) }, []string{text(n + 1), text(n)}},
-		{"an offset too many", call.AllGatherV, nil, func(a *arguments) { a.recv.Offsets = append(offsets(0), 0) }, []string{text(n + 1), text(n)}},
-		{"a negative count", call.AllToAllV, nil, func(a *arguments) { a.recv.Counts[0] = -5 }, []string{"-5"}},
-		{"a negative offset", call.ScatterV, nil, func(a *arguments) { a.send.Offsets = offsets(-9) }, []string{"-9"}},
-		{"an offset that overflows", call.GatherV, float64Type, func(a *arguments) { a.recv.Offsets = offsets(math.MaxInt - 1) }, []string{text(math.MaxInt - 1), all}},
-		{"an offset whose bytes overflow", call.AllToAllV, float64Type, func(a *arguments) { a.send.Offsets = offsets(math.MaxInt/4 + 1) }, []string{text(math.MaxInt/4 + 1), all}},
-		{"counts that overflow", call.ReduceScatterV, nil, func(a *arguments) { a.send.Counts = slices.Repeat([]int{math.MaxInt}, n) }, []string{text(math.MaxInt)}},
+		{"no counts", call.GatherV, nil, func(a *Arguments) { a.Recv.Counts = nil }, []string{"0", text(n)}},
+		{"a count too many", call.AllToAllV, nil, func(a *Arguments) { a.Send.Counts = append(a.Send.Counts, 0) }, []string{text(n + 1), text(n)}},
+		{"an offset too many", call.AllGatherV, nil, func(a *Arguments) { a.Recv.Offsets = append(offsets(0), 0) }, []string{text(n + 1), text(n)}},
+		{"a negative count", call.AllToAllV, nil, func(a *Arguments) { a.Recv.Counts[0] = -5 }, []string{"-5"}},
+		{"a negative offset", call.ScatterV, nil, func(a *Arguments) { a.Send.Offsets = offsets(-9) }, []string{"-9"}},
+		{"an offset that overflows", call.GatherV, float64Type, func(a *Arguments) { a.Recv.Offsets = offsets(math.MaxInt - 1) }, []string{text(math.MaxInt - 1), all}},
+		{"an offset whose bytes overflow", call.AllToAllV, float64Type, func(a *Arguments) { a.Send.Offsets = offsets(math.MaxInt/4 + 1) }, []string{text(math.MaxInt/4 + 1), all}},
+		{"counts that overflow", call.ReduceScatterV, nil, func(a *Arguments) { a.Send.Counts = slices.Repeat([]int{math.MaxInt}, n) }, []string{text(math.MaxInt)}},
 	}
 	if n > 1 {
 		list = append(list,
-			misuse{"blocks that overlap", call.AllGatherV, nil, func(a *arguments) { a.recv.Offsets = offsets(1) }, []string{"overlap"}},
-			misuse{"blocks that overlap", call.AllToAllV, nil, func(a *arguments) { a.recv.Offsets = offsets(goodCount) }, []string{"overlap"}},
-			misuse{"lengths that the ranks do not divide", call.AllToAll, nil, func(a *arguments) { shortDst(a); shortSrc(a) }, []string{text(n*goodCount - 1), text(n)}})
+			misuse{"blocks that overlap", call.AllGatherV, nil, func(a *Arguments) { a.Recv.Offsets = offsets(1) }, []string{"overlap"}},
+			misuse{"blocks that overlap", call.AllToAllV, nil, func(a *Arguments) { a.Recv.Offsets = offsets(goodCount) }, []string{"overlap"}},
+			misuse{"lengths that the ranks do not divide", call.AllToAll, nil, func(a *Arguments) { shortDst(a); shortSrc(a) }, []string{text(n*goodCount - 1), text(n)}})
 	}
 	return list
 }

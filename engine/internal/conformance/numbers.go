@@ -32,10 +32,10 @@ func sameBits(ctx context.Context, c *engine.Comm, seed uint64) error {
 			if err := errors.Join(first.call(ctx), second.call(ctx)); err != nil {
 				return first.blame(err)
 			}
-			if !bytes.Equal(first.args.dst, second.args.dst) {
+			if !bytes.Equal(first.args.Dst, second.args.Dst) {
 				return first.blame(errors.New("a second call gave other bits"))
 			}
-			if err := expectSameEverywhere(ctx, c, first.args.dst); err != nil {
+			if err := expectSameEverywhere(ctx, c, first.args.Dst); err != nil {
 				return first.blame(err)
 			}
 			if typ == float32Type {
@@ -68,7 +68,7 @@ func (t *trial) expectAccurateSum() error {
 			magnitude[i] += math.Abs(float64(x))
 		}
 	}
-	for i, got := range elem.Slice[float32](t.args.dst) {
+	for i, got := range elem.Slice[float32](t.args.Dst) {
 		want, bound := sum[i%period], magnitude[i%period]*float64(t.n)*0x1p-24
 		if !(math.Abs(float64(got)-want) <= bound) {
 			return fmt.Errorf("dst[%d] is %g, want %g ± %g", i, got, want, bound)

@@ -26,7 +26,7 @@ func allocate(n int) []byte { return elem.Bytes(make([]uint64, (n+7)/8))[:n] }
 type trial struct {
 	model
 	c        *engine.Comm
-	args     arguments
+	args     Arguments
 	blocking bool
 
 	arena        []byte // holds src and dst, between guards
@@ -40,19 +40,19 @@ func newTrial(c *engine.Comm, k Case, rough bool) *trial {
 	dst, src := t.dst(rank), t.src(rank)
 	t.place(dst, src)
 
-	t.args = arguments{
-		verb: k.verb, op: k.op, root: k.root, recv: dst.Blocks, send: src.Blocks,
-		dst: t.arena[t.dstAt:][:dst.length*size], src: t.arena[t.srcAt:][:src.length*size],
+	t.args = Arguments{
+		Verb: k.verb, Op: k.op, Root: k.root, Recv: dst.Blocks, Send: src.Blocks,
+		Dst: t.arena[t.dstAt:][:dst.length*size], Src: t.arena[t.srcAt:][:src.length*size],
 	}
 	if t.sends(rank) {
-		repeat(t.args.src, t.input(rank, src.length), 0)
+		repeat(t.args.Src, t.input(rank, src.length), 0)
 	}
 	t.want = allocate(len(t.arena))
 	copy(t.want, t.arena)
 	t.writeOutput(t.want[t.dstAt:], rank)
 
 	if !t.spaced() {
-		t.args.recv.Offsets, t.args.send.Offsets = nil, nil
+		t.args.Recv.Offsets, t.args.Send.Offsets = nil, nil
 	}
 	if k.sparing {
 		t.spare()
@@ -89,16 +89,16 @@ func (t *trial) place(dst, src buffer) {
 func (t *trial) spare() {
 	a, rank := &t.args, t.c.Rank()
 	if !t.sends(rank) {
-		a.src, a.send = nil, engine.Blocks{}
+		a.Src, a.Send = nil, engine.Blocks{}
 	}
 	if !t.receives(rank) {
-		a.dst, a.recv = nil, engine.Blocks{}
+		a.Dst, a.Recv = nil, engine.Blocks{}
 	}
-	if len(a.src) == 0 {
-		a.src = nil
+	if len(a.Src) == 0 {
+		a.Src = nil
 	}
-	if len(a.dst) == 0 {
-		a.dst = nil
+	if len(a.Dst) == 0 {
+		a.Dst = nil
 	}
 }
 
@@ -118,7 +118,7 @@ func (t *trial) verify() error {
 		return nil
 	}
 	size := t.typ.size
-	for at := t.dstAt; t.verb.Reduces() && at < t.dstAt+len(t.args.dst); at += size {
+	for at := t.dstAt; t.verb.Reduces() && at < t.dstAt+len(t.args.Dst); at += size {
 		if got, want := t.arena[at:at+size], t.want[at:at+size]; t.typ.isNaN(want) && t.typ.isNaN(got) {
 			copy(want, got)
 		}
@@ -127,7 +127,7 @@ func (t *trial) verify() error {
 	if at < 0 {
 		return nil
 	}
-	if i := (at - t.dstAt) / size; at >= t.dstAt && i < len(t.args.dst)/size {
+	if i := (at - t.dstAt) / size; at >= t.dstAt && i < len(t.args.Dst)/size {
 		at = t.dstAt + i*size
 		return fmt.Errorf("dst[%d] has the bytes %x, want %x", i, t.arena[at:at+size], t.want[at:at+size])
 	}

@@ -25,8 +25,8 @@ type numberType struct {
 	fold  func(op engine.Op, rows [][]byte) []byte
 	isNaN func(element []byte) bool
 
-	run   func(context.Context, *engine.Comm, *arguments) error
-	start func(context.Context, *engine.Comm, *arguments) *async.Request
+	run   func(context.Context, *engine.Comm, *Arguments) error
+	start func(context.Context, *engine.Comm, *Arguments) *async.Request
 }
 
 func (t *numberType) String() string { return t.name }
@@ -98,8 +98,8 @@ func newType[T engine.Number](draw func(source) T, fold func(engine.Op, []T) T, 
 			return elem.Bytes(out)
 		},
 		isNaN: func(element []byte) bool { return isNaN(elem.Slice[T](element)[0]) },
-		run:   run[T],
-		start: start[T],
+		run:   Call[T],
+		start: Start[T],
 	}
 }
 

@@ -11,7 +11,9 @@ import (
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/engine/internal/conformance"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
 // A step is one call of a workload. SendRecv round a ring stands for call.Send.
@@ -123,51 +125,18 @@ func (s step) output(rank, size, i int) (sum int32) {
 	return sum
 }
 
-func (w *workload) call(ctx context.Context, s step, dst, src []int32) error {
-	if !s.blocking {
-		return async.WaitAll(w.start(ctx, s, dst, src)...)
-	}
-	switch c := w.c; s.verb {
-	case call.Barrier:
-		return c.Barrier(ctx)
-	case call.Broadcast:
-		return engine.Broadcast(ctx, c, dst, s.root)
-	case call.Reduce:
-		return engine.Reduce(ctx, c, dst, src, engine.Sum, s.root)
-	case call.AllReduce:
-		return engine.AllReduce(ctx, c, dst, src, engine.Sum)
-	case call.ReduceScatter:
-		return engine.ReduceScatter(ctx, c, dst, src, engine.Sum)
-	case call.Gather:
-		return engine.Gather(ctx, c, dst, src, s.root)
-	case call.AllGather:
-		return engine.AllGather(ctx, c, dst, src)
-	case call.Scatter:
-		return engine.Scatter(ctx, c, dst, src, s.root)
-	case call.AllToAll:
-		return engine.AllToAll(ctx, c, dst, src)
-	default:
-		_, err := engine.SendRecv(ctx, c, dst, src, w.neighbour(-1), s.number, w.neighbour(1), s.number)
+func (w *workload) call(ctx context.Context, s step, dst, src []int32) (err error) {
+	a := &conformance.Arguments{Verb: s.verb, Dst: elem.Bytes(dst), Src: elem.Bytes(src), Op: engine.Sum, Root: s.root}
+	switch {
+	case s.verb == call.Send && s.blocking:
+		_, err = engine.SendRecv(ctx, w.c, dst, src, w.neighbour(-1), s.number, w.neighbour(1), s.number)
 		return err
-	}
-}
-
-func (w *workload) start(ctx context.Context, s step, dst, src []int32) []*async.Request {
-	c := w.c
-	switch s.verb {
-	case call.Broadcast:
-		return []*async.Request{engine.IBroadcast(ctx, c, dst, s.root)}
-	case call.Send:
-		return []*async.Request{
-			engine.IRecv(ctx, c, dst, engine.AnySource, s.number, nil), engine.ISend(ctx, c, src, w.neighbour(1), s.number),
-		}
-	case call.AllReduce:
-		return []*async.Request{engine.IAllReduce(ctx, c, dst, src, engine.Sum)}
-	case call.AllToAll:
-		return []*async.Request{engine.IAllToAll(ctx, c, dst, src)}
+	case s.verb == call.Send:
+		return async.WaitAll(engine.IRecv(ctx, w.c, dst, engine.AnySource, s.number, nil), engine.ISend(ctx, w.c, src, w.neighbour(1), s.number))
+	case s.blocking:
+		return conformance.Call[int32](ctx, w.c, a)
 	default:
-		s.blocking = true
-		return []*async.Request{async.Go(func() error { return w.call(ctx, s, dst, src) })}
+		return conformance.Start[int32](ctx, w.c, a).Wait()
 	}
 }
 
