@@ -189,12 +189,3 @@ func (f *benchFlags) launch(cmd *cobra.Command, args []string) (err error) {
 	})
 	return runJob(f.job)
 }
-
-// failed reports an error that is not the command line's.
-func failed(cmd *cobra.Command, err error) error {
-	if err == nil {
-		return nil
-	}
-	fmt.Fprintf(cmd.ErrOrStderr(), "%s: %v\n", cmd.CommandPath(), err)
-	return exitError(1)
-}

@@ -44,6 +44,15 @@ func exitWith(status int) error {
 	return exitError(status)
 }
 
+// failed reports an error that is not the command line's.
+func failed(cmd *cobra.Command, err error) error {
+	if err == nil {
+		return nil
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "%s: %v\n", cmd.CommandPath(), err)
+	return exitError(1)
+}
+
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "lbcomm",

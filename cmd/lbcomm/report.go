@@ -58,8 +58,8 @@ func writeReport(cmd *cobra.Command, files []string, output string) error {
 	if err := os.WriteFile(output, page.Bytes(), 0o666); err != nil {
 		return err
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "%s. %s\nWrote %s\n", r.Verdict, r.Reason, output)
-	return nil
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s. %s\nWrote %s\n", r.Verdict, r.Reason, output)
+	return err
 }
 
 func readTrace(t *trace.Trace, name, output string) error {

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
@@ -64,16 +65,20 @@ func TestSuspendAndResume(t *testing.T) {
 	require.Equal(t, "lbcomm: rank 0 was killed by SIGINT\n", rest)
 }
 
-func TestLostOutputFailsTheJob(t *testing.T) {
+func TestLostOutputIsAFailure(t *testing.T) {
 	full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
 	require.NoError(t, err)
 	defer full.Close()
-	var stderr strings.Builder
-	cmd := shell(t, "-n 1", "echo result")
-	cmd.Stdout, cmd.Stderr = full, &stderr
-	require.NoError(t, cmd.Start())
-	require.Equal(t, 1, wait(t, cmd))
-	require.Contains(t, stderr.String(), "no space left")
+	for _, cmd := range []*exec.Cmd{
+		shell(t, "-n 1", "echo result"), tool(t, "bench", "barrier"), tool(t, "bench", "barrier", "--csv"), tool(t, "info"),
+		tool(t, "report", "testdata/trace-v1.json", "-o", os.DevNull),
+	} {
+		var stderr strings.Builder
+		cmd.Stdout, cmd.Stderr = full, &stderr
+		require.NoError(t, cmd.Start())
+		require.Equal(t, 1, wait(t, cmd), cmd.Args)
+		require.Contains(t, stderr.String(), "no space left")
+	}
 }
 
 func TestBinding(t *testing.T) {

@@ -58,10 +58,11 @@ func (b *Benchmark) Run(ctx context.Context, c *engine.Comm, out io.Writer) (err
 		encoder.SetIndent("", "  ")
 		defer func() { err = errors.Join(err, encoder.Encode(s.results), file.Close()) }()
 	}
+	printed := &stickyWriter{Writer: out}
 	if c.Rank() == 0 && b.CSV {
-		s.csv = out
+		s.csv = printed
 	} else if c.Rank() == 0 {
-		s.table = out
+		s.table = printed
 	}
 	fmt.Fprintln(s.csv, csvHeader)
 	for _, series := range s.series() {
@@ -72,7 +73,20 @@ func (b *Benchmark) Run(ctx context.Context, c *engine.Comm, out io.Writer) (err
 	if wrong := totalWrong(s.results); wrong > 0 {
 		return fmt.Errorf("%d elements were wrong", wrong)
 	}
-	return nil
+	return printed.err
+}
+
+// A stickyWriter keeps its first error, so that those who print need not look.
+type stickyWriter struct {
+	io.Writer
+	err error
+}
+
+func (w *stickyWriter) Write(p []byte) (n int, _ error) {
+	if w.err == nil {
+		n, w.err = w.Writer.Write(p)
+	}
+	return n, w.err
 }
 
 // series returns a trial, still without a size, for each verb, type, operator and root.
