@@ -36,6 +36,18 @@ func TestReportAndTraceRefuseBadFiles(t *testing.T) {
 	requireRefused(t, map[string]string{"report": "no FILE", "run -n 1 --trace testdata prog": "not a regular file"})
 }
 
+// Whoever takes --trace for a switch names the program as its file.
+func TestTraceSparesOtherFiles(t *testing.T) {
+	program := filepath.Join(t.TempDir(), "train.go")
+	require.NoError(t, os.WriteFile(program, []byte("package main"), 0o600))
+	got := finish(t, tool(t, "run", "-n", "2", "--trace", program, "data"))
+	require.Equal(t, 2, got.status)
+	require.Contains(t, got.stderr, "train.go is not a trace, and is left alone")
+	text, err := os.ReadFile(program)
+	require.NoError(t, err)
+	require.Equal(t, "package main", string(text))
+}
+
 func TestInfoAloneHidesTheToken(t *testing.T) {
 	cmd := tool(t, "info")
 	cmd.Env = append(cmd.Env, "LBCOMM_TOKEN=swordfish", "LBCOMM_TIMEOUT=90")

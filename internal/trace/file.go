@@ -145,16 +145,25 @@ func (f *file) lastEventEnd() (int64, error) {
 }
 
 // Clear empties the trace at path before a job, and so shows that it can be
-// written. It leaves a path with %r or %h to the ranks, as does Mend.
+// written. It spares a file that holds anything else, and leaves a path with %r
+// or %h to the ranks, as does Mend.
 func Clear(path string) error {
 	if isPattern(path) {
 		return nil
 	}
-	f, err := openRegular(path, os.O_CREATE|os.O_TRUNC)
+	f, err := openRegular(path, os.O_CREATE)
 	if err != nil {
 		return err
 	}
-	return f.Close()
+	defer f.Close()
+	start, err := io.ReadAll(io.LimitReader(f, int64(len(opening))))
+	if err != nil {
+		return err
+	}
+	if !strings.HasPrefix(opening, string(start)) {
+		return fmt.Errorf("%s is not a trace, and is left alone: name another file, or delete it", path)
+	}
+	return f.Truncate(0)
 }
 
 // Mend makes the trace at path valid JSON again if its last writer was killed.

@@ -100,7 +100,7 @@ func TestAStuckFileCostsEventsNotTheJob(t *testing.T) {
 	assert.EqualValues(t, 3*capacity, rank.Dropped+int64(len(rank.Calls)))
 }
 
-func TestAWriteCutAnywhereIsReadAndMended(t *testing.T) {
+func TestAWriteCutAnywhereIsReadMendedAndCleared(t *testing.T) {
 	o := options(t)
 	r := open(t, o)
 	r.Call(&Call{Op: strings.Repeat("x", 600)})
@@ -116,6 +116,11 @@ func TestAWriteCutAnywhereIsReadAndMended(t *testing.T) {
 			require.NoError(t, Mend(o.Path))
 			load(t, o.Path)
 		}
+	}
+	for _, cut := range []int{0, 5, len(text)} {
+		require.NoError(t, os.WriteFile(o.Path, text[:cut], 0o600))
+		require.NoError(t, Clear(o.Path))
+		require.ErrorContains(t, Mend(o.Path), "no rank has written")
 	}
 }
 
