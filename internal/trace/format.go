@@ -11,10 +11,11 @@ import (
 // Version is that of the format. It changes when older readers would misread a trace.
 const Version = 1
 
-// The categories of events that take time, and the names of the metadata.
+// The categories of events that have a time, and the names of the metadata.
 const (
-	callCategory = "call"
-	spanCategory = "span"
+	callCategory  = "call"
+	spanCategory  = "span"
+	stallCategory = "stall"
 
 	versionEvent = "lbcomm_trace"
 	joinEvent    = "lbcomm_join"
@@ -163,6 +164,12 @@ func (e *encoder) span(c *Call, lane int) {
 	}
 	e.open(spanCategory, c, maxLanes+lane)
 	e.integer(`"depth":`, int64(lane))
+	e.text = append(e.text, "}}\n"...)
+}
+
+// reminder marks a moment at which the rank was still in an unfinished call.
+func (e *encoder) reminder(now time.Duration) {
+	e.open(stallCategory, &Call{Op: "still waiting", Start: now, Unfinished: true}, 0)
 	e.text = append(e.text, "}}\n"...)
 }
 

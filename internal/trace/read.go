@@ -36,6 +36,7 @@ type Rank struct {
 	Spans   []Interval
 	Sent    map[int]int64 // bytes on the wire, by peer
 	Dropped int64         // events that the file was too slow for
+	Stalled time.Duration // the last reminder that it was in an unfinished call
 	// Joined and Left count the rank's Inits, and those that it closed.
 	Joined, Left int
 }
@@ -143,6 +144,8 @@ func (t *Trace) add(e *event) {
 		})
 	case e.Category == spanCategory:
 		rank.Spans = append(rank.Spans, Interval{shared(e.Name), start, end, a.Depth})
+	case e.Category == stallCategory:
+		rank.Stalled = max(rank.Stalled, start)
 	case e.Name == joinEvent:
 		rank.Host = a.Host
 		rank.Joined++
@@ -160,16 +163,13 @@ func (t *Trace) add(e *event) {
 	}
 }
 
-// order sorts the rank's events, and forgets that a call was unfinished if it ended later.
+// order forgets that a call was unfinished if it ended later, and sorts the rank's events.
 func (r *Rank) order() {
+	var s stall
+	for i := range r.Calls {
+		s.observe(&r.Calls[i])
+	}
+	r.Calls = slices.DeleteFunc(r.Calls, func(c Call) bool { return c.Unfinished && !s.calls[c.identity()] })
 	slices.SortStableFunc(r.Spans, func(a, b Interval) int { return cmp.Compare(a.Start, b.Start) })
 	slices.SortStableFunc(r.Calls, func(a, b Call) int { return cmp.Compare(a.Start, b.Start) })
-	kept := r.Calls[:0]
-	for _, c := range r.Calls {
-		if last := len(kept) - 1; last >= 0 && kept[last].Unfinished && kept[last].Start == c.Start && kept[last].Op == c.Op {
-			kept = kept[:last]
-		}
-		kept = append(kept, c)
-	}
-	r.Calls = kept
 }

@@ -66,6 +66,7 @@ type Recorder struct {
 	// The writer's own.
 	file    *file // nil once it has failed
 	encoder encoder
+	stall   stall
 	spare   []record
 }
 
@@ -194,7 +195,7 @@ func (r *Recorder) run(ctx context.Context) {
 // drain moves the queue to the file.
 func (r *Recorder) drain(ctx context.Context) {
 	r.mu.Lock()
-	batch := r.queue
+	batch, now := r.queue, Now()
 	r.queue, r.stuck = r.spare[:0], false
 	r.mu.Unlock()
 	signal(r.emptied)
@@ -210,12 +211,16 @@ func (r *Recorder) drain(ctx context.Context) {
 			r.encoder.span(&entry.Call, entry.lane)
 		default:
 			r.encoder.call(&entry.Call)
+			r.stall.observe(&entry.Call)
 		}
 		for len(r.encoder.text) >= batchBytes && !r.write() {
 			if ctx.Err() != nil {
 				r.abandon(errBusy)
 			}
 		}
+	}
+	if r.stall.remind(now) {
+		r.encoder.reminder(now)
 	}
 	r.write()
 	clear(batch)

@@ -63,6 +63,42 @@ func TestOverlappingCallsGetLanes(t *testing.T) {
 	assert.Equal(t, []int{0, 1, 0, 2}, lanes)
 }
 
+// A coarse clock gives the halves of an exchange the same start.
+func TestOnlyCallsThatNeverEndStayUnfinished(t *testing.T) {
+	o := options(t)
+	o.Offset = time.Hour
+	r, start := open(t, o), Now()-time.Minute
+	for _, op := range []string{"send", "recv", "barrier"} {
+		r.Call(&Call{Op: op, Start: start, Unfinished: true})
+	}
+	r.Call(&Call{Op: "send", Start: start, End: start + 1})
+	r.Call(&Call{Op: "recv", Start: start, End: start + 2})
+	r.Flush()
+	rank := load(t, o.Path).Ranks[0]
+	require.Len(t, rank.Calls, 3)
+	for _, c := range rank.Calls {
+		assert.Equal(t, c.Op == "barrier", c.Unfinished, c.Op)
+	}
+	assert.GreaterOrEqual(t, rank.Stalled, rank.Calls[0].Start+time.Minute)
+}
+
+func TestRemindersGrowRarerAndEndWithTheCall(t *testing.T) {
+	const day = 24 * time.Hour
+	var s stall
+	s.observe(&Call{Unfinished: true})
+	var at []time.Duration
+	for now := time.Duration(0); now < day; now += lag {
+		if s.remind(now) {
+			at = append(at, now)
+		}
+	}
+	assert.Len(t, at, 48)
+	assert.Equal(t, minReminderGap, at[0])
+	assert.Greater(t, at[len(at)-1], day*4/5)
+	s.observe(&Call{End: day})
+	assert.False(t, s.remind(2*day))
+}
+
 func TestBurstsFromManyRanksAreKept(t *testing.T) {
 	o := options(t)
 	var ranks sync.WaitGroup

@@ -70,6 +70,7 @@ func New(title string, t *trace.Trace) *Report {
 func extent(t *trace.Trace) interval {
 	whole := interval{math.MaxInt64, 0}
 	for _, rank := range t.Ranks {
+		whole.to = max(whole.to, rank.Stalled)
 		for i := range rank.Calls {
 			whole = interval{min(whole.from, rank.Calls[i].Start), max(whole.to, rank.Calls[i].End)}
 		}

@@ -55,6 +55,15 @@ func TestBlame(t *testing.T) {
 	}
 }
 
+func TestAHangOutweighsAnEarlierDelay(t *testing.T) {
+	hung := trace.Call{Comm: trace.Comm{ID: 1}, Seq: 2, Peer: trace.NoPeer, Start: 60, End: 60, Unfinished: true}
+	job := traceOf([]trace.Call{collective(1, 50, 51), hung}, []trace.Call{collective(1, 0, 51)})
+	job.Ranks[0].Stalled = 1000
+	r := New("", job)
+	assert.Equal(t, 1, r.Culprit)
+	assert.EqualValues(t, 940, r.Ranks.Rows[0].Caused)
+}
+
 func render(t *testing.T, r *Report) string {
 	var page strings.Builder
 	require.NoError(t, r.WriteHTML(&page))

@@ -41,9 +41,9 @@ type mark [5]int64
 const (
 	markStart = iota
 	markLength
-	markBusy  // the sum of the events' lengths
-	markCount // the last element is the index of the first event's label
-
+	markBusy // the sum of the events' lengths
+	markCount
+	markLabel // the index of the first event's label
 )
 
 func newTimeline(t *trace.Trace, b *blame, whole interval, culprit int) *timeline {
@@ -98,7 +98,7 @@ func track[E any](l *timeline, events []E, when func(*E) interval, label func(*E
 			continue
 		}
 		open[length > width] = len(marks)
-		marks = append(marks, mark{start, length, length, 1, l.intern(label(&events[i]))})
+		marks = append(marks, mark{markStart: start, markLength: length, markBusy: length, markCount: 1, markLabel: l.intern(label(&events[i]))})
 	}
 	return marks
 }
