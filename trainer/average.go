@@ -6,16 +6,16 @@ import (
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/matrix"
-	"github.com/lbcomm/lbcomm/trainer/internal/vote"
+	"github.com/lbcomm/lbcomm/trainer/internal/accord"
 )
 
 // Average replaces each parameter by its mean over the ranks of c. On a Manager's
 // InterTrainer that averages the trainers' models, whether a rank holds all of
 // one or a part. To weight the models, or to fuse many small parameters, give
 // them to a [Synchronizer] instead.
-func Average[T Float](ctx context.Context, c *engine.Comm, params []*matrix.Dense[T]) error {
+func Average[T float32 | float64](ctx context.Context, c *engine.Comm, params []*matrix.Dense[T]) error {
 	// A rank with fewer parameters would return early, and leave the others waiting.
-	if err := vote.Agree(ctx, c, "average", describe(params)); err != nil {
+	if err := accord.Agree(ctx, c, "average", accord.Matrices("params", params)); err != nil {
 		return err
 	}
 	requests := make([]*async.Request, len(params))

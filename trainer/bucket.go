@@ -11,7 +11,7 @@ import (
 )
 
 // A bucket is the gradients that travel in one allreduce.
-type bucket[T Float] struct {
+type bucket[T float] struct {
 	slots   []*slot[T]
 	len     int // in elements
 	buffer  buffer[T]
@@ -19,7 +19,7 @@ type bucket[T Float] struct {
 }
 
 // A slot is a gradient's place in its bucket.
-type slot[T Float] struct {
+type slot[T float] struct {
 	grad   *matrix.Dense[T]
 	index  int // as registered
 	bucket *bucket[T]
@@ -32,7 +32,7 @@ type slot[T Float] struct {
 }
 
 // A buffer is a bucket's memory.
-type buffer[T Float] interface {
+type buffer[T float] interface {
 	// Pack sets the slot to weight times its gradient, which a weight of 0 does not read.
 	Pack(ctx context.Context, s *slot[T], weight T) error
 	// Start begins to average the buffer over the ranks.
@@ -43,7 +43,7 @@ type buffer[T Float] interface {
 
 // fuse fills buckets from the last gradient to the first, the order in which a
 // backward pass finishes them.
-func fuse[T Float](grads []*matrix.Dense[T], cfg SyncConfig) (buckets []*bucket[T]) {
+func fuse[T float](grads []*matrix.Dense[T], cfg SyncConfig) (buckets []*bucket[T]) {
 	elementBytes := int(reflect.TypeFor[T]().Size())
 	if cfg.BFloat16 {
 		elementBytes = 2

@@ -13,12 +13,12 @@ import (
 
 // deviceBuffer is one row of device memory, on the gradients' stream. A slot's
 // twin is its part of that row.
-type deviceBuffer[T Float] struct {
+type deviceBuffer[T float] struct {
 	comm *engine.Comm
 	row  *matrix.Dense[T]
 }
 
-func newDeviceBuffer[T Float](c *engine.Comm, b *bucket[T], stream matrix.Stream) (buffer[T], error) {
+func newDeviceBuffer[T float](c *engine.Comm, b *bucket[T], stream matrix.Stream) (buffer[T], error) {
 	row, err := matrix.NewDenseOn[T](stream, 1, b.len)
 	if err != nil {
 		return nil, err

@@ -110,3 +110,23 @@ func TestNoRoomOnOneRankFailsAll(t *testing.T) {
 		return grad.Free()
 	})
 }
+
+func TestFreedGradientIsInvalidOnAllRanks(t *testing.T) {
+	run(t, 2, func(ctx context.Context, c *engine.Comm) error {
+		grad, err := matrix.NewDenseOn[float32](newArena(t), 2, 2)
+		if err != nil {
+			return err
+		}
+		s, err := trainer.NewSynchronizer(ctx, c, []*dense{grad}, trainer.SyncConfig{})
+		if err != nil {
+			return err
+		}
+		_, err = s.Begin(ctx, 1)
+		err = errors.Join(err, c.Barrier(ctx))
+		if c.Rank() == 1 {
+			err = errors.Join(err, grad.Free())
+		}
+		assertError(t, s.Wait(), engine.ErrInvalid, "freed", 1)
+		return errors.Join(err, s.Close(), grad.Free())
+	})
+}

@@ -10,14 +10,14 @@ import (
 
 // hostBuffer holds gradients of T as elements of W, in memory that the ranks of a
 // node reduce without copying.
-type hostBuffer[T Float, W engine.Number] struct {
+type hostBuffer[T float, W engine.Number] struct {
 	comm   *engine.Comm
 	data   []W
 	encode func(dst []W, src []T, weight T)
 	decode func(dst []T, src []W)
 }
 
-func newHostBuffer[T Float, W engine.Number](
+func newHostBuffer[T float, W engine.Number](
 	c *engine.Comm, b *bucket[T], encode func([]W, []T, T), decode func([]T, []W),
 ) (buffer[T], error) {
 	data, err := engine.Alloc[W](c, b.len)
@@ -78,7 +78,7 @@ func (h *hostBuffer[T, W]) Unpack(ctx context.Context, s *slot[T]) error {
 
 func (h *hostBuffer[T, W]) Free() error { return engine.Free(h.comm, h.data) }
 
-func scale[T Float](dst, src []T, weight T) {
+func scale[T float](dst, src []T, weight T) {
 	if weight == 1 {
 		copy(dst, src)
 		return
@@ -88,13 +88,13 @@ func scale[T Float](dst, src []T, weight T) {
 	}
 }
 
-func narrow[T Float](dst []engine.BFloat16, src []T, weight T) {
+func narrow[T float](dst []engine.BFloat16, src []T, weight T) {
 	for i, x := range src {
 		dst[i] = engine.ToBFloat16(float32(weight * x))
 	}
 }
 
-func widen[T Float](dst []T, src []engine.BFloat16) {
+func widen[T float](dst []T, src []engine.BFloat16) {
 	for i, x := range src {
 		dst[i] = T(x.Float32())
 	}

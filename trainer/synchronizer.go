@@ -10,7 +10,7 @@ import (
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/matrix"
-	"github.com/lbcomm/lbcomm/trainer/internal/vote"
+	"github.com/lbcomm/lbcomm/trainer/internal/accord"
 )
 
 const (
@@ -18,8 +18,7 @@ const (
 	opSync             = "gradient sync"
 )
 
-// Float is the element type of a model.
-type Float interface{ float32 | float64 }
+type float interface{ float32 | float64 }
 
 // SyncConfig tunes a [Synchronizer]. All ranks pass the same.
 type SyncConfig struct {
@@ -40,7 +39,7 @@ type SyncConfig struct {
 // mark theirs in different orders. It has a communicator of its own, so the
 // caller's stays free for other collectives during a step. Its methods are safe
 // for concurrent use.
-type Synchronizer[T Float] struct {
+type Synchronizer[T float32 | float64] struct {
 	comm    *engine.Comm
 	buckets []*bucket[T] // in the order in which they start
 	slots   map[*matrix.Dense[T]]*slot[T]
@@ -57,9 +56,9 @@ type Synchronizer[T Float] struct {
 // the forward pass. It is a collective on c, whose ranks pass the same shapes; if
 // they do not, or an argument is invalid, all get the same error and c stays sound.
 // Gradients may be views, and may be empty, but must not overlap.
-func NewSynchronizer[T Float](ctx context.Context, c *engine.Comm, grads []*matrix.Dense[T], cfg SyncConfig) (*Synchronizer[T], error) {
+func NewSynchronizer[T float32 | float64](ctx context.Context, c *engine.Comm, grads []*matrix.Dense[T], cfg SyncConfig) (*Synchronizer[T], error) {
 	cfg.BucketBytes = cmp.Or(cfg.BucketBytes, defaultBucketBytes)
-	mine := describe(grads)
+	mine := accord.Matrices("grads", grads)
 	mine.Facts = append(mine.Facts, fmt.Sprintf("%+v", cfg))
 	if cfg.BucketBytes < 0 {
 		mine.Problem = fmt.Sprintf("BucketBytes is %d; it must be positive, or 0 for the default", cfg.BucketBytes)
@@ -69,7 +68,7 @@ func NewSynchronizer[T Float](ctx context.Context, c *engine.Comm, grads []*matr
 			mine.Problem = fmt.Sprintf("gradients 0 and %d are in different places; all must be on the host, or on one stream", i)
 		}
 	}
-	if err := vote.Agree(ctx, c, opSync, mine); err != nil {
+	if err := accord.Agree(ctx, c, opSync, mine); err != nil {
 		return nil, err
 	}
 	comm, err := c.Dup(ctx, engine.WithName("gradients"))
@@ -79,8 +78,9 @@ func NewSynchronizer[T Float](ctx context.Context, c *engine.Comm, grads []*matr
 	s := &Synchronizer[T]{comm: comm, slots: map[*matrix.Dense[T]]*slot[T]{}, counts: make([]int, c.Size())}
 	for _, b := range fuse(grads, cfg) {
 		if err := b.allocate(comm, cfg); err != nil {
-			comm.Abort(err)
-			return nil, errors.Join(err, s.Close())
+			err = accord.Fail(comm, opSync, err)
+			_ = s.Close() // the first failure says more
+			return nil, err
 		}
 		s.buckets = append(s.buckets, b)
 		for _, slot := range b.slots {
@@ -99,7 +99,7 @@ func (s *Synchronizer[T]) Begin(ctx context.Context, samples int) (total int, er
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx != nil {
-		return 0, invalid(opSync, "Begin during a step; call Wait first")
+		return 0, accord.Invalid(opSync, "Begin during a step; call Wait first")
 	}
 	mine := s.counts[s.comm.Rank():][:1]
 	mine[0] = samples
@@ -108,7 +108,7 @@ func (s *Synchronizer[T]) Begin(ctx context.Context, samples int) (total int, er
 	}
 	for rank, n := range s.counts {
 		if total += n; n < 0 || total < 0 {
-			refusal := invalid(opSync, "rank %d passed %d samples; none may be negative, and their sum must fit an int", s.comm.WorldRank(rank), n)
+			refusal := accord.Invalid(opSync, "rank %d passed %d samples; none may be negative, and their sum must fit an int", s.comm.WorldRank(rank), n)
 			refusal.Ranks = []int{s.comm.WorldRank(rank)}
 			return 0, refusal
 		}
@@ -132,9 +132,9 @@ func (s *Synchronizer[T]) Ready(grad *matrix.Dense[T]) error {
 	}
 	switch slot := s.slots[grad]; {
 	case slot == nil:
-		return invalid(opSync, "Ready of a matrix that is not registered; pass a pointer that NewSynchronizer was given")
+		return accord.Invalid(opSync, "Ready of a matrix that is not registered; pass a pointer that NewSynchronizer was given")
 	case slot.ready:
-		return invalid(opSync, "Ready of gradient %d twice in one step", slot.index)
+		return accord.Invalid(opSync, "Ready of gradient %d twice in one step", slot.index)
 	default:
 		return s.readyLocked(slot)
 	}
@@ -145,7 +145,7 @@ func (s *Synchronizer[T]) checkInStep(method string) error {
 	case s.closed:
 		return &engine.OpError{Op: opSync, Err: engine.ErrClosed}
 	case s.ctx == nil:
-		return invalid(opSync, "%s outside a step; call Begin first", method)
+		return accord.Invalid(opSync, "%s outside a step; call Begin first", method)
 	default:
 		return nil
 	}
@@ -154,8 +154,7 @@ func (s *Synchronizer[T]) checkInStep(method string) error {
 func (s *Synchronizer[T]) readyLocked(slot *slot[T]) error {
 	slot.ready = true
 	if err := slot.bucket.buffer.Pack(s.ctx, slot, s.weight); err != nil {
-		s.comm.Abort(err) // or peers would wait for the bucket
-		return err
+		return accord.Fail(s.comm, opSync, err) // or peers would wait for the bucket
 	}
 	slot.bucket.missing--
 	for _, next := range s.buckets[len(s.requests):] {

@@ -169,7 +169,7 @@ func TestGradientsAreFusedAndBFloat16HalvesThem(t *testing.T) {
 			if err != nil {
 				return err
 			}
-			m.ResetStats()
+			assert.Zero(t, m.Stats().BytesSent, "set-up counts no bytes")
 			_, err = s.Begin(ctx, 1)
 			err = errors.Join(err, s.Wait(), s.Close())
 			counted := m.Stats().Ops["allreduce"]
@@ -234,12 +234,12 @@ func TestRegistrationIsCheckedOnAllRanks(t *testing.T) {
 			_, err := trainer.NewSynchronizer(ctx, c, grads, cfg)
 			assertError(t, err, sentinel, text, 0)
 		}
-		check(zeros([2]int{3, 2}, [2]int{1, 3}), trainer.SyncConfig{}, engine.ErrMismatch, "rank 0 passed matrix 0 of 3×2, rank 1 passed matrix 0 of 2×3")
+		check(zeros([2]int{3, 2}, [2]int{1, 3}), trainer.SyncConfig{}, engine.ErrMismatch, "rank 0 passed grads[0] of 3×2, rank 1 passed grads[0] of 2×3")
 		check(nil, trainer.SyncConfig{}, engine.ErrMismatch, "passed 0 matrices of float32")
 		check(usual, trainer.SyncConfig{BFloat16: true}, engine.ErrMismatch, "BFloat16:true")
 		check(usual, trainer.SyncConfig{BucketBytes: -1}, engine.ErrInvalid, "BucketBytes is -1")
-		check([]*dense{nil, usual[1]}, trainer.SyncConfig{}, engine.ErrInvalid, "matrix 0 is nil")
-		check([]*dense{usual[0], usual[0]}, trainer.SyncConfig{}, engine.ErrInvalid, "matrix 0 is listed again as 1")
+		check([]*dense{nil, usual[1]}, trainer.SyncConfig{}, engine.ErrInvalid, "grads[0] is nil")
+		check([]*dense{usual[0], usual[0]}, trainer.SyncConfig{}, engine.ErrInvalid, "grads[0] is listed again as grads[1]")
 		return c.Barrier(ctx)
 	})
 	_, err := trainer.NewSynchronizer(testkit.Context(t), nil, zeros(), trainer.SyncConfig{})

@@ -179,7 +179,9 @@ func TestAverageAcrossTrainers(t *testing.T) {
 		} else {
 			assert.ErrorIs(t, trainer.Average(ctx, m.InterTrainer(), params), engine.ErrMismatch)
 		}
+		m.ResetStats()
 		err := trainer.Average(ctx, m.InterTrainer(), params)
+		assert.EqualValues(t, 2*(1+m.RankInTrainer())*4, m.Stats().BytesSent, "only the parameters count")
 		assert.Equal(t, float32(2+m.RankInTrainer()), params[0].At(1, 0))
 		return err
 	}))

@@ -63,7 +63,7 @@ func (s session) withKFAC(ctx context.Context) (result, error) {
 	defer p.Close(ctx)
 
 	r, err := s.run(ctx, *kfacSteps, *kfacRate, func(batch fashion.Set, rate float64) error {
-		return p.Step(ctx, rate, func() (samples []kfac.Samples[float32], err error) {
+		return p.Step(ctx, rate, func(ctx context.Context) (samples []kfac.Samples[float32], err error) {
 			err = s.passes(ctx, batch)
 			for _, l := range s.net.Layers {
 				samples = append(samples, kfac.Samples[float32]{Inputs: l.Inputs, Errors: l.Errors})

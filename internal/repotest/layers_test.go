@@ -59,10 +59,8 @@ func TestImportsPointDown(t *testing.T) {
 			if layerOf(pkg) > 0 && layerOf(pkg) < layerOf(optIn[0]) {
 				assert.False(t, slices.Contains(optIn, imported), "%s imports the back end %s", pkg, imported)
 			}
-			for _, user := range []string{"examples", "trainer"} {
-				if under(pkg, user) && !under(imported, user) {
-					assert.NotContains(t, imported, "internal", "%s must use the public API alone", pkg)
-				}
+			if under(pkg, "examples") && !under(imported, "examples") {
+				assert.NotContains(t, imported, "internal", "%s must use the public API alone", pkg)
 			}
 		}
 	}

@@ -93,8 +93,11 @@ func (a *applier[T]) apply(ctx context.Context, rate float64) error {
 
 // scale applies Scale, or less if the step would be longer than MaxStep.
 func (a *applier[T]) scale(grad []T, rate float64) {
-	factor := T(min(a.cfg.Scale, a.cfg.MaxStep/(rate*norm(grad))))
+	factor := a.cfg.Scale
+	if length := rate * norm(grad); factor*length > a.cfg.MaxStep {
+		factor = a.cfg.MaxStep / length
+	}
 	for i := range grad {
-		grad[i] *= factor
+		grad[i] *= T(factor)
 	}
 }

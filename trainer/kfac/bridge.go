@@ -7,6 +7,7 @@ import (
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/lbcomm"
+	"github.com/lbcomm/lbcomm/trainer/internal/accord"
 )
 
 // bridge moves data between the primary and the secondary grid. Each transfer is
@@ -27,7 +28,13 @@ func (b *bridge[T]) start(ctx context.Context, transfer func(context.Context) *a
 
 // finish waits for all transfers.
 func (b *bridge[T]) finish(ctx context.Context) error {
-	defer context.AfterFunc(ctx, func() { b.both.Abort(context.Cause(ctx)) })()
+	if b.pending == nil {
+		return nil
+	}
+	if ctx == nil {
+		return accord.Invalid(op, "the context is nil")
+	}
+	defer context.AfterFunc(ctx, func() { _ = accord.Fail(b.both, op, ctx.Err()) })() // the transfers return it
 	err := async.WaitAll(b.pending...)
 	b.pending = nil
 	return err

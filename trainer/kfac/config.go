@@ -2,10 +2,9 @@ package kfac
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
-
-	"github.com/lbcomm/lbcomm/engine"
 )
 
 // Config tunes a Preconditioner. A zero field takes its default.
@@ -80,25 +79,21 @@ func (c Config) validate() error {
 	usable := func(d Damping) bool { return positive(d.Start) && positive(d.Target) && d.Warmup > 0 }
 	switch u := c.UpdateInterval; {
 	case !usable(c.InputDamping):
-		return invalid("InputDamping is %+v; want finite positive numbers", c.InputDamping)
+		return fmt.Errorf("InputDamping is %+v; want finite positive numbers", c.InputDamping)
 	case !usable(c.ErrorDamping):
-		return invalid("ErrorDamping is %+v; want finite positive numbers", c.ErrorDamping)
+		return fmt.Errorf("ErrorDamping is %+v; want finite positive numbers", c.ErrorDamping)
 	case c.Decay >= 1 || math.IsNaN(c.Decay):
-		return invalid("Decay is %v; want less than 1", c.Decay)
+		return fmt.Errorf("Decay is %v; want less than 1", c.Decay)
 	case c.ComputeInterval < 1:
-		return invalid("ComputeInterval is %d; want 1 or more", c.ComputeInterval)
+		return fmt.Errorf("ComputeInterval is %d; want 1 or more", c.ComputeInterval)
 	case min(u.Start, u.Target, u.Ramp) < 1:
-		return invalid("UpdateInterval is %+v; want numbers of 1 or more", u)
+		return fmt.Errorf("UpdateInterval is %+v; want numbers of 1 or more", u)
 	case !positive(c.Scale):
-		return invalid("Scale is %v; want a finite positive number", c.Scale)
+		return fmt.Errorf("Scale is %v; want a finite positive number", c.Scale)
 	case math.IsNaN(c.MaxStep):
-		return invalid("MaxStep is NaN; want a number")
+		return errors.New("MaxStep is NaN; want a number")
 	}
 	return nil
-}
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", engine.ErrInvalid, fmt.Sprintf(format, args...))
 }
 
 func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }

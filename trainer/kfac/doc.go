@@ -17,15 +17,19 @@
 //   - With TwoModels they send their weights instead, and the secondary ranks run
 //     forward and backward passes of their own.
 //
-// On sub-grids the inverses of one compute step take effect at the next, and until
-// the first arrive, gradients are only scaled and clipped. With Async the transfers
-// run in the background. That changes the time that a step takes, never its result.
+// On sub-grids the inverses of one compute step take effect at the next. Until
+// there are inverses of some samples, gradients are only scaled and clipped. With
+// Async the transfers run in the background. That changes the time that a step
+// takes, never its result.
 //
 // # Contracts
 //
 // All ranks of a trainer, on both sides, call [New], then [Preconditioner.Step]
 // equally often, then [Preconditioner.Close]. A Preconditioner has communicators
 // of its own, keeps no samples by reference, and is for one goroutine. Matrices
-// are in host memory, and may be views. A failure on one rank fails all, and
-// every later Step returns it.
+// are in host memory, and may be views.
+//
+// A failure on one rank fails all, under the rules of package engine, and every
+// later Step returns it. Secondary ranks wait from one compute step to the next in
+// a single call, which the trainer's timeout limits.
 package kfac

@@ -22,7 +22,7 @@ func Example() {
 		x := mat.NewDense(3, 2, []float64{1, 0, 0, 0.01, 1, 0.01})
 		y := mat.NewDense(3, 1, []float64{2, -0.03, 1.97})
 		w, grad, e := mat.NewDense(2, 1, nil), mat.NewDense(2, 1, nil), mat.NewDense(3, 1, nil)
-		passes := func() ([]kfac.Samples[float64], error) {
+		passes := func(context.Context) ([]kfac.Samples[float64], error) {
 			e.Mul(x, w)
 			e.Sub(e, y)
 			e.Scale(1.0/3, e)

@@ -1,6 +1,7 @@
 package kfac_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/testkit"
 	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer/kfac"
@@ -26,7 +28,7 @@ func twoLayers() []kfac.Layer[float32] {
 	}
 }
 
-func goodPasses() (samples, error) {
+func goodPasses(context.Context) (samples, error) {
 	return samples{{Inputs: dense(1, 3), Errors: dense(1, 2)}, {Inputs: dense(1, 2), Errors: dense(1, 2)}}, nil
 }
 
@@ -56,7 +58,7 @@ func withPreconditioner(t *testing.T, cfg kfac.Config, rank func(context.Context
 }
 
 // firstError steps until it gets an error.
-func firstError(ctx context.Context, p *kfac.Preconditioner[float32], passes func() (samples, error)) (step int, err error) {
+func firstError(ctx context.Context, p *kfac.Preconditioner[float32], passes kfac.Passes[float32]) (step int, err error) {
 	for step = range 10 {
 		if err = p.Step(ctx, rate, passes); err != nil {
 			break
@@ -74,8 +76,8 @@ func TestIndefiniteFactorNamesItsLayerEverywhere(t *testing.T) {
 		"overflow":         {[]float32{0, 1e30}, []float32{0, 0}, `layer 1 "head": the input factor`},
 		"damping vanishes": {[]float32{1 << 40, 1 << 40}, []float32{0, 0}, `layer 1 "head": the input factor`},
 	} {
-		passes := func() (samples, error) {
-			s, err := goodPasses()
+		passes := func(ctx context.Context) (samples, error) {
+			s, err := goodPasses(ctx)
 			s[1] = kfac.Samples[float32]{Inputs: matrix.NewDense(1, 2, c.inputs), Errors: matrix.NewDense(1, 2, c.errors)}
 			return s, err
 		}
@@ -91,43 +93,124 @@ func TestIndefiniteFactorNamesItsLayerEverywhere(t *testing.T) {
 	}
 }
 
-func TestCloseReportsTheLastInverses(t *testing.T) {
-	withPreconditioner(t, kfac.Config{}, func(ctx context.Context, t *testing.T, _ *lbcomm.Manager, p *kfac.Preconditioner[float32]) {
-		err := p.Step(ctx, rate, func() (samples, error) {
-			s, err := goodPasses()
-			s[0].Inputs.Set(0, 0, float32(math.Inf(1)))
-			return s, err
+func TestGradientsAreUntouchedUntilThereAreSamples(t *testing.T) {
+	for _, mode := range modes([2]int{2, 0}, [2]int{1, 1}) {
+		mode.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
+			layers := twoLayers()
+			layers[1].WeightGrad.Set(1, 0, 5)
+			p, err := kfac.New(ctx, m, layers, kfac.Config{BalanceDamping: true, MaxStep: -1})
+			if err != nil {
+				return err
+			}
+			_, err = firstError(ctx, p, func(context.Context) (samples, error) { return make(samples, 2), nil })
+			assert.Equal(t, float32(5), layers[1].WeightGrad.At(1, 0))
+			return errors.Join(err, p.Close(ctx))
 		})
-		assert.ErrorContains(t, errors.Join(err, p.Close(ctx)), `layer 0 "hidden": the input factor`)
-		assert.ErrorIs(t, p.Step(ctx, rate, goodPasses), engine.ErrClosed)
-	})
+	}
 }
 
-func TestEmptyBatchesAreHarmless(t *testing.T) {
-	withPreconditioner(t, kfac.Config{}, func(ctx context.Context, t *testing.T, _ *lbcomm.Manager, p *kfac.Preconditioner[float32]) {
-		_, err := firstError(ctx, p, func() (samples, error) { return make(samples, 2), nil })
-		assert.NoError(t, err)
+func TestRateOfZeroClipsNothing(t *testing.T) {
+	mode{1, lbcomm.SubgridConfig{Primary: 1}}.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
+		layers := twoLayers()
+		layers[1].WeightGrad.Set(1, 0, 5)
+		p, err := kfac.New(ctx, m, layers, kfac.Config{})
+		if err != nil {
+			return err
+		}
+		for _, zero := range []float64{0, math.Copysign(0, -1)} {
+			assert.NoError(t, p.Step(ctx, zero, func(context.Context) (samples, error) { return make(samples, 2), nil }))
+			assert.Equal(t, float32(5), layers[1].WeightGrad.At(1, 0))
+		}
+		assert.NoError(t, p.Close(ctx))
+		assert.ErrorIs(t, p.Step(ctx, rate, goodPasses), engine.ErrClosed)
+		return nil
 	})
 }
 
 func TestOneRanksFailureReachesAll(t *testing.T) {
-	for want, bad := range map[string]func() (samples, error){
-		"the disk is full": func() (samples, error) { return nil, errors.New("the disk is full") },
-		"for 0 layers":     func() (samples, error) { return nil, nil },
-		`layer 1 "head": Inputs is 2×2 and Errors 1×2; want 1×2 and 1×2`: func() (samples, error) {
-			s, err := goodPasses()
+	errDisk := errors.New("the disk is full")
+	for _, c := range []struct {
+		bad      kfac.Passes[float32]
+		sentinel error
+		want     string
+	}{
+		{func(context.Context) (samples, error) { return nil, errDisk }, engine.ErrAborted, errDisk.Error()},
+		{func(context.Context) (samples, error) { return nil, engine.ErrClosed }, engine.ErrAborted, "closed"},
+		{func(context.Context) (samples, error) { return nil, nil }, engine.ErrInvalid, "for 0 layers"},
+		{func(ctx context.Context) (samples, error) {
+			s, err := goodPasses(ctx)
 			s[1].Inputs = dense(2, 2)
 			return s, err
-		},
+		}, engine.ErrInvalid, `layer 1 "head": Inputs is 2×2 and Errors 1×2; want 1×2 and 1×2`},
 	} {
 		withPreconditioner(t, kfac.Config{}, func(ctx context.Context, t *testing.T, m *lbcomm.Manager, p *kfac.Preconditioner[float32]) {
-			passes := goodPasses
-			if m.Trainer().Rank() == 1 && m.Subgrid().TwoModels == (m.GridType() == lbcomm.SecondaryGrid) {
-				passes = bad
+			passes, culprit := goodPasses, 1
+			if m.Subgrid().TwoModels {
+				culprit = m.SecondaryRanks()[1]
+			}
+			if m.World().Rank() == culprit {
+				passes = c.bad
 			}
 			_, err := firstError(ctx, p, passes)
-			assert.ErrorContains(t, err, want)
+			assert.ErrorIs(t, err, c.sentinel)
+			assert.ErrorContains(t, err, c.want)
+			assert.Equal(t, m.World().Rank() == culprit && c.want == errDisk.Error(), errors.Is(err, errDisk))
+			if failure := new(engine.OpError); assert.ErrorAs(t, err, &failure) {
+				assert.Equal(t, []int{culprit}, failure.Ranks)
+			}
 		})
+	}
+}
+
+// averagingPasses needs all the ranks that train, as real passes do.
+func averagingPasses(m *lbcomm.Manager) kfac.Passes[float32] {
+	return func(ctx context.Context) (samples, error) {
+		if m.GridType() != lbcomm.SecondaryGrid {
+			if err := m.Trainer().Barrier(ctx); err != nil {
+				return nil, err
+			}
+		}
+		return goodPasses(ctx)
+	}
+}
+
+func TestFailureEndsTheOtherRanksPasses(t *testing.T) {
+	for _, mode := range modes([2]int{2, 0}, [2]int{2, 1}) {
+		mode.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
+			p, err := newOnAll(ctx, m, kfac.Config{})
+			if err != nil {
+				return err
+			}
+			passes := averagingPasses(m)
+			if m.World().Rank() == 0 {
+				passes = nil
+			}
+			_, err = firstError(ctx, p, passes)
+			assert.ErrorIs(t, err, engine.ErrInvalid)
+			return errors.Join(p.Close(ctx), m.World().Barrier(ctx))
+		})
+	}
+}
+
+// Rank 0 gives up between steps, and closes before it has told the others.
+func TestCloseDoesNotWaitForTheOthersNextStep(t *testing.T) {
+	errDisk := errors.New("the disk is full")
+	for _, mode := range modes([2]int{2, 1}) {
+		err := lbcomm.RunLocal(testkit.Context(t), mode.ranks, engine.Config{}, func(ctx context.Context, m *lbcomm.Manager) error {
+			if err := m.SplitTrainerGrid(ctx, mode.SubgridConfig); err != nil {
+				return err
+			}
+			p, err := kfac.New(ctx, m, twoLayers(), kfac.Config{ComputeInterval: 3})
+			if err != nil {
+				return err
+			}
+			if m.World().Rank() == 0 {
+				return cmp.Or(p.Step(ctx, rate, averagingPasses(m)), p.Close(ctx), errDisk)
+			}
+			_, err = firstError(ctx, p, averagingPasses(m))
+			return errors.Join(err, p.Close(ctx))
+		})
+		assert.ErrorIs(t, err, errDisk, mode)
 	}
 }
 

@@ -81,6 +81,9 @@ func (v *inverter[T]) contribute(records *matrix.Dense[T]) error {
 // invert fills inverses on every rank of the side. One that does not exist starts
 // with NaN, so that the failure reaches everyone the way that a result would.
 func (v *inverter[T]) invert(ctx context.Context, inverses []T, damping [2]float64) error {
+	if !v.primed {
+		damping = [2]float64{1, 1} // without a sample yet, the inverses leave gradients as they are
+	}
 	for _, p := range v.layout.layers {
 		if p.owner != v.side.Rank() {
 			continue

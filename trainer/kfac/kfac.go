@@ -6,16 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/lbcomm"
-	"github.com/lbcomm/lbcomm/trainer/internal/vote"
+	"github.com/lbcomm/lbcomm/trainer/internal/accord"
 )
 
+const op = "kfac"
+
 // ErrNotPositiveDefinite is wrapped by the error for a damped factor that has no
-// Cholesky factorisation. All ranks get it from the same call: the one in which
-// the inverse would have taken effect, or Close.
+// Cholesky factorisation. All ranks get it from the same Step: the one in which
+// the inverse would have taken effect.
 var ErrNotPositiveDefinite = errors.New("not positive definite")
 
 // Preconditioner is one rank's part of K-FAC for one model.
@@ -26,6 +27,7 @@ type Preconditioner[T float32 | float64] struct {
 	twoModels bool
 
 	side     *engine.Comm
+	all      *engine.Comm // both sides; side itself if the trainer is unsplit
 	inverter *inverter[T] // nil on the primary grid
 	applier  *applier[T]  // nil on the secondary grid
 	bridge   *bridge[T]   // nil if the trainer is unsplit
@@ -41,31 +43,32 @@ func New[T float32 | float64](ctx context.Context, m *lbcomm.Manager, layers []L
 	p := &Preconditioner[T]{model: slices.Clone(layers)}
 	if err := p.init(ctx, m, cfg.withDefaults()); err != nil {
 		p.release()
-		return nil, opError(err)
+		return nil, err
 	}
 	return p, nil
 }
 
 func (p *Preconditioner[T]) init(ctx context.Context, m *lbcomm.Manager, cfg Config) (err error) {
 	if m == nil {
-		return invalid("the Manager is nil")
+		return accord.Invalid(op, "the Manager is nil")
 	}
 	if p.side, err = m.KFAC().Dup(ctx, engine.WithName("kfac")); err != nil {
 		return err
 	}
-	role, all, inverters := m.GridType(), p.side, p.side.Size()
+	p.all = p.side
+	role, inverters := m.GridType(), p.side.Size()
 	if role != lbcomm.NoGrid {
-		if all, err = m.Combined().Dup(ctx, engine.WithName("kfac bridge")); err != nil {
+		if p.all, err = m.Combined().Dup(ctx, engine.WithName("kfac bridge")); err != nil {
 			return err
 		}
 		p.bridge = &bridge[T]{
-			both: all, side: p.side,
+			both: p.all, side: p.side,
 			primary: m.PrimaryRanks(), secondary: m.SecondaryRanks(),
 			onPrimary: role == lbcomm.PrimaryGrid, async: m.Subgrid().Async,
 		}
 		p.twoModels, inverters = m.Subgrid().TwoModels, len(p.bridge.secondary)
 	}
-	if err := agree(ctx, all, p.model, cfg); err != nil {
+	if err := agree(ctx, p.all, p.model, cfg); err != nil {
 		return err
 	}
 	p.schedule, p.layout = newSchedule(cfg), newLayout(p.model, inverters, cfg.InvertOnRoot)
@@ -81,58 +84,39 @@ func (p *Preconditioner[T]) init(ctx context.Context, m *lbcomm.Manager, cfg Con
 
 // agree fails on all ranks of c unless all have the same valid arguments.
 func agree[T float](ctx context.Context, c *engine.Comm, m model[T], cfg Config) error {
-	mine := vote.Terms{Facts: []string{m.String(), fmt.Sprintf("%+v", cfg)}}
+	mine := accord.Terms{Facts: []string{m.String(), fmt.Sprintf("%+v", cfg)}}
 	if problem := cmp.Or(m.validate(), cfg.validate()); problem != nil {
-		mine.Problem = strings.TrimPrefix(problem.Error(), invalid("").Error())
+		mine.Problem = problem.Error()
 	}
-	return vote.Agree(ctx, c, "kfac", mine)
+	return accord.Agree(ctx, c, op, mine)
 }
 
-// Close waits for the inverses that are under way, and frees the communicators.
+// Close frees the communicators. With Async it first waits for the transfers that
+// the last compute step began; it starts none, so a rank may call it at any time.
 // It returns no error that Step has returned, and may be repeated.
 func (p *Preconditioner[T]) Close(ctx context.Context) (err error) {
-	if p.err == nil {
-		err = p.fail(p.collect(ctx))
+	if p.err == nil && p.bridge != nil {
+		err = p.fail(p.bridge.finish(ctx))
 	}
 	p.release()
-	p.err = opError(engine.ErrClosed)
+	p.err = &engine.OpError{Op: op, Err: engine.ErrClosed}
 	return err
 }
 
-func (p *Preconditioner[T]) comms() (comms []*engine.Comm) {
-	if p.side != nil {
-		comms = append(comms, p.side)
-	}
-	if p.bridge != nil {
-		comms = append(comms, p.bridge.both)
-	}
-	return comms
-}
-
 func (p *Preconditioner[T]) release() {
-	for _, c := range p.comms() {
-		c.Close()
-	}
+	p.side.Close()
+	p.all.Close()
 }
 
-// fail records err, if there is one, and passes it to the ranks that lack it.
+// fail passes err, if there is one, to the ranks that lack it. It records and
+// returns the trainer's first failure, of which err may be only an effect.
 func (p *Preconditioner[T]) fail(err error) error {
-	if err == nil {
-		return nil
-	}
-	p.err = opError(err)
-	if !errors.Is(err, ErrNotPositiveDefinite) {
-		for _, c := range p.comms() {
-			c.Abort(p.err)
-		}
+	switch {
+	case errors.Is(err, ErrNotPositiveDefinite): // all ranks find it themselves, each in its own time
+		p.err = &engine.OpError{Op: op, Err: err}
+	case err != nil:
+		p.err = accord.Fail(p.all, op, err)
+		_ = accord.Fail(p.side, op, p.err) // the same, unless it has failed first
 	}
 	return p.err
-}
-
-// opError makes err an *engine.OpError, unless it has one.
-func opError(err error) error {
-	if _, ok := errors.AsType[*engine.OpError](err); ok {
-		return err
-	}
-	return &engine.OpError{Op: "kfac", Err: err}
 }

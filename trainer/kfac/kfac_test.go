@@ -102,9 +102,9 @@ func trainAndCompare(ctx context.Context, t *testing.T, m *lbcomm.Manager, cfg k
 	for step := range steps {
 		// Transfers must survive the context of the step that starts them.
 		stepCtx, cancel := context.WithCancel(ctx)
-		err := p.Step(stepCtx, rate, func() ([]kfac.Samples[float64], error) {
+		err := p.Step(stepCtx, rate, func(ctx context.Context) ([]kfac.Samples[float64], error) {
 			assert.True(t, trains || m.Subgrid().TwoModels, "passes on the secondary grid of one model")
-			return n.sharedPasses(stepCtx, m, step)
+			return n.sharedPasses(ctx, m, step)
 		})
 		cancel()
 		if err != nil {

@@ -1,10 +1,12 @@
 package kfac
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/lbcomm/lbcomm/matrix"
+	"github.com/lbcomm/lbcomm/trainer/internal/accord"
 )
 
 // maxWidth limits a layer's inputs and outputs: a factor of this order takes 2 GiB.
@@ -54,20 +56,20 @@ func (m model[T]) label(i int) string { return fmt.Sprintf("layer %d %q", i, m[i
 
 func (m model[T]) validate() error {
 	if len(m) == 0 {
-		return invalid("no layers; want one or more")
+		return errors.New("no layers; want one or more")
 	}
 	for i, l := range m {
 		weights := shapeOf(l.Weights)
 		bias := shape{1, weights.cols}
 		switch {
 		case min(weights.rows, weights.cols) < 1 || max(weights.rows, weights.cols) > maxWidth:
-			return invalid("%s: Weights is %v; want 1 to %d rows and columns", m.label(i), weights, maxWidth)
+			return fmt.Errorf("%s: Weights is %v; want 1 to %d rows and columns", m.label(i), weights, maxWidth)
 		case onDevice(l.Weights, l.WeightGrad, l.Bias, l.BiasGrad):
-			return invalid("%s is on a device; want host matrices", m.label(i))
+			return fmt.Errorf("%s is on a device; want host matrices", m.label(i))
 		case shapeOf(l.WeightGrad) != weights:
-			return invalid("%s: WeightGrad is %v; want %v like Weights", m.label(i), shapeOf(l.WeightGrad), weights)
+			return fmt.Errorf("%s: WeightGrad is %v; want %v like Weights", m.label(i), shapeOf(l.WeightGrad), weights)
 		case (l.Bias != nil || l.BiasGrad != nil) && (shapeOf(l.Bias) != bias || shapeOf(l.BiasGrad) != bias):
-			return invalid("%s: Bias is %v and BiasGrad %v; want both %v or both nil",
+			return fmt.Errorf("%s: Bias is %v and BiasGrad %v; want both %v or both nil",
 				m.label(i), shapeOf(l.Bias), shapeOf(l.BiasGrad), bias)
 		}
 	}
@@ -106,17 +108,17 @@ func (m model[T]) recordLen() (n int) {
 // appendRecords checks the samples, and appends their records to dst.
 func (m model[T]) appendRecords(dst []T, samples []Samples[T]) ([]T, error) {
 	if len(samples) != len(m) {
-		return nil, invalid("samples for %d layers; want %d", len(samples), len(m))
+		return nil, accord.Invalid(op, "samples for %d layers; want %d", len(samples), len(m))
 	}
 	n := shapeOf(samples[0].Inputs).rows
 	for i, s := range samples {
 		in, out := m[i].Weights.Dims()
 		if onDevice(s.Inputs, s.Errors) {
-			return nil, invalid("%s: the samples are on a device; want host matrices", m.label(i))
+			return nil, accord.Invalid(op, "%s: the samples are on a device; want host matrices", m.label(i))
 		}
 		x, e := shapeOf(s.Inputs), shapeOf(s.Errors)
 		if max(n, x.rows, e.rows) > 0 && (x != shape{n, in} || e != shape{n, out}) {
-			return nil, invalid("%s: Inputs is %v and Errors %v; want %v and %v", m.label(i), x, e, shape{n, in}, shape{n, out})
+			return nil, accord.Invalid(op, "%s: Inputs is %v and Errors %v; want %v and %v", m.label(i), x, e, shape{n, in}, shape{n, out})
 		}
 	}
 	for r := range n {

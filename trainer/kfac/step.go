@@ -5,28 +5,33 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/matrix"
+	"github.com/lbcomm/lbcomm/trainer/internal/accord"
 )
+
+// Passes runs the forward and backward pass on this rank's share of a step's
+// mini-batch, divided among the ranks of Manager.Trainer, and returns the Samples
+// of each layer. Its collectives should use ctx, which ends when another rank has
+// failed, and so will not join them. It also ends when the function returns.
+type Passes[T float32 | float64] func(ctx context.Context) ([]Samples[T], error)
 
 // Step is one training step up to the update of the weights, which the caller
 // then makes, on all ranks but the secondary ones, at the given learning rate.
 //
-// passes runs the forward and backward pass on this rank's share of the step's
-// mini-batch, divided among the ranks of Manager.Trainer, and returns the Samples
-// of each layer. On the ranks that train, Step always calls it, and it must leave
-// in the layers the gradients of the whole mini-batch's mean loss, which Step then
-// preconditions in place. On secondary ranks Step calls it only with TwoModels and
-// when the factors need samples, after it has overwritten the weights with the
-// primary's; gradients are not needed there.
-func (p *Preconditioner[T]) Step(ctx context.Context, rate float64, passes func() ([]Samples[T], error)) error {
-	if p.err != nil {
+// On the ranks that train, Step always calls passes, which must leave in the layers
+// the gradients of the whole mini-batch's mean loss. Step then preconditions those
+// in place. On secondary ranks it calls passes only with TwoModels and when the
+// factors need samples, after it has overwritten the weights with the primary's;
+// gradients are not needed there.
+func (p *Preconditioner[T]) Step(ctx context.Context, rate float64, passes Passes[T]) error {
+	switch {
+	case p.err != nil:
 		return p.err
-	}
-	if rate < 0 || !finite(rate) {
-		return p.fail(invalid("the learning rate is %v; want a finite number of 0 or more", rate))
-	}
-	if passes == nil {
-		return p.fail(invalid("passes is nil"))
+	case rate < 0 || !finite(rate):
+		return p.fail(accord.Invalid(op, "the learning rate is %v; want a finite number of 0 or more", rate))
+	case ctx == nil || passes == nil:
+		return p.fail(accord.Invalid(op, "the context or passes is nil; both are needed"))
 	}
 	var err error
 	switch plan := p.schedule.next(); {
@@ -43,8 +48,16 @@ func (p *Preconditioner[T]) Step(ctx context.Context, rate float64, passes func(
 	return p.fail(err)
 }
 
-func (p *Preconditioner[T]) stepUnsplit(ctx context.Context, plan plan, passes func() ([]Samples[T], error)) error {
-	samples, err := passes()
+// run calls passes with a context that a failure on any rank ends.
+func (p *Preconditioner[T]) run(ctx context.Context, passes Passes[T]) ([]Samples[T], error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(call.Of(p.all).Alive(), cancel)()
+	return passes(ctx)
+}
+
+func (p *Preconditioner[T]) stepUnsplit(ctx context.Context, plan plan, passes Passes[T]) error {
+	samples, err := p.run(ctx, passes)
 	if err != nil || !plan.invert {
 		return err
 	}
@@ -61,10 +74,10 @@ func (p *Preconditioner[T]) stepUnsplit(ctx context.Context, plan plan, passes f
 
 // stepPrimary trades the last compute step's inverses for new work: before the
 // passes if the work is weights, and after them if it is their samples.
-func (p *Preconditioner[T]) stepPrimary(ctx context.Context, plan plan, passes func() ([]Samples[T], error)) (err error) {
+func (p *Preconditioner[T]) stepPrimary(ctx context.Context, plan plan, passes Passes[T]) (err error) {
 	var samples []Samples[T]
 	if !plan.compute || !p.twoModels {
-		if samples, err = passes(); err != nil || !plan.compute {
+		if samples, err = p.run(ctx, passes); err != nil || !plan.compute {
 			return err
 		}
 	}
@@ -78,12 +91,12 @@ func (p *Preconditioner[T]) stepPrimary(ctx context.Context, plan plan, passes f
 	}
 	p.expectInverses(ctx, plan)
 	if p.twoModels {
-		_, err = passes()
+		_, err = p.run(ctx, passes)
 	}
 	return err
 }
 
-func (p *Preconditioner[T]) stepSecondary(ctx context.Context, plan plan, passes func() ([]Samples[T], error)) error {
+func (p *Preconditioner[T]) stepSecondary(ctx context.Context, plan plan, passes Passes[T]) error {
 	if !plan.compute {
 		return nil
 	}
@@ -114,7 +127,7 @@ func (p *Preconditioner[T]) sendWork(ctx context.Context, samples []Samples[T]) 
 }
 
 // receiveWork answers sendWork, and ends with this rank's records.
-func (p *Preconditioner[T]) receiveWork(ctx context.Context, passes func() ([]Samples[T], error)) (err error) {
+func (p *Preconditioner[T]) receiveWork(ctx context.Context, passes Passes[T]) (err error) {
 	if !p.twoModels {
 		p.records, err = p.bridge.receiveRecords(ctx, p.records, p.model.recordLen())
 		return err
@@ -126,7 +139,7 @@ func (p *Preconditioner[T]) receiveWork(ctx context.Context, passes func() ([]Sa
 		return err
 	}
 	unpack(p.model.weights(), p.weights)
-	samples, err := passes()
+	samples, err := p.run(ctx, passes)
 	if err != nil {
 		return err
 	}

@@ -14,11 +14,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
+	"github.com/lbcomm/lbcomm/trainer/internal/accord"
 )
 
 const op = "tournament"
@@ -36,8 +36,8 @@ type Config[T engine.Number] struct {
 
 	// State is this rank's part of all that a winner hands on: weights, and any
 	// optimizer state or hyperparameters, on the host or on a device. Ranks with
-	// the same RankInTrainer pass the same shapes. It may be empty, as on the
-	// secondary side of a trainer with one model.
+	// the same RankInTrainer pass the same shapes. The matrices must not overlap.
+	// There may be none, as on the secondary side of a trainer with one model.
 	State []*matrix.Dense[T]
 
 	// Train trains the model in State. round counts from 0 to Rounds.
@@ -72,7 +72,7 @@ type Match struct {
 // trainer's other ranks get [engine.ErrPeerLost], as they do when a rank dies.
 func Run[T engine.Number](ctx context.Context, m *lbcomm.Manager, cfg Config[T]) (*lbcomm.Manager, error) {
 	if m == nil {
-		return nil, &engine.OpError{Op: op, Err: fmt.Errorf("%w: the Manager is nil", engine.ErrInvalid)}
+		return nil, accord.Invalid(op, "the Manager is nil")
 	}
 	t := &tournament[T]{Config: cfg, field: field{m: m}}
 	refusal, err := t.check(ctx)

@@ -122,6 +122,7 @@ func TestMatchesFollowASerialTournament(t *testing.T) {
 			}
 			left, err := Run(ctx, m, p.config(rounds))
 			assert.Same(t, m, left)
+			assert.Zero(t, m.Stats().Ops["allgather"], "set-up is not counted")
 			assert.Equal(t, []int{0, 1, 2, 3, 4}, p.trained)
 			assert.Equal(t, want[m.TrainerIndex()], p.matches, "%+v", c)
 			assert.Equal(t, worth[m.TrainerIndex()], p.origin.At(0, 0))
@@ -227,7 +228,8 @@ func TestBadConfigIsRefusedOnAllRanks(t *testing.T) {
 			{func(c *Config[float64]) { c.Score = nil }, engine.ErrInvalid, "Score is nil"},
 			{func(c *Config[float64]) { c.State[1] = nil }, engine.ErrInvalid, "State[1] is nil"},
 			{func(c *Config[float64]) { c.Seed++ }, engine.ErrMismatch, "seed 8"},
-			{func(c *Config[float64]) { c.State = c.State[:1] }, engine.ErrMismatch, "[1×1]; on rank 1, a State of float64 [1×1 200×201]"},
+			{func(c *Config[float64]) { c.State = c.State[:1] }, engine.ErrMismatch, "1 matrices of float64, rank 1 passed 2"},
+			{func(c *Config[float64]) { c.State[1] = c.State[0] }, engine.ErrInvalid, "State[0] is listed again"},
 		} {
 			cfg := newModel(m).config(1)
 			if m.World().Rank() == 3 {
@@ -235,7 +237,7 @@ func TestBadConfigIsRefusedOnAllRanks(t *testing.T) {
 			}
 			_, err := Run(ctx, m, cfg)
 			assert.ErrorIs(t, err, c.sentinel)
-			assert.ErrorContains(t, err, "on rank 3, ")
+			assert.ErrorContains(t, err, "rank 3")
 			assert.ErrorContains(t, err, c.text)
 		}
 		return m.World().Barrier(ctx)
