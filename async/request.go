@@ -48,7 +48,7 @@ func WaitAll(reqs ...*Request) error {
 	var errs []error
 	for _, r := range reqs {
 		err := r.Wait()
-		// Requests on a failed communicator all carry its one error.
+		// Once a call has failed a communicator, all its requests carry that one error.
 		if err != nil && !slices.ContainsFunc(errs, func(seen error) bool { return errors.Is(seen, err) }) {
 			errs = append(errs, err)
 		}

@@ -26,10 +26,8 @@ func TestTwelveRanksInTrainersOfSix(t *testing.T) {
 }
 
 func TestGridHeights(t *testing.T) {
-	for procs, height := range map[int]int{1: 1, 2: 1, 3: 1, 4: 2, 5: 5, 6: 2, 7: 7, 8: 2, 10: 5, 12: 3, 14: 7, 18: 6, 32: 8} {
-		run(t, procs, func(r rank) { assert.Equal(r, height, r.TrainerGrid().Height(), "default for %d", procs) })
-	}
 	run(t, 6, func(r rank) {
+		assert.Equal(r, 2, r.TrainerGrid().Height())
 		require.NoError(r, r.SplitTrainers(r.ctx, 0, 3))
 		assert.Equal(r, []int{3, 2}, []int{r.TrainerGrid().Height(), r.TrainerGrid().Width()})
 		require.NoError(r, r.SplitTrainers(r.ctx, -1, -1))

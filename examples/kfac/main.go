@@ -10,45 +10,35 @@ package main
 import (
 	"context"
 	"flag"
-	"log"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/examples/internal/cli"
 	"github.com/lbcomm/lbcomm/examples/internal/fashion"
-	"github.com/lbcomm/lbcomm/examples/internal/flags"
 	"github.com/lbcomm/lbcomm/examples/internal/report"
 	"github.com/lbcomm/lbcomm/lbcomm"
 )
 
 var (
-	dataDir   = flags.Data()
-	sgdSteps  = flags.Positive("sgd-steps", 60, "steps of SGD")
-	kfacSteps = flags.Positive("kfac-steps", 60, "steps of K-FAC")
-	sgdRate   = flags.Positive("sgd-rate", 0.1, "peak learning rate of SGD")
-	kfacRate  = flags.Positive("kfac-rate", 0.01, "peak learning rate of K-FAC")
-	damping   = flags.Positive("damping", 0.03, "K-FAC's damping")
-	interval  = flags.Positive("interval", 10, "steps between K-FAC's compute steps")
+	sgdSteps  = cli.Positive("sgd-steps", 60, "steps of SGD")
+	kfacSteps = cli.Positive("kfac-steps", 60, "steps of K-FAC")
+	sgdRate   = cli.Positive("sgd-rate", 0.1, "peak learning rate of SGD")
+	kfacRate  = cli.Positive("kfac-rate", 0.01, "peak learning rate of K-FAC")
+	damping   = cli.Positive("damping", 0.03, "K-FAC's damping")
+	interval  = cli.Positive("interval", 10, "steps between K-FAC's compute steps")
 	plotFile  = flag.String("plot", "kfac.png", "`file` for the plot: .png, .svg or .pdf; empty for none")
 	subgrid   lbcomm.SubgridConfig
 )
 
 func main() {
-	log.SetFlags(0)
 	flag.IntVar(&subgrid.Primary, "primary", 0, "ranks in the primary grid; all of them means no split (default half)")
 	flag.BoolVar(&subgrid.TwoModels, "two-models", false, "send weights to the secondary grid, not activations and errors")
 	flag.BoolVar(&subgrid.Async, "async", false, "transfer between the grids in the background")
 	flag.BoolVar(&subgrid.TopologyAware, "topology-aware", false, "interleave the ranks of the two grids")
-	flags.Parse()
-	if err := run(context.Background()); err != nil {
-		log.Fatal("kfac: ", err)
-	}
+	cli.Main("kfac", run)
 }
 
-func run(ctx context.Context) error {
+func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 	if _, err := newCanvas(*plotFile); *plotFile != "" && err != nil {
-		return err
-	}
-	trainSet, testSet, err := fashion.Load(*dataDir)
-	if err != nil {
 		return err
 	}
 	m, err := lbcomm.Init(ctx, engine.Config{})
@@ -79,7 +69,7 @@ func run(ctx context.Context) error {
 	}
 	report.Printf(m, "SGD   on %d+0 ranks: %v\n", m.Trainer().Size(), sgd)
 
-	if m.World().Rank() != 0 || *plotFile == "" {
+	if !m.IsWorldMaster() || *plotFile == "" {
 		return nil
 	}
 	if err := savePlot(*plotFile, sgd, kfac); err != nil {

@@ -13,37 +13,25 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"log"
 	"slices"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/examples/internal/cli"
 	"github.com/lbcomm/lbcomm/examples/internal/fashion"
-	"github.com/lbcomm/lbcomm/examples/internal/flags"
 	"github.com/lbcomm/lbcomm/examples/internal/report"
 	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/trainer/ltfb"
 )
 
 var (
-	dataDir     = flags.Data()
-	rounds      = flags.Positive("rounds", 10, "matches, each after an epoch of training")
+	rounds      = cli.Positive("rounds", 10, "matches, each after an epoch of training")
 	trainerSize = flag.Int("trainer-size", 0, "ranks in a trainer (default 2, or 1 if their number is odd)")
 	victim      = flag.Int("kill", -1, "`rank` that kills itself halfway through; run with --keep-going")
 )
 
-func main() {
-	log.SetFlags(0)
-	flags.Parse()
-	if err := run(context.Background()); err != nil {
-		log.Fatal("ltfb: ", err)
-	}
-}
+func main() { cli.Main("ltfb", run) }
 
-func run(ctx context.Context) error {
-	trainSet, testSet, err := fashion.Load(*dataDir)
-	if err != nil {
-		return err
-	}
+func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 	m, err := lbcomm.Init(ctx, engine.Config{})
 	if err != nil {
 		return err

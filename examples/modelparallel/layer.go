@@ -63,9 +63,8 @@ func newLayer[T nn.Float](g *grid.Grid, s strategy, in, out int, random *rand.Ra
 // resize makes room for a batch.
 func (l *layer[T]) resize(samples int) {
 	for _, d := range []*matrix.Dist[T]{l.x, l.dx, l.y, l.dy} {
-		if rows, cols := d.Dims(); rows != samples {
-			d.Resize(samples, cols)
-		}
+		_, cols := d.Dims()
+		d.Resize(samples, cols)
 	}
 }
 

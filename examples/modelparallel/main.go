@@ -9,11 +9,10 @@ package main
 import (
 	"context"
 	"flag"
-	"log"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/examples/internal/cli"
 	"github.com/lbcomm/lbcomm/examples/internal/fashion"
-	"github.com/lbcomm/lbcomm/examples/internal/flags"
 	"github.com/lbcomm/lbcomm/examples/internal/nn"
 	"github.com/lbcomm/lbcomm/examples/internal/report"
 	"github.com/lbcomm/lbcomm/lbcomm"
@@ -22,25 +21,14 @@ import (
 const batchSize = 128
 
 var (
-	dataDir = flags.Data()
-	epochs  = flags.Positive("epochs", 10, "passes over the training set")
-	rate    = flags.Positive("rate", 0.08, "peak learning rate")
-	height  = flag.Int("height", 0, "rows of the process grid (default: near the square root of its size)")
+	epochs = cli.Positive("epochs", 10, "passes over the training set")
+	rate   = cli.Positive("rate", 0.08, "peak learning rate")
+	height = flag.Int("height", 0, "rows of the process grid (default: near the square root of its size)")
 )
 
-func main() {
-	log.SetFlags(0)
-	flags.Parse()
-	if err := run(context.Background()); err != nil {
-		log.Fatal("modelparallel: ", err)
-	}
-}
+func main() { cli.Main("modelparallel", run) }
 
-func run(ctx context.Context) error {
-	trainSet, testSet, err := fashion.Load(*dataDir)
-	if err != nil {
-		return err
-	}
+func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 	m, err := lbcomm.Init(ctx, engine.Config{})
 	if err != nil {
 		return err

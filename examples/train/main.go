@@ -9,13 +9,12 @@ package main
 import (
 	"context"
 	"flag"
-	"log"
 	"time"
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/examples/internal/cli"
 	"github.com/lbcomm/lbcomm/examples/internal/fashion"
-	"github.com/lbcomm/lbcomm/examples/internal/flags"
 	"github.com/lbcomm/lbcomm/examples/internal/gpu"
 	"github.com/lbcomm/lbcomm/examples/internal/nn"
 	"github.com/lbcomm/lbcomm/examples/internal/report"
@@ -29,26 +28,15 @@ const (
 )
 
 var (
-	dataDir     = flags.Data()
-	epochs      = flags.Positive("epochs", 10, "passes over the training set")
-	rate        = flags.Positive("rate", 0.08, "peak learning rate")
+	epochs      = cli.Positive("epochs", 10, "passes over the training set")
+	rate        = cli.Positive("rate", 0.08, "peak learning rate")
 	useGPU      = flag.Bool("gpu", false, "keep the matrices on a GPU")
 	trainerSize = flag.Int("trainer-size", 0, "ranks in a trainer (default 2, or all if their number is odd)")
 )
 
-func main() {
-	log.SetFlags(0)
-	flags.Parse()
-	if err := run(context.Background()); err != nil {
-		log.Fatal("train: ", err)
-	}
-}
+func main() { cli.Main("train", run) }
 
-func run(ctx context.Context) error {
-	trainSet, testSet, err := fashion.Load(*dataDir)
-	if err != nil {
-		return err
-	}
+func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 	m, err := lbcomm.Init(ctx, engine.Config{})
 	if err != nil {
 		return err

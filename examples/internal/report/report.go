@@ -14,7 +14,7 @@ import (
 
 // Printf prints on world rank 0 alone.
 func Printf(m *lbcomm.Manager, format string, args ...any) {
-	if m.World().Rank() == 0 {
+	if m.IsWorldMaster() {
 		fmt.Printf(format, args...)
 	}
 }

@@ -1,0 +1,51 @@
+// Package cli is the command line of the examples that train.
+package cli
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"strconv"
+
+	"github.com/lbcomm/lbcomm/examples/internal/fashion"
+)
+
+// limit is far beyond any useful setting, and keeps products from overflowing.
+const limit = 1_000_000
+
+// Main parses the flags, loads Fashion-MNIST and calls run. On an error it exits,
+// after run's deferred calls have closed what it opened.
+func Main(name string, run func(ctx context.Context, train, test fashion.Set) error) {
+	dir := flag.String("data", "", "`folder` with Fashion-MNIST's four IDX files (default: an embedded sample)")
+	flag.Parse()
+	if flag.NArg() > 0 {
+		fmt.Fprintf(flag.CommandLine.Output(), "unexpected argument %q\n", flag.Arg(0))
+		flag.Usage()
+		os.Exit(2)
+	}
+	train, test, err := fashion.Load(*dir)
+	if err == nil {
+		err = run(context.Background(), train, test)
+	}
+	if err != nil {
+		log.SetFlags(0)
+		log.Fatal(name, ": ", err)
+	}
+}
+
+// Positive defines a flag for a number above zero.
+func Positive[T int | float64](name string, value T, usage string) *T {
+	flag.Func(name, fmt.Sprintf("%s (default %v)", usage, value), func(text string) error {
+		x, err := strconv.ParseFloat(text, 64)
+		if err != nil || !(x > 0 && x <= limit) {
+			return fmt.Errorf("want a number above 0 and up to %d", limit)
+		}
+		if value = T(x); float64(value) != x {
+			return fmt.Errorf("want a whole number from 1 to %d", limit)
+		}
+		return nil
+	})
+	return &value
+}
