@@ -79,19 +79,19 @@ func (c Config) validate() error {
 	usable := func(d Damping) bool { return positive(d.Start) && positive(d.Target) && d.Warmup > 0 }
 	switch u := c.UpdateInterval; {
 	case !usable(c.InputDamping):
-		return fmt.Errorf("InputDamping is %+v; want finite positive numbers", c.InputDamping)
+		return fmt.Errorf("Config.InputDamping is %+v; want finite positive numbers", c.InputDamping)
 	case !usable(c.ErrorDamping):
-		return fmt.Errorf("ErrorDamping is %+v; want finite positive numbers", c.ErrorDamping)
+		return fmt.Errorf("Config.ErrorDamping is %+v; want finite positive numbers", c.ErrorDamping)
 	case c.Decay >= 1 || math.IsNaN(c.Decay):
-		return fmt.Errorf("Decay is %v; want less than 1", c.Decay)
+		return fmt.Errorf("Config.Decay is %v; want less than 1", c.Decay)
 	case c.ComputeInterval < 1:
-		return fmt.Errorf("ComputeInterval is %d; want 1 or more", c.ComputeInterval)
+		return fmt.Errorf("Config.ComputeInterval is %d; want 1 or more", c.ComputeInterval)
 	case min(u.Start, u.Target, u.Ramp) < 1:
-		return fmt.Errorf("UpdateInterval is %+v; want numbers of 1 or more", u)
+		return fmt.Errorf("Config.UpdateInterval is %+v; want numbers of 1 or more", u)
 	case !positive(c.Scale):
-		return fmt.Errorf("Scale is %v; want a finite positive number", c.Scale)
+		return fmt.Errorf("Config.Scale is %v; want a finite positive number", c.Scale)
 	case math.IsNaN(c.MaxStep):
-		return errors.New("MaxStep is NaN; want a number")
+		return errors.New("Config.MaxStep is NaN; want a number")
 	}
 	return nil
 }
