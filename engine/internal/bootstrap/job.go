@@ -75,7 +75,7 @@ func Local(n int, o Options) ([]*Job, error) {
 	jobs, peers := make([]*Job, n), make([]Peer, n)
 	for rank := range n {
 		peers[rank] = Peer{ID: peerID(id, rank), Process: thisProcess, Host: machine.Name, PID: os.Getpid(), stack: machine.Stack}
-		jobs[rank] = newJob(id, rank, o)
+		jobs[rank] = newJob(id, rank, o.loggingAs(rank))
 		jobs[rank].Peers = peers
 	}
 	return jobs, nil

@@ -59,6 +59,12 @@ func (o Options) withDefaults() Options {
 	return o
 }
 
+// loggingAs returns o with the rank as a field of all that it logs.
+func (o Options) loggingAs(rank int) Options {
+	o.Logger = o.Logger.WithLazy(zap.Int("rank", rank))
+	return o
+}
+
 // CheckPlace refuses a rank or a size that no job has.
 func CheckPlace(rank, size int) error {
 	if size < 1 || size > jobenv.MaxRanks {
@@ -94,7 +100,7 @@ func Join(ctx context.Context, o Options) (*Job, error) {
 			return nil, &Error{Kind: fault.Invalid, Ranks: []int{o.Rank}, Err: fmt.Errorf("the token file cannot serve (%w); to do without one, set LBCOMM_TOKEN to the same secret on all ranks", err)}
 		}
 	}
-	return meet(ctx, point, o)
+	return meet(ctx, point, o.loggingAs(o.Rank))
 }
 
 func meet(ctx context.Context, point rendezvous.Point, o Options) (*Job, error) {
@@ -133,7 +139,7 @@ func meet(ctx context.Context, point rendezvous.Point, o Options) (*Job, error) 
 		}
 	}
 	me := j.Peers[j.Rank]
-	o.Logger.Info("joined", zap.Stringer("job", j.ID), zap.Int("rank", j.Rank), zap.Int("size", o.Size),
+	o.Logger.Info("joined", zap.Stringer("job", j.ID), zap.Int("size", o.Size),
 		zap.Int("node", me.Node), zap.Stringers("addresses", me.addrs), zap.Uint16("port", me.port))
 	return j, nil
 }

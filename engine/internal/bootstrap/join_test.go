@@ -364,7 +364,7 @@ func TestBroadcastReplacesAddressAndToken(t *testing.T) {
 	assert.Equal(t, jobs[0].options.Token, jobs[1].options.Token)
 }
 
-func TestTokensShowInNoLogOrError(t *testing.T) {
+func TestLogsNameTheRankButNoToken(t *testing.T) {
 	core, logs := observer.New(zap.DebugLevel)
 	ranks := at(freeAddr(t, "127.0.0.1"), ranksOf(t, 2))
 	ranks[0].Logger, ranks[1].Logger = zap.New(core), zap.New(core)
@@ -380,6 +380,7 @@ func TestTokensShowInNoLogOrError(t *testing.T) {
 	assert.NotContains(t, errs[0].Error(), "secret")
 	for _, entry := range logs.All() {
 		assert.NotContains(t, fmt.Sprint(entry.Message, entry.ContextMap()), "secret")
+		assert.Contains(t, entry.ContextMap(), "rank", entry.Message)
 	}
 }
 

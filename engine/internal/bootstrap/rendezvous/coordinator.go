@@ -172,7 +172,7 @@ func (c *coordinator) handle(e event) (urgent bool) {
 func (c *coordinator) register(g *guest, r Registration) {
 	g.entry = &entry{Registration: r}
 	c.guests = append(c.guests, g)
-	c.log.Debug("registered", zap.Int("rank", r.Rank), zap.Stringer("process", g.entry))
+	c.log.Debug("registered", zap.Int("guest", r.Rank), zap.Stringer("process", g.entry))
 	if first := c.roster[r.Rank]; first != nil {
 		c.note(failf(fault.Invalid, []int{r.Rank}, "two processes claim rank %d: %v and %v", r.Rank, first, g.entry))
 		return
