@@ -54,7 +54,7 @@ const Never time.Duration = -1
 
 // Longer words come first: at any position, the first match wins.
 var unitWords = strings.NewReplacer(
-	"milliseconds", "ms", "msec", "ms",
+	"milliseconds", "ms", "millisecond", "ms", "msecs", "ms", "msec", "ms",
 	"seconds", "s", "second", "s", "secs", "s", "sec", "s",
 	"minutes", "m", "minute", "m", "mins", "m", "min", "m",
 	"hours", "h", "hour", "h", "hrs", "h", "hr", "h")
