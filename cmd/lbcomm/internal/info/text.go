@@ -57,7 +57,7 @@ func (l Library) String() string {
 }
 
 func (j *Job) writeText(out io.Writer) {
-	fmt.Fprintf(out, "\nranks\t%d\ntrainers\t%d of %d, each a %d×%d grid\n", len(j.Ranks), j.Trainers, j.ProcsPerTrainer, j.GridHeight, j.GridWidth)
+	fmt.Fprintf(out, "\nranks\t%d\ntrainers\t%d, each a %d×%d grid\n", len(j.Ranks), j.Trainers, j.GridHeight, j.GridWidth)
 	for n, node := range j.Nodes {
 		fmt.Fprintf(out, "node %d\t%s: %s\n", n, node.Host, runs.Of("rank", node.Ranks))
 	}
