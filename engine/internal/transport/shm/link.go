@@ -1,6 +1,7 @@
 package shm
 
 import (
+	"github.com/lbcomm/lbcomm/engine/internal/cache"
 	"io"
 	"sync/atomic"
 
@@ -18,6 +19,9 @@ type Link struct {
 	slotOf    [ringCells]int
 	slotsHeld int
 	blocked   bool // a Send was refused since the last Arm
+
+	lastSize   int  // of the last payload sent
+	unanswered bool // no frame has been received since
 
 	sender    *Sender
 	lastLent  bool // the last Send lent its payload
@@ -43,7 +47,7 @@ func (l *Link) Send(f *transport.Frame) bool {
 	index := l.sent % ringCells
 	c := &l.out.cells[index]
 	slot := noSlot
-	l.lastLent = bulk && f.Lendable && l.lend(c, f.Payload)
+	l.lastLent = bulk && f.Lendable && l.pool.crossing.admitsLoan(len(f.Payload)) && l.lend(c, f.Payload)
 	switch {
 	case !bulk:
 		copy(c.inline(len(f.Payload)), f.Payload)
@@ -60,8 +64,17 @@ func (l *Link) Send(f *transport.Frame) bool {
 	c.header = f.Header
 	c.stamp.Store(l.sent)
 	l.rouse(&l.out.readerAsleep)
+	if l.lastSize = len(f.Payload); l.unanswered {
+		l.claimNext()
+	}
+	l.unanswered = true
 	return true
 }
+
+// claimNext starts to take the next cell from the peer's cache, for a frame like
+// the last. That pays only while the peer does not poll it: when it has just sent, or
+// when it is behind in a run of frames that go one way.
+func (l *Link) claimNext() { cache.Claim(l.out.cells[l.sent%ringCells].lines(l.lastSize)) }
 
 func (l *Link) hasRoom(bulk bool) bool {
 	return l.sent-l.reclaimed < ringCells && (!bulk || l.slotsHeld < linkSlots)
@@ -113,6 +126,17 @@ func (l *Link) Peek() *transport.Header {
 	return &c.header
 }
 
+// Expect polls for a few dozen nanoseconds, and reports whether a frame has come.
+func (l *Link) Expect() bool {
+	stamp, want := &l.oldest().stamp, l.received+1
+	for range 64 {
+		if stamp.Load() == want {
+			return true
+		}
+	}
+	return false
+}
+
 // Payload implements transport.Link.
 func (l *Link) Payload() ([]byte, bool) {
 	c := l.oldest()
@@ -136,6 +160,10 @@ func (l *Link) ReadInto(dst []byte) bool {
 // Next implements transport.Link. The writer hears at once of a slot or a loan,
 // and of cells alone in batches, which always leaves it most of the ring.
 func (l *Link) Next() {
+	if l.unanswered {
+		l.unanswered = false
+		l.claimNext()
+	}
 	bulk := l.oldest().header.Len > smallSize
 	if l.received++; bulk || l.received%(ringCells/4) == 0 {
 		l.in.consumed.Store(l.received)

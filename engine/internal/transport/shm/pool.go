@@ -38,6 +38,8 @@ type pool struct {
 	free    []int
 	readers [poolSlots]int
 
+	crossing crossing
+
 	// The newest payload counts as a reader of its slot, so that it can go to
 	// another peer without a second copy.
 	newest        int
@@ -53,7 +55,7 @@ func (p *pool) stage(f *transport.Frame) int {
 		if p.newest = p.take(); p.newest == noSlot {
 			return noSlot
 		}
-		copy(p.slots[p.newest], f.Payload)
+		p.crossing.stage(p.slots[p.newest], f.Payload)
 		p.newestContent, p.readers[p.newest] = f.Content, 1
 	}
 	p.readers[p.newest]++

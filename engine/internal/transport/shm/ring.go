@@ -50,6 +50,14 @@ func (c *cell) inline(n int) []byte {
 	return c.small[:n]
 }
 
+// lines returns the part of the cell that a frame with n bytes of payload writes.
+func (c *cell) lines(n int) []byte {
+	if n <= tinySize || n > smallSize {
+		n = 0
+	}
+	return (*[unsafe.Sizeof(cell{})]byte)(unsafe.Pointer(c))[:cacheLine+n]
+}
+
 // The first cache line of a ring must seldom change: Go's nil check reads it at
 // every use of the pointer.
 type ring struct {
