@@ -86,6 +86,7 @@ func (p *Poller) Adopt(conn *net.TCPConn) (*Socket, error) {
 	}
 	s := &Socket{fd: uintptr(fd), poller: p}
 	s.message.Iov = &s.vectors[0]
+	s.message.SetIovlen(len(s.vectors))
 	return s, nil
 }
 
@@ -100,11 +101,15 @@ func (s *Socket) Read(b []byte) (int, error) {
 
 // Write sends as much of head, then body, as fits. head is not empty.
 func (s *Socket) Write(head, body []byte) (int, error) {
-	s.vectors[0].Base, s.vectors[1].Base = &head[0], unsafe.SliceData(body)
+	const flags = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL
+	if len(body) == 0 {
+		n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, s.fd, uintptr(unsafe.Pointer(&head[0])), uintptr(len(head)), flags, 0, 0)
+		return transferred("send", n, errno)
+	}
+	s.vectors[0].Base, s.vectors[1].Base = &head[0], &body[0]
 	s.vectors[0].SetLen(len(head))
 	s.vectors[1].SetLen(len(body))
-	s.message.SetIovlen(1 + min(len(body), 1))
-	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, s.fd, uintptr(unsafe.Pointer(&s.message)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, s.fd, uintptr(unsafe.Pointer(&s.message)), flags)
 	s.vectors[1].Base = nil
 	return transferred("send", n, errno)
 }

@@ -9,8 +9,13 @@ import (
 )
 
 // readAhead is how much one read takes when the next frame's length is unknown.
-// A small frame then costs one system call, and little of a large one is copied twice.
+// A small frame then costs one system call. After a large one, which is likely to be
+// followed by more, only a header is read, so that none of them is copied twice.
 const readAhead = 32<<10 + transport.HeaderSize
+
+// joinedSize is the most payload that is copied behind its header, which costs less
+// than having the kernel gather the two.
+const joinedSize = 1024
 
 // A stream is a connection that never blocks.
 type stream interface {
@@ -27,10 +32,10 @@ type stream interface {
 type Link struct {
 	stream stream
 
-	encoded [transport.HeaderSize]byte
-	spill   []byte // backs unsent
-	unsent  []byte // the part of the last frame that the stream had no room for
-	broken  bool   // a write failed; the reading side will find out why
+	head   [transport.HeaderSize + joinedSize]byte
+	spill  []byte // backs unsent
+	unsent []byte // the part of the last frame that the stream had no room for
+	broken bool   // a write failed; the reading side will find out why
 
 	buffer     []byte
 	start, end int // buffer[start:end] has been read from the stream but not used
@@ -69,15 +74,19 @@ func (l *Link) Send(f *transport.Frame) bool {
 	if !l.Flush() || l.broken {
 		return false
 	}
-	encode(&l.encoded, &f.Header)
-	n, err := l.stream.Write(l.encoded[:], f.Payload)
+	encode((*[transport.HeaderSize]byte)(l.head[:]), &f.Header)
+	head, body := l.head[:transport.HeaderSize], f.Payload
+	if len(body) <= joinedSize {
+		head, body = append(head, body...), nil
+	}
+	n, err := l.stream.Write(head, body)
 	if err != nil {
 		l.broken = true
 		return false
 	}
-	if n < transport.HeaderSize+len(f.Payload) {
-		l.spill = append(l.spill[:0], l.encoded[min(n, transport.HeaderSize):]...)
-		l.spill = append(l.spill, f.Payload[max(n-transport.HeaderSize, 0):]...)
+	if n < len(head)+len(body) {
+		l.spill = append(l.spill[:0], head[min(n, len(head)):]...)
+		l.spill = append(l.spill, body[max(n-len(head), 0):]...)
 		l.unsent = l.spill
 	}
 	return true
@@ -134,7 +143,11 @@ func (l *Link) Peek() *transport.Header {
 		n := min(l.skip, l.end-l.start)
 		l.start, l.skip = l.start+n, l.skip-n
 	}
-	if l.end-l.start < transport.HeaderSize && !l.fill(transport.HeaderSize, readAhead) {
+	want := readAhead
+	if l.header.Len > readAhead {
+		want = transport.HeaderSize
+	}
+	if l.end-l.start < transport.HeaderSize && !l.fill(transport.HeaderSize, want) {
 		return nil
 	}
 	l.header = decode((*[transport.HeaderSize]byte)(l.buffer[l.start:]))
