@@ -48,7 +48,7 @@ func WaitAll(reqs ...*Request) error {
 	var errs []error
 	for _, r := range reqs {
 		err := r.Wait()
-		// Once a call has failed a communicator, all its requests carry that one error.
+		// One failure ends many requests, and is reported once.
 		if err != nil && !slices.ContainsFunc(errs, func(seen error) bool { return errors.Is(seen, err) }) {
 			errs = append(errs, err)
 		}

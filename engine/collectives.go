@@ -9,7 +9,8 @@ import (
 
 // fill describes a call on two slices in s, and returns s.
 func fill[T Number](s *call.Spec, dst, src []T) *call.Spec {
-	s.Type, s.Dst, s.Src = elem.TypeOf[T](), elem.Bytes(dst), elem.Bytes(src)
+	s.Dst, s.Src = elem.Bytes(dst), elem.Bytes(src)
+	s.Type = elem.TypeOf[T]()
 	return s
 }
 

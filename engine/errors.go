@@ -64,6 +64,16 @@ type diagnosedError struct{ *fault.Fault }
 
 func (e diagnosedError) Error() string { return e.Text }
 
+// Is matches the errors of other calls that the same failure ended.
+func (e diagnosedError) Is(target error) bool {
+	call, ok := target.(*OpError)
+	if !ok || call == nil {
+		return false
+	}
+	other, ok := call.Err.(diagnosedError)
+	return ok && other.Kind == e.Kind && other.Text == e.Text && errors.Is(e.Cause, other.Cause)
+}
+
 func (e diagnosedError) Unwrap() []error {
 	sentinel := ErrAborted
 	if e.Kind < fault.NumKinds {

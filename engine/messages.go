@@ -27,14 +27,13 @@ type Status struct{ Source, Tag, Count int }
 // Send sends buf to a rank. It returns once buf may be reused, which can take
 // until the message is received; a send to oneself keeps a copy and never waits.
 func Send[T Number](ctx context.Context, c *Comm, buf []T, to, tag int) error {
-	_, err := c.run(ctx, fill(&call.Spec{Verb: call.Send, Root: to, Tag: tag}, nil, buf))
-	return err
+	return c.run(ctx, fill(&call.Spec{Verb: call.Send, Root: to, Tag: tag}, nil, buf), nil)
 }
 
 // Recv receives the oldest message that matches from and tag into the start of
 // buf. One that is longer than buf, or of another element type, is ErrMismatch.
 func Recv[T Number](ctx context.Context, c *Comm, buf []T, from, tag int) (Status, error) {
-	status, err := c.run(ctx, fill(&call.Spec{Verb: call.Recv, Root: from, Tag: tag}, buf, nil))
+	status, err := c.withStatus(ctx, fill(&call.Spec{Verb: call.Recv, Root: from, Tag: tag}, buf, nil))
 	return Status(status), err
 }
 
@@ -61,7 +60,7 @@ func (c *Comm) exchange(ctx context.Context, send, recv *call.Spec) (call.Status
 // Probe waits for a message that matches from and tag, and describes it without
 // receiving it.
 func (c *Comm) Probe(ctx context.Context, from, tag int) (Status, error) {
-	status, err := c.run(ctx, &call.Spec{Verb: call.Probe, Root: from, Tag: tag, Uncounted: true})
+	status, err := c.withStatus(ctx, &call.Spec{Verb: call.Probe, Root: from, Tag: tag, Uncounted: true})
 	return Status(status), err
 }
 

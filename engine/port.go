@@ -16,35 +16,34 @@ func init() {
 	call.Of = func(comm any) call.Port { return (*port)(comm.(*Comm)) }
 }
 
-// run is the path of every blocking call.
-func (c *Comm) run(ctx context.Context, s *call.Spec) (call.Status, error) {
-	var key progress.Key
-	if ctx != nil && !c.isNil() && key.Set(s) {
-		if repeated, status, err := c.group.Repeat(ctx, &key, s.Dst, s.Src); repeated {
-			return status, err
+// run is the path of every blocking call. status is for Recv and Probe.
+func (c *Comm) run(ctx context.Context, s *call.Spec, status *call.Status) error {
+	if ctx != nil && !c.isNil() {
+		if repeated, err := c.group.Repeat(ctx, s, status); repeated {
+			return err
 		}
 	}
-	return c.checkAndRun(ctx, s, &key)
+	return c.checkAndRun(ctx, s, status)
 }
 
-func (c *Comm) checkAndRun(ctx context.Context, s *call.Spec, key *progress.Key) (call.Status, error) {
+func (c *Comm) checkAndRun(ctx context.Context, s *call.Spec, status *call.Status) error {
 	var valid progress.Call
 	if err := c.check(ctx, s, &valid); err != nil {
-		return call.Status{}, c.refuse(s, err)
+		return c.refuse(s, err)
 	}
 	if c.group.Carrier != nil && s.Verb.Collective() {
-		return call.Status{}, c.carry(ctx, c.group.Queue(ctx, &valid, false))
+		return c.carry(ctx, c.group.Queue(ctx, &valid, false))
 	}
-	if len(valid.Src) > 0 && &valid.Src[0] != &s.Src[0] {
-		key.Valid = false // each such call needs its own copy of src
-	}
-	return c.group.Run(ctx, &valid, key)
+	return c.group.Run(ctx, s, &valid, status)
 }
 
 // collective is run for the calls that have no status.
-func (c *Comm) collective(ctx context.Context, s *call.Spec) error {
-	_, err := c.run(ctx, s)
-	return err
+func (c *Comm) collective(ctx context.Context, s *call.Spec) error { return c.run(ctx, s, nil) }
+
+// withStatus is run for those that may.
+func (c *Comm) withStatus(ctx context.Context, s *call.Spec) (status call.Status, err error) {
+	err = c.run(ctx, s, &status)
+	return status, err
 }
 
 // start is the path of every non-blocking call.
@@ -86,7 +85,7 @@ func (c *Comm) invalid(cause error) *fault.Fault {
 type port Comm
 
 func (p *port) Run(ctx context.Context, s call.Spec) (call.Status, error) {
-	return (*Comm)(p).run(ctx, &s)
+	return (*Comm)(p).withStatus(ctx, &s)
 }
 
 func (p *port) Start(ctx context.Context, s call.Spec, status *call.Status) *async.Request {
@@ -171,7 +170,7 @@ type inner Comm
 func (in *inner) Run(ctx context.Context, s call.Spec) (call.Status, error) {
 	c := (*Comm)(in)
 	if s.Uncounted = true; !s.Verb.Collective() {
-		return c.run(ctx, &s)
+		return c.withStatus(ctx, &s)
 	}
 	var valid progress.Call
 	if err := c.check(ctx, &s, &valid); err != nil {

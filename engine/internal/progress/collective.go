@@ -1,6 +1,7 @@
 package progress
 
 import (
+	"github.com/lbcomm/lbcomm/engine/internal/cache"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
 	"github.com/lbcomm/lbcomm/engine/internal/reduce"
 	"github.com/lbcomm/lbcomm/engine/internal/schedule"
@@ -16,6 +17,7 @@ type execution struct {
 	planKey planKey
 	kernel  *reduce.Kernel
 	scratch []byte
+	spaces  [schedule.Wire]*[]byte // Src, Dst and scratch
 	cursor
 }
 
@@ -23,7 +25,7 @@ type cursor struct {
 	ready      bool // the call has had its turn, and has been equipped
 	lends      bool // peers may read the caller's buffers
 	pass, step int
-	delivered  int     // how many of a Send step's peers have their frame
+	content    uint64  // of the last frame sent
 	blockedOn  *stream // where the last attempt stopped, if it could not go on
 }
 
@@ -36,6 +38,7 @@ func (g *Group) number(o *op) {
 // enqueue lets a collective wait its turn, or ends it if the group has failed.
 func (g *Group) enqueue(o *op) {
 	if g.fault != nil {
+		g.recorder.add(o)
 		g.finish(o, g.fault)
 	} else {
 		g.calls.push(o)
@@ -60,145 +63,98 @@ func (g *Group) advanceCalls() {
 	}
 }
 
-// execute takes o's steps until one must wait, and reports whether the plan has
+// execute makes o's moves until one must wait, and reports whether the plan has
 // ended. It also returns after each pass, so that other calls get their share.
 func (g *Group) execute(o *op) bool {
 	if !o.ready {
 		g.equip(o)
 	}
-	plan := &o.plan.Plan
-	o.blockedOn = nil
-	if o.pass < plan.Passes {
-		for covered := o.pass * plan.Stride; o.step < len(plan.Steps); o.step++ {
-			step := &plan.Steps[o.step]
-			n := min(step.Count, step.Left-covered)
-			if n <= 0 && o.pass > 0 {
+	for plan := o.plan; o.pass < plan.passes && o.step < len(plan.moves); o.step++ {
+		m := &plan.moves[o.step]
+		n := m.count
+		if o.pass > 0 {
+			if n = min(n, m.left-o.pass*plan.stride); n <= 0 {
 				continue
 			}
-			if !g.takeStep(o, step, max(n, 0)) {
-				return false
-			}
 		}
+		switch {
+		case m.peer == nil:
+			g.compute(o, m, n, nil)
+		case m.action == schedule.Send && g.send(o, m, n):
+		case m.action != schedule.Send && g.receive(o, m, n):
+		default:
+			o.blockedOn = m.peer
+			return false
+		}
+	}
+	if o.blockedOn = nil; o.pass < o.plan.passes {
 		o.pass, o.step, g.e.moved = o.pass+1, 0, true
 	}
-	return o.pass >= plan.Passes && (len(g.borrowers) == 0 || g.collectLoans(o))
+	return o.pass == o.plan.passes && (len(g.borrowers) == 0 || g.collectLoans(o))
 }
 
-// size returns the bytes in n elements of an operand.
-func (o *op) size(ref *schedule.Ref, n int) int {
-	if ref.Partial {
-		return n * o.kernel.PartialSize
+// compute makes a copy or a combination of n elements. wire is the operand that a
+// peer sent, if there is one.
+func (g *Group) compute(o *op, m *move, n int, wire []byte) {
+	out, a, b := o.operand(&m.out, n), wire, wire
+	if m.a.space != schedule.Wire {
+		a = o.operand(&m.a, n)
 	}
-	return n * o.Type.Size()
-}
-
-// operand returns the n elements at ref in this pass, or wire if that is where they are.
-func (o *op) operand(ref *schedule.Ref, n int, wire []byte) []byte {
-	if n == 0 {
-		return nil
-	}
-	space, offset := o.scratch, ref.Offset
-	switch ref.Space {
-	case schedule.Wire:
-		return wire
-	case schedule.Src:
-		space, offset = o.Src, offset+o.size(ref, o.pass*o.plan.Stride)
-	case schedule.Dst:
-		space, offset = o.Dst, offset+o.size(ref, o.pass*o.plan.Stride)
-	}
-	return space[offset : offset+o.size(ref, n)]
-}
-
-func (g *Group) takeStep(o *op, step *schedule.Step, n int) bool {
 	switch {
-	case step.Action == schedule.Send:
-		return g.sendStep(o, step, n)
-	case step.A.Space == schedule.Wire:
-		return g.receiveStep(o, step, n, o.size(&step.A, n))
-	case step.Action == schedule.Combine && step.B.Space == schedule.Wire:
-		return g.receiveStep(o, step, n, o.size(&step.B, n))
+	case n == 0:
+	case m.action == schedule.Combine:
+		if m.b.space != schedule.Wire {
+			b = o.operand(&m.b, n)
+		}
+		o.kernel.Combine(out, a, b, m.form, len(g.Members))
+	case m.uncached && &out[0] != &a[0]:
+		cache.Stream(out, a)
 	default:
-		g.compute(o, step, n, nil)
-		return true
+		copy(out, a)
 	}
 }
 
-func (g *Group) compute(o *op, step *schedule.Step, n int, wire []byte) {
-	if n == 0 {
-		return
+func (g *Group) send(o *op, m *move, n int) bool {
+	e, s := g.e, m.peer
+	if size := n * m.wireSize; !s.steps.admits(size) && !s.findCredit(&s.steps, size) {
+		return false
 	}
-	out, a := o.operand(&step.Out, n, nil), o.operand(&step.A, n, wire)
-	if step.Action == schedule.Copy {
-		if &out[0] != &a[0] {
-			copy(out, a)
-		}
-		return
+	h := e.stage(stepFrame, o.operand(&m.a, n))
+	h.Seq, h.Sig, h.Total = uint32(o.seq), uint32(o.hash), uint64(m.left)
+	if m.again {
+		e.frame.Content = o.content
 	}
-	var form reduce.Form
-	if step.A.Partial {
-		form |= reduce.PartialA
+	o.content, e.frame.Lendable = e.frame.Content, o.lends && m.a.space != schedule.Scratch
+	if !s.transmit(&s.steps) {
+		return false
 	}
-	if step.B.Partial {
-		form |= reduce.PartialB
+	if o.lends {
+		g.noteLoan(s)
 	}
-	if step.Out.Partial {
-		form |= reduce.PartialOut
-	}
-	o.kernel.Combine(out, a, o.operand(&step.B, n, wire), form, len(g.Members))
-}
-
-func (g *Group) sendStep(o *op, step *schedule.Step, n int) bool {
-	e, payload := g.e, o.operand(&step.A, n, nil)
-	var staged uint64
-	for _, peer := range o.plan.Peers[step.Peer+o.delivered : step.Peer+step.Fanout] {
-		s := g.streamTo(peer)
-		if !s.hasCredit(&s.steps, len(payload)) {
-			o.blockedOn = s
-			return false
-		}
-		if staged == 0 || staged != e.frame.Content {
-			h := e.stage(stepFrame, payload)
-			h.Seq, h.Sig, h.Total = uint32(o.seq), uint32(o.hash), uint64(step.Left)
-			staged, e.frame.Lendable = e.frame.Content, o.lends && step.A.Space != schedule.Scratch
-		}
-		if !s.transmitOn(&s.steps) {
-			o.blockedOn = s
-			return false
-		}
-		if o.delivered++; e.frame.Lendable {
-			g.noteLoan(s)
-		}
-	}
-	o.delivered = 0
 	return true
 }
 
-// receiveStep takes a step whose operand is the peer's next frame, of that size.
-func (g *Group) receiveStep(o *op, step *schedule.Step, n, size int) bool {
-	s := g.streamTo(step.Peer)
-	o.blockedOn = s
-	if p := s.early.front(); p != nil {
-		if !g.checkStep(o, s, &p.Header, step, size) {
-			return false
-		}
-		g.compute(o, step, n, p.payload)
-		s.unpark(s.early.take(0), &s.steps)
-		o.blockedOn = nil
-		return true
+// receive makes a move whose operand is the peer's next frame.
+func (g *Group) receive(o *op, m *move, n int) bool {
+	s, size := m.peer, n*m.wireSize
+	if s.early.len() > 0 {
+		return g.receiveEarly(o, m, n)
 	}
-
-	s.awaitingStep = true
-	owner, h := g.e.pump(s.link)
-	if owner != s || !g.checkStep(o, s, h, step, size) {
+	h := s.nextStep()
+	if h == nil {
+		return false
+	}
+	if s.steps.acked = h.Ack; !o.expects(h, m, size) {
+		g.rejectStep(o, m, h)
 		return false
 	}
 	var whole bool
-	if step.Action == schedule.Copy {
-		whole = s.link.ReadInto(o.operand(&step.Out, n, nil))
+	if m.action == schedule.Copy && (!m.uncached || s.link.shm == nil) {
+		whole = s.link.ReadInto(o.operand(&m.out, n))
 	} else {
 		var payload []byte
 		if payload, whole = s.link.Payload(); whole {
-			g.compute(o, step, n, payload)
+			g.compute(o, m, n, payload)
 		}
 	}
 	if !whole {
@@ -209,25 +165,36 @@ func (g *Group) receiveStep(o *op, step *schedule.Step, n, size int) bool {
 	s.awaitingStep = false
 	if g.e.consume(s, uint32(size)); intact {
 		s.repay(&s.steps, size)
-		o.blockedOn = nil
 	}
 	return intact
 }
 
-// checkStep reports whether a frame is the one that step expects. If it is not,
-// the ranks disagree, and the group stops.
-func (g *Group) checkStep(o *op, s *stream, h *transport.Header, step *schedule.Step, size int) bool {
-	switch {
-	case h.Seq != uint32(o.seq) || h.Sig != uint32(o.hash):
-		g.investigate(min(o.seq, widen(h.Seq, o.seq)), s)
-	case h.Total != uint64(step.Left) || int(h.Len) != size:
-		me, peer := g.e.job.Rank, s.link.peer
-		g.condemn(fault.New(fault.Mismatch, []int{me, peer}, "rank %d sends %d %v to rank %d, which expects %d",
-			peer, h.Total, o.Type, me, step.Left).In(o.Operation(), o.seq))
-	default:
-		return true
+// receiveEarly is receive for a frame that was set aside.
+func (g *Group) receiveEarly(o *op, m *move, n int) bool {
+	s := m.peer
+	p := s.early.front()
+	if !o.expects(&p.Header, m, n*m.wireSize) {
+		g.rejectStep(o, m, &p.Header)
+		return false
 	}
-	return false
+	g.compute(o, m, n, p.payload)
+	s.unpark(s.early.take(0), &s.steps)
+	return true
+}
+
+func (o *op) expects(h *transport.Header, m *move, size int) bool {
+	return h.Seq == uint32(o.seq) && h.Sig == uint32(o.hash) && h.Total == uint64(m.left) && int(h.Len) == size
+}
+
+// rejectStep stops the group over a frame that m does not expect: the ranks disagree.
+func (g *Group) rejectStep(o *op, m *move, h *transport.Header) {
+	if h.Seq != uint32(o.seq) || h.Sig != uint32(o.hash) {
+		g.investigate(min(o.seq, widen(h.Seq, o.seq)), m.peer)
+		return
+	}
+	me, peer := g.e.job.Rank, m.peer.link.peer
+	g.condemn(fault.New(fault.Mismatch, []int{me, peer}, "rank %d sends %d %v to rank %d, which expects %d",
+		peer, h.Total, o.Type, me, m.left).In(o.Operation(), o.seq))
 }
 
 // widen returns the call number nearest to near that has the given low bits.

@@ -31,8 +31,7 @@ func (t *Turn) Wait(ctx context.Context) error {
 	o, e := (*op)(t), t.group.e
 	e.mu.Lock()
 	if e.await(ctx, o); o.fault != nil {
-		_, err := e.conclude(ctx, o)
-		return err
+		return e.conclude(ctx, o, nil)
 	}
 	o.endIdleness(trace.Now())
 	e.leave()
@@ -66,8 +65,7 @@ func (g *Group) RunInner(ctx context.Context, c *Call) error {
 		g.inner = o
 		g.enlist()
 	}
-	_, err := e.conclude(ctx, o)
-	return err
+	return e.conclude(ctx, o, nil)
 }
 
 // End gives up the turn. f, if not nil, is why the call failed, and fails the

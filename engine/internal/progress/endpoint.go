@@ -63,6 +63,7 @@ type Endpoint struct {
 	moved       bool      // the current pass has changed something
 	flights     int       // payloads in a Carrier's hands
 	frame       transport.Frame
+	staged      uint64 // frames so far
 	spareOps    []*op
 	scratch     [][]byte
 }

@@ -60,6 +60,10 @@ func (l *link) transportName() string {
 	return "tcp"
 }
 
+// expect polls a shared-memory link for a moment, far more tightly than a pass
+// could, and reports whether a frame is there.
+func (l *link) expect() bool { return l.shm != nil && l.state == up && l.shm.Expect() }
+
 func (e *Endpoint) link(key linkKey) *link {
 	l := e.links[key]
 	if l == nil {
@@ -88,29 +92,9 @@ func (e *Endpoint) stage(kind uint8, payload []byte) *transport.Header {
 	f := &e.frame
 	f.Header = transport.Header{Kind: kind, Len: uint32(len(payload))}
 	f.Payload, f.Lendable = payload, false
-	f.Content++
+	e.staged++
+	f.Content = e.staged
 	return &f.Header
-}
-
-// transmit sends e.frame on a stream, and reports whether there was room.
-func (e *Endpoint) transmit(s *stream) bool {
-	l := s.link
-	if l.state == unused {
-		e.dial(l)
-	}
-	e.frame.Context = s.context
-	if l.state != up || !l.Send(&e.frame) {
-		return false
-	}
-	l.sent++
-	size := int64(transport.HeaderSize + len(e.frame.Payload))
-	s.wire.BytesSent += size
-	s.link.untraced += size
-	if l.shm == nil && !l.unflushed && !l.Flush() {
-		l.unflushed, e.unflushed = true, append(e.unflushed, l)
-	}
-	e.moved = true
-	return true
 }
 
 // consume ends the oldest frame of s's link, which had that much payload.

@@ -50,7 +50,7 @@ func (s *stream) advanceMailbox() {
 	for !g.halted && s.accepting.len() > 0 {
 		o, h := s.accepting.front(), g.e.stage(acceptFrame, nil)
 		h.Seq, h.Total = o.offer, o.ticket
-		if !g.e.transmit(s) {
+		if !s.transmit(nil) {
 			break
 		}
 		s.filling.push(s.accepting.take(0))
@@ -71,23 +71,21 @@ func (s *stream) advanceMailbox() {
 // announce sends the oldest message of the outbox, or an offer of it.
 func (s *stream) announce(o *op) bool {
 	g := s.group
-	eager := len(o.data) <= s.eagerLimit() && s.hasCredit(&s.messages, len(o.data))
+	eager := len(o.data) <= s.eagerLimit() && (s.messages.admits(len(o.data)) || s.findCredit(&s.messages, len(o.data)))
 	if g.halted || !eager && len(s.offered) >= maxOffers {
 		return false
 	}
-	kind, payload := offerFrame, []byte(nil)
 	if eager {
-		kind, payload = eagerFrame, o.data
+		sent := s.sendEager(o)
+		if sent {
+			g.finish(s.outbox.take(0), nil)
+		}
+		return sent
 	}
-	o.label(g.e.stage(kind, payload))
-	if eager && !s.transmitOn(&s.messages) || !eager && !g.e.transmit(s) {
+	if o.label(g.e.stage(offerFrame, nil)); !s.transmit(nil) {
 		return false
 	}
 	s.outbox.take(0)
-	if eager {
-		g.finish(o, nil)
-		return true
-	}
 	if s.offered == nil {
 		s.offered = make(map[uint32]*op)
 	}
@@ -96,13 +94,18 @@ func (s *stream) announce(o *op) bool {
 	return true
 }
 
+func (s *stream) sendEager(o *op) bool {
+	o.label(s.group.e.stage(eagerFrame, o.Src))
+	return s.transmit(&s.messages)
+}
+
 func (s *stream) sendData(o *op) bool {
 	n := min(len(o.data), transport.MaxPayload)
 	if s.link.shm != nil {
 		n = min(n, sharedFragment)
 	}
 	s.group.e.stage(dataFrame, o.data[:n]).Seq = o.offer
-	if !s.group.e.transmit(s) {
+	if !s.transmit(nil) {
 		return false
 	}
 	if o.data = o.data[n:]; len(o.data) == 0 {
@@ -136,13 +139,21 @@ func (s *stream) handleEager(h *transport.Header) (more bool, err error) {
 		}
 		l.filling = o
 	}
-	if o, size := l.filling, h.Len; l.ReadInto(o.data) {
+	if o := l.filling; s.readEager(o, h.Len) {
 		l.filling = nil
-		g.e.consume(s, size)
-		s.repay(&s.messages, int(size))
 		g.finish(o, nil)
 	}
 	return false, nil
+}
+
+// readEager moves the oldest frame into a receive, and reports whether all of it had come.
+func (s *stream) readEager(o *op, size uint32) bool {
+	if !s.link.ReadInto(o.data) {
+		return false
+	}
+	s.group.e.consume(s, size)
+	s.repay(&s.messages, int(size))
+	return true
 }
 
 func (s *stream) handleOffer(h *transport.Header) (more bool, err error) {

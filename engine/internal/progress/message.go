@@ -203,25 +203,29 @@ func (g *Group) answerProbe(o *op, s *stream, h *transport.Header) {
 	g.finish(o, nil)
 }
 
+// fit prepares a receive for a message, and reports whether it can hold it.
+func (o *op) fit(s *stream, h *transport.Header) bool {
+	if elem.Type(h.Type) != o.Type || h.Total > uint64(o.Count) || h.Flags != o.flags() ||
+		o.Shape.Matrix && (h.Total != uint64(o.Count) || h.Sig != 0 && h.Sig != o.columns()) {
+		return false
+	}
+	o.result = statusOf(s, h)
+	size := o.result.Count * o.Type.Size()
+	if o.data = o.Dst; !o.Device {
+		o.data = o.Dst[:size]
+	}
+	if o.Received = int64(size); s.rank == s.group.Rank {
+		o.Received = 0
+	}
+	return h.Kind != eagerFrame || int(h.Len) == len(o.data)
+}
+
 // match commits a receive to a message. If the two do not fit, the group fails.
 func (g *Group) match(o *op, s *stream, h *transport.Header) bool {
-	if o.committed, o.result = true, statusOf(s, h); o.stream == nil {
+	if o.committed = true; o.stream == nil {
 		g.bind(o, s)
 	}
-	fits := elem.Type(h.Type) == o.Type && h.Total <= uint64(o.Count) && h.Flags == o.flags()
-	if o.Shape.Matrix {
-		fits = fits && h.Total == uint64(o.Count) && (h.Sig == 0 || h.Sig == o.columns())
-	}
-	if fits {
-		size := o.result.Count * o.Type.Size()
-		if o.data = o.Dst; !o.Device {
-			o.data = o.Dst[:size]
-		}
-		if o.Received = int64(size); s.rank == g.Rank {
-			o.Received = 0
-		}
-		fits = h.Kind != eagerFrame || int(h.Len) == len(o.data)
-	}
+	fits := o.fit(s, h)
 	if !fits {
 		me, peer := g.e.job.Rank, s.link.peer
 		g.condemn(fault.New(fault.Mismatch, []int{me, peer}, "rank %d sent %s with tag %d, and rank %d has room for %s",

@@ -18,7 +18,7 @@ type op struct {
 
 	opState
 	hash    uint64        // of a collective's signature
-	key     Key           // what the op is kept for, if it is one of its group's recent
+	key     key           // what the op is kept for, if it is one of its group's recent
 	blocks  []int         // backs the Call's Send and Recv
 	ownSite site          // backs a blocking call's site
 	wake    chan struct{} // signalled when a blocking call ends in its sleep
@@ -63,7 +63,7 @@ func (e *Endpoint) recycle(o *op) {
 
 // recycleUntouched is recycle for an op that never had to wait.
 func (e *Endpoint) recycleUntouched(o *op) {
-	if o.Dst, o.Src, o.seq, e.frame.Payload = nil, nil, 0, nil; !o.key.Valid {
+	if o.Dst, o.Src, o.seq, e.frame.Payload = nil, nil, 0, nil; o.key.kind == 0 {
 		e.spareOps = append(e.spareOps, o)
 	}
 }

@@ -10,19 +10,25 @@ import (
 // A planCache keeps a group's latest plans, as training repeats a few calls.
 // Only one collective runs at a time, so a plan in use is never evicted.
 type planCache struct {
-	plans   [8]cachedPlan
-	oldest  int
+	plans  [8]cachedPlan
+	oldest int
+
+	// Where the next plan is made.
 	request schedule.Request
+	built   schedule.Plan
 }
 
 type cachedPlan struct {
-	schedule.Plan
-	key planKey
+	key            planKey
+	moves          []move
+	passes, stride int
+	scratch        int
+	swaps          bool
 }
 
 // A planKey decides a plan, unless the verb has blocks. The zero key matches no call.
 type planKey struct {
-	kind        uint32 // verb, type and operator, and a bit that is always set
+	kind        uint32
 	root, count int
 }
 
@@ -30,15 +36,15 @@ type planKey struct {
 func (g *Group) equip(o *op) {
 	if o.plan == nil || o.plan.key != o.planKey {
 		o.kernel = reduce.For(o.Type, o.Op)
-		o.planKey = planKey{1<<24 | uint32(o.Verb)<<16 | uint32(o.Type)<<8 | uint32(o.Op), o.Root, o.Own}
-		o.plan = g.plans.find(g, o)
+		o.planKey = planKey{kindOf(o.Verb, o.Type, o.Op), o.Root, o.Own}
+		o.plan, o.spaces = g.plans.find(g, o), [...]*[]byte{schedule.Src: &o.Src, schedule.Dst: &o.Dst, schedule.Scratch: &o.scratch}
 	}
 	if g.e.shm.HasAllocated() {
 		_, inPlace := elem.Distance(o.Dst, o.Src)
-		o.lends = !inPlace || !o.plan.Swaps
+		o.lends = !inPlace || !o.plan.swaps
 	}
-	if o.ready = true; o.plan.Scratch > 0 {
-		o.scratch = g.e.takeScratch(o.plan.Scratch)
+	if o.ready = true; o.plan.scratch > 0 {
+		o.scratch = g.e.takeScratch(o.plan.scratch)
 	}
 }
 
@@ -58,12 +64,13 @@ func (c *planCache) find(g *Group, o *op) *cachedPlan {
 		// Only rounding makes the order of a fold matter.
 		c.request.Ordered = g.Ordered && !o.Type.IsInteger() && o.Op != elem.Min && o.Op != elem.Max
 	}
-	plan := &c.plans[c.oldest]
+	plan, built := &c.plans[c.oldest], &c.built
 	c.oldest = (c.oldest + 1) % len(c.plans)
-	if plan.key = o.planKey; o.Verb >= call.GatherV {
+	built.Build(g.topology, &c.request)
+	*plan = cachedPlan{o.planKey, g.appendMoves(plan.moves[:0], o, built), built.Passes, built.Stride, built.Scratch, built.Swaps}
+	if o.Verb >= call.GatherV {
 		plan.key = planKey{}
 	}
-	plan.Build(g.topology, &c.request)
 	return plan
 }
 

@@ -8,38 +8,32 @@ import (
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
-// A Key is all that the validation of a plain call depends on. Training repeats
+// A key is all that the validation of a plain call depends on. Training repeats
 // a few calls, and checking a small one costs as much as making it, so a group
-// keeps its latest ones ready.
-type Key struct {
-	Valid bool
-
-	kind       uint64 // verb, type, operator and flags
-	root, tag  int
-	dst, src   int
-	distance   int // between buffers that overlap
-	rows, cols int
+// keeps its latest ones ready. The zero key is that of no call.
+type key struct {
+	kind      uint32
+	dst, src  int
+	root, tag int
+	distance  int
+	shape     call.Shape
 }
 
-// Set makes k the key of s, and reports whether s has one.
-func (k *Key) Set(s *call.Spec) bool {
-	if s.Verb.Collective() && s.Verb >= call.GatherV || s.Device || s.Library || s.Uncounted || s.Name != "" || s.Detail != "" {
-		return false
-	}
-	k.Valid, k.kind = true, uint64(s.Verb)|uint64(s.Type)<<8|uint64(s.Op)<<16
-	if s.Shape.Matrix {
-		k.kind, k.rows, k.cols = k.kind|1<<24, s.Shape.Rows, s.Shape.Cols
-	}
-	k.root, k.tag, k.dst, k.src, k.distance = s.Root, s.Tag, len(s.Dst), len(s.Src), math.MinInt
+// isPlain reports whether a key says all there is to s.
+func isPlain(s *call.Spec) bool {
+	return (s.Verb < call.GatherV || !s.Verb.Collective()) && !s.Device && !s.Library && !s.Uncounted && s.Name == "" && s.Detail == ""
+}
+
+func kindOf(verb call.Verb, t elem.Type, op elem.Op) uint32 {
+	return uint32(verb) | uint32(t)<<8 | uint32(op)<<16 | 1<<24
+}
+
+// distanceOf returns how far apart the buffers are, if they overlap.
+func distanceOf(s *call.Spec) int {
 	if distance, overlap := elem.Distance(s.Dst, s.Src); overlap {
-		k.distance = distance
+		return distance
 	}
-	return true
-}
-
-func (k *Key) equal(other *Key) bool {
-	return k.kind == other.kind && k.dst == other.dst && k.src == other.src && k.root == other.root &&
-		k.tag == other.tag && k.distance == other.distance && k.rows == other.rows && k.cols == other.cols
+	return math.MinInt
 }
 
 // recentCalls are the ops that a group keeps for Repeat.
@@ -48,9 +42,9 @@ type recentCalls struct {
 	oldest int
 }
 
-// opFor returns an op for a blocking call, which the group keeps if key is valid.
-func (g *Group) opFor(key *Key) *op {
-	if !key.Valid {
+// opFor returns an op for a blocking call, which the group keeps if it can repeat it.
+func (g *Group) opFor(s *call.Spec, c *Call) *op {
+	if !isPlain(s) || len(c.Src) > 0 && &c.Src[0] != &s.Src[0] { // the latter needs a copy of src each time
 		return g.e.newOp()
 	}
 	r := &g.recent
@@ -61,21 +55,27 @@ func (g *Group) opFor(key *Key) *op {
 	} else if (*slot).group != nil { // another goroutine is in that call
 		return g.e.newOp()
 	}
-	(*slot).key = *key
+	(*slot).key = key{kindOf(s.Verb, s.Type, s.Op), len(s.Dst), len(s.Src), s.Root, s.Tag, distanceOf(s), s.Shape}
 	return *slot
 }
 
-// Repeat is Run for a call whose key the group has kept, and does nothing otherwise.
-func (g *Group) Repeat(ctx context.Context, key *Key, dst, src []byte) (repeated bool, _ call.Status, _ error) {
-	e := g.e
-	e.mu.Lock()
+// Repeat is Run for a call like one that the group has kept, and does nothing otherwise.
+func (g *Group) Repeat(ctx context.Context, s *call.Spec, status *call.Status) (repeated bool, _ error) {
+	if !isPlain(s) {
+		return false, nil
+	}
+	g.e.mu.Lock()
+	kind := kindOf(s.Verb, s.Type, s.Op)
 	for _, o := range &g.recent.ops {
-		if o != nil && o.key.equal(key) && o.group == nil {
-			o.Dst, o.Src = dst, src
-			status, err := g.runLoaded(ctx, o)
-			return true, status, err
+		if o == nil {
+			break
+		}
+		if k := &o.key; k.kind == kind && k.dst == len(s.Dst) && k.src == len(s.Src) && k.root == s.Root &&
+			k.tag == s.Tag && k.shape == s.Shape && k.distance == distanceOf(s) && o.group == nil {
+			o.Dst, o.Src = s.Dst, s.Src
+			return true, g.runLoaded(ctx, o, status)
 		}
 	}
-	e.mu.Unlock()
-	return false, call.Status{}, nil
+	g.e.mu.Unlock()
+	return false, nil
 }

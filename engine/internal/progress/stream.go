@@ -151,28 +151,70 @@ func (s *stream) sendCredit() bool {
 	e := s.group.e
 	h := e.stage(creditFrame, nil)
 	h.Ack, h.Seq = s.steps.consumed, s.messages.consumed
-	if !e.transmit(s) {
+	if !s.transmit(nil) {
 		return false
 	}
 	s.steps.told, s.messages.told = s.steps.consumed, s.messages.consumed
 	return true
 }
 
-// transmitOn sends e.frame against a lane's credit, which admits it.
-func (s *stream) transmitOn(lane *lane) bool {
-	e := s.group.e
-	if e.frame.Ack = lane.consumed; !e.transmit(s) {
+// transmit sends e.frame, and reports whether there was room. It takes the credit
+// of a lane that admits it, unless that is nil.
+func (s *stream) transmit(lane *lane) bool {
+	e, l := s.group.e, s.link
+	if l.state != up {
+		if l.state == unused {
+			e.dial(l)
+		}
 		return false
 	}
-	lane.sent, lane.told = lane.sent+cost(len(e.frame.Payload)), lane.consumed
+	f := &e.frame
+	if f.Context = s.context; lane != nil {
+		f.Ack = lane.consumed
+	}
+	if !l.Send(f) {
+		return false
+	}
+	if lane != nil {
+		lane.sent, lane.told = lane.sent+cost(len(f.Payload)), lane.consumed
+	}
+	l.sent++
+	size := int64(transport.HeaderSize + len(f.Payload))
+	s.wire.BytesSent += size
+	l.untraced += size
+	if e.moved = true; l.shm == nil && !l.unflushed && !l.Flush() {
+		l.unflushed, e.unflushed = true, append(e.unflushed, l)
+	}
 	return true
 }
 
-// hasCredit reports whether a lane admits a payload, looking on the link for
-// returned credit if need be. That may send frames, so it precedes stage.
-func (s *stream) hasCredit(lane *lane, payload int) bool {
-	if !lane.admits(payload) {
-		s.group.e.pump(s.link)
-	}
+// findCredit looks on the link for returned credit, and reports whether a lane then
+// admits a payload. That may send frames, so it precedes stage.
+func (s *stream) findCredit(lane *lane, payload int) bool {
+	s.group.e.pump(s.link)
 	return lane.admits(payload) && !s.group.halted
+}
+
+// owns reports whether a frame on s's link is for s, and of the given kind.
+func (s *stream) owns(h *transport.Header, kind uint8) bool {
+	return h.Kind == kind && h.Context == s.group.context && !s.spoiled
+}
+
+// nextStep returns the step that s awaits if it has come, after handling the
+// frames that stand before it.
+func (s *stream) nextStep() *transport.Header {
+	l, e := s.link, s.group.e
+	if s.awaitingStep = true; l.state != up {
+		return nil
+	}
+	h := l.Peek()
+	if h == nil {
+		e.checkEnded(l)
+	} else if !s.owns(h, stepFrame) {
+		var owner *stream
+		if owner, h = e.pump(l); owner != s {
+			return nil
+		}
+	}
+	return h
 }

@@ -26,12 +26,12 @@ func (g *Group) traces(o *op) bool {
 	return g.e.tracer != nil && (o.Counted || o.Verb.Collective())
 }
 
-func (g *Group) traced(o *op) trace.Call {
+func (g *Group) traced(o *op, succeeded bool) trace.Call {
 	c := trace.Call{Op: o.Operation(), Comm: trace.Comm{ID: g.id, Name: g.Name}, Peer: trace.NoPeer, Start: o.began}
 	switch {
 	case o.Verb.Collective():
 		c.Seq = o.seq
-	case o.Verb != call.Send && o.done && o.fault == nil:
+	case o.Verb != call.Send && succeeded:
 		c.Peer, c.Tag = g.Members[o.result.Source], o.result.Tag
 	case o.Root != Any:
 		c.Peer, c.Tag = g.Members[o.Root], o.Tag
@@ -43,7 +43,7 @@ func (g *Group) traceEnded(o *op, now time.Duration, f *fault.Fault) {
 	if !g.traces(o) {
 		return
 	}
-	c := g.traced(o)
+	c := g.traced(o, f == nil)
 	if c.End, c.Wait = now, o.waited; f != nil {
 		c.Err = g.e.Explain(g.Name, f).Error()
 	} else if o.Counted {
@@ -55,7 +55,7 @@ func (g *Group) traceEnded(o *op, now time.Duration, f *fault.Fault) {
 // traceUnfinished notes a call that is taking long, in case the rank is killed in it.
 func (g *Group) traceUnfinished(o *op) {
 	if g.traces(o) && !o.noted && o.began != 0 {
-		c := g.traced(o)
+		c := g.traced(o, false)
 		c.Unfinished, o.noted = true, true
 		g.e.tracer.Call(&c)
 	}

@@ -46,8 +46,7 @@ func bytesCall(verb call.Verb, peer int, buf []byte) *Call {
 }
 
 func run(ctx context.Context, g *Group, c *Call) error {
-	_, err := g.Run(ctx, c, new(Key))
-	return err
+	return g.Run(ctx, &call.Spec{Name: "not to be repeated"}, c, new(call.Status))
 }
 
 // Call numbers, credit and offers all cross the boundary, and a mismatch is found beyond it.

@@ -28,8 +28,6 @@ var (
 
 // Sizes in bytes, of partials where there are any.
 const (
-	foldChunk   = 64 << 10  // a pass of a direct reduction in shared memory
-	splitPiece  = 128 << 10 // a rank's piece in a pass of split in shared memory
 	laneBytes   = 32 << 10  // the least that is worth a lane of its own
 	storeWindow = 512 << 10 // a pass that a rank may hold whole in Scratch
 	packWindow  = MaxFrame  // likewise, where it may hold several copies
@@ -143,10 +141,6 @@ func (b *builder) size(m method, twoLevel bool, d data) (c choice, ok bool) {
 	bytes, frame := d.total*b.PartialSize, l.chunk
 	ok = m != direct && m != split || n <= l.directRanks
 	switch {
-	case m == direct && l.fanout && b.Verb.Reduces():
-		frame = foldChunk
-	case m == split && l.fanout:
-		frame = splitPiece
 	case m == chain && b.Ordered:
 		frame = chainChunk
 	case m == gatherFold || b.transposes(m):
