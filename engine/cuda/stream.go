@@ -3,7 +3,6 @@ package cuda
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -179,61 +178,6 @@ func (s *Stream) await(ctx, alive context.Context) error {
 		s.drained.Store(fed)
 	}
 	return err
-}
-
-// Wait makes later work on s wait for what has been put on other so far, and
-// take on its failure, if no Sync has reported that yet.
-func (s *Stream) Wait(other *Stream) error {
-	if s == other {
-		_, err := s.card()
-		return failed("Wait", err)
-	}
-	var event cudriver.Event
-	var recording, inherited error
-	if err := other.lock(); err != nil {
-		return failed("Wait", err)
-	}
-	card := other.device.card
-	record := func() {
-		if event, recording = card.NewEvent(); recording == nil {
-			recording = card.Record(event, other.handle)
-		}
-	}
-	var recorded *step
-	if len(other.queue) == 0 {
-		record()
-		inherited = other.failure
-	} else {
-		recorded = other.push(&step{work: func() error {
-			record()
-			inherited = other.pendingFailure()
-			return nil
-		}})
-		other.kick()
-	}
-	other.mu.Unlock()
-
-	if err := s.lock(); err != nil {
-		<-recorded.passed()
-		return failed("Wait", cmp.Or(err, card.CloseEvent(event)))
-	}
-	wait := func() error {
-		if recording != nil {
-			return recording
-		}
-		defer s.fed.Add(1)
-		return errors.Join(s.device.card.WaitEvent(s.handle, event), card.CloseEvent(event))
-	}
-	if recorded == nil && len(s.queue) == 0 {
-		defer s.mu.Unlock()
-		s.failure = cmp.Or(s.failure, inherited)
-		return failed("Wait", wait())
-	}
-	return failed("Wait", s.pushAndUnlock(&step{work: func() error {
-		<-recorded.passed()
-		waiting := wait()
-		return cmp.Or(inherited, waiting)
-	}}))
 }
 
 // Close waits for the calls on s, and unless s is wrapped for the GPU. It returns

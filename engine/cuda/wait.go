@@ -1,0 +1,87 @@
+package cuda
+
+import (
+	"cmp"
+
+	"github.com/lbcomm/lbcomm/engine/internal/cudriver"
+	"github.com/lbcomm/lbcomm/engine/internal/gpu"
+)
+
+// Wait makes later work on s wait for what has been put on other so far, and
+// take on its failure, if no Sync has reported that yet.
+func (s *Stream) Wait(other *Stream) error {
+	if s == other {
+		_, err := s.card()
+		return failed("Wait", err)
+	}
+	m, err := other.mark()
+	if err != nil {
+		return failed("Wait", err)
+	}
+	if err := s.lock(); err != nil {
+		<-m.step.passed()
+		return failed("Wait", cmp.Or(err, m.close()))
+	}
+	if m.step == nil && len(s.queue) == 0 {
+		defer s.mu.Unlock()
+		s.failure = cmp.Or(s.failure, m.failure)
+		return failed("Wait", m.holdBack(s))
+	}
+	return failed("Wait", s.pushAndUnlock(&step{work: func() error {
+		<-m.step.passed()
+		return cmp.Or(m.failure, m.holdBack(s))
+	}}))
+}
+
+// A mark is a place in a stream.
+type mark struct {
+	card *gpu.Card
+	step *step // sets the rest, or nil if they were set at once
+
+	event   cudriver.Event // 0 if none could be made
+	err     error          // of recording it
+	failure error          // the stream's, up to there
+}
+
+// mark returns the present end of s.
+func (s *Stream) mark() (*mark, error) {
+	if err := s.lock(); err != nil {
+		return nil, err
+	}
+	defer s.mu.Unlock()
+	m := &mark{card: s.device.card}
+	if len(s.queue) == 0 {
+		m.record(s.handle, s.failure)
+		return m, nil
+	}
+	m.step = s.push(&step{work: func() error {
+		m.record(s.handle, s.pendingFailure())
+		return nil
+	}})
+	s.kick()
+	return m, nil
+}
+
+func (m *mark) record(s cudriver.Stream, failure error) {
+	m.failure = failure
+	if m.event, m.err = m.card.NewEvent(); m.err == nil {
+		m.err = m.card.Record(m.event, s)
+	}
+}
+
+// holdBack makes the GPU's later work on s wait for m, which it closes.
+func (m *mark) holdBack(s *Stream) error {
+	err := m.err
+	if err == nil {
+		err = s.device.card.WaitEvent(s.handle, m.event)
+		s.fed.Add(1)
+	}
+	return cmp.Or(err, m.close())
+}
+
+func (m *mark) close() error {
+	if m.event == 0 {
+		return nil
+	}
+	return m.card.CloseEvent(m.event)
+}
