@@ -20,9 +20,9 @@
 //
 // Among ranks on one GPU, goroutines or processes, the lowest launches one kernel
 // for all. This is the only case in which a rank writes another's buffers. If
-// such a call fails, a kernel that another process has already launched may
-// still write them, for as long as it runs. All other data goes in chunks through
-// pinned host memory, and from there as host data does.
+// such a call fails, it ends 20 ms later; another process whose kernel takes longer
+// than that to start and finish may still write them. All other data goes in
+// chunks through pinned host memory, and from there as host data does.
 //
 // On these routes nothing on the GPU waits for another rank, so a lost rank
 // cannot wedge it. Package nccl replaces both.

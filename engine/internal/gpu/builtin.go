@@ -22,8 +22,9 @@ import (
 // kernel, and the others put nothing on the GPU, on which processes take turns.
 // Blocks between islands are staged through the host.
 type builtin struct {
-	info  *call.Info
-	nodes [][]int // the ranks of each
+	info         *call.Info
+	nodes        [][]int // the ranks of each
+	hasNeighbour bool    // another rank is on this one's node
 
 	// Only collectives use the rest, one at a time.
 	export   bool // whether another process may want to map this rank's buffers
@@ -31,6 +32,7 @@ type builtin struct {
 	leaders  []int
 	outcomes []outcome
 	loan     *loan
+	lease    lease
 	visit    visit
 	island   []place
 	work     workList
@@ -40,7 +42,8 @@ type builtin struct {
 type outcome uint8
 
 const (
-	moved outcome = iota
+	moved     outcome = iota
+	movedLate         // after its lease had expired
 	cannotMap
 	running
 )
@@ -59,8 +62,9 @@ func newBuiltin(info *call.Info) *builtin {
 	byNode := map[int][]int{}
 	for rank, member := range info.Members {
 		byNode[member.Node] = append(byNode[member.Node], rank)
-		b.export = b.export || rank != info.Rank && b.sameNode(rank)
+		b.hasNeighbour = b.hasNeighbour || rank != info.Rank && b.sameNode(rank)
 	}
+	b.export = b.hasNeighbour
 	b.nodes = slices.Collect(maps.Values(byNode))
 	return b
 }
@@ -77,13 +81,18 @@ func (b *builtin) Close() error {
 }
 
 func (b *builtin) Collective(ctx context.Context, inner call.Runner, c *Call) error {
-	rank := b.info.Rank
 	if b.loan == nil {
 		b.loan = openLoan()
 	}
-	b.notices[rank] = c.Card.announce(b.loan, c.Dst, c.Src, b.export)
-	defer b.loan.recall()
-	if err := allGather(ctx, inner, b.notices, b.notices[rank:rank+1]); err != nil {
+	err := b.carry(ctx, inner, c)
+	if b.loan.recall(); err != nil && b.hasNeighbour {
+		time.Sleep(leaseTime)
+	}
+	return err
+}
+
+func (b *builtin) carry(ctx context.Context, inner call.Runner, c *Call) error {
+	if err := b.exchangeNotices(ctx, inner, c.Card.announce(b.loan, c.Dst, c.Src, b.export)); err != nil {
 		return err
 	}
 	for peer := range b.notices {
@@ -144,18 +153,10 @@ func (b *builtin) withinIslands(ctx context.Context, inner call.Runner, c *Call)
 	if err != nil || b.allAlone() {
 		return err
 	}
-	rank := b.info.Rank
-	for reports := 0; reports == 0 || slices.Contains(b.outcomes, running); reports++ {
-		if state == running {
-			if state, err = watchKernel(c, reports < maxReports); err != nil {
-				return err
-			}
-		}
-		if err := b.report(ctx, inner, state); err != nil {
-			return err
-		}
+	if state, err = b.awaitLeaders(ctx, inner, c, state); err != nil {
+		return err
 	}
-	own := b.outcomes[b.leaders[rank]]
+	own := b.outcomes[b.leaders[b.info.Rank]]
 	for peer, leader := range b.leaders {
 		if b.outcomes[leader] == cannotMap {
 			b.leaders[peer] = peer
@@ -168,6 +169,28 @@ func (b *builtin) withinIslands(ctx context.Context, inner call.Runner, c *Call)
 		}
 	}
 	return err
+}
+
+// awaitLeaders returns once all leaders' work is done. state is that of this rank's,
+// and so is the result, even with an error.
+func (b *builtin) awaitLeaders(ctx context.Context, inner call.Runner, c *Call, state outcome) (_ outcome, err error) {
+	for reports := 0; reports == 0 || slices.Contains(b.outcomes, running); reports++ {
+		if state == running {
+			if state, err = watchKernel(c, reports < maxReports); err != nil {
+				return state, err
+			}
+			if state == moved && b.lease.expired() {
+				state = movedLate
+			}
+		}
+		if err := b.report(ctx, inner, state); err != nil {
+			return state, err
+		}
+	}
+	if slices.Contains(b.outcomes, movedLate) { // all must show that they stayed
+		_, err = inner.Run(ctx, call.Spec{Verb: call.Barrier})
+	}
+	return state, err
 }
 
 // report tells all ranks the leaders' outcomes.

@@ -35,8 +35,8 @@ type Backend interface {
 	Close() error
 }
 
-// NewNCCL makes the back end "nccl", which may leave calls to builtin, and closes it. Package
-// engine/nccl sets it.
+// NewNCCL makes the back end "nccl", which may leave calls to builtin, and closes
+// it. Package engine/nccl sets it.
 var NewNCCL func(info *call.Info, builtin Backend) (Backend, error)
 
 // Group is what a rank keeps for the device calls on one communicator.

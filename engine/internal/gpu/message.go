@@ -122,8 +122,10 @@ func (b *builtin) Send(ctx context.Context, m *Message) error {
 			return err
 		}
 		var answer outcome
-		if err := m.Hear(ctx, bytesOf(&answer)); err != nil || answer == moved {
+		if err := m.Hear(ctx, bytesOf(&answer)); err != nil {
 			return err
+		} else if answer == moved {
+			return m.Tell(ctx, nil)
 		}
 	}
 	t := transfer{out: []piece{{ptr: m.Buffer.Ptr, bytes: m.Buffer.Len}}, pieces: 1, longest: m.Buffer.Len}
@@ -140,8 +142,10 @@ func (b *builtin) Receive(ctx context.Context, m *Message) error {
 		if err != nil {
 			return err
 		}
-		if err := m.Tell(ctx, bytesOf(&answer)); err != nil || answer == moved {
+		if err := m.Tell(ctx, bytesOf(&answer)); err != nil {
 			return err
+		} else if answer == moved {
+			return m.Hear(ctx, nil) // the copy is right only if the sender has stayed
 		}
 	}
 	t := transfer{in: []piece{{ptr: m.Buffer.Ptr, bytes: m.Buffer.Len}}, pieces: 1, longest: m.Buffer.Len}

@@ -15,7 +15,8 @@ import (
 type notice struct {
 	GPU, Space uuid.UUID
 	Loan       claim
-	Private    uint64 // 1 if other processes cannot map the buffers
+	Private    bool // other processes cannot map the buffers
+	Again      bool // the rank wants fresher notices
 	Freed      freeLog
 	Dst, Src   address
 }
@@ -31,9 +32,7 @@ type address struct {
 func (c *Card) announce(l *loan, dst, src Buffer, export bool) notice {
 	n := notice{GPU: c.UUID(), Space: c.space, Loan: claim{l.id, l.round}, Freed: c.memory.freeLog()}
 	dstShared, srcShared := dst.describe(&n.Dst, export), src.describe(&n.Src, export)
-	if !dstShared || !srcShared {
-		n.Private = 1
-	}
+	n.Private = !dstShared || !srcShared
 	return n
 }
 
@@ -55,7 +54,7 @@ func (b Buffer) describe(out *address, export bool) bool {
 
 // reaches reports whether n's rank can use the buffers of peer, which is on its node.
 func (n *notice) reaches(peer *notice) bool {
-	return n.GPU == peer.GPU && (n.Space == peer.Space || peer.Private == 0)
+	return n.GPU == peer.GPU && (n.Space == peer.Space || !peer.Private)
 }
 
 // errRecalled says that a peer's call has failed, and its memory is its user's again.
