@@ -5,7 +5,6 @@ package mpi
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/lbcomm/lbcomm/engine/internal/backend"
 	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
@@ -14,10 +13,6 @@ import (
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
-
-// grace is how long a rank whose communicator has failed stays for the MPI
-// requests that it has begun. Only one that the peer will never answer takes so long.
-const grace = time.Second
 
 // maxBytes is the most that one MPI call moves, as its counts are C ints. Tests lower it.
 var maxBytes = 1 << 30
@@ -48,7 +43,7 @@ func (j *job) Open(id uint64, m progress.Membership) backend.Carrier {
 	}
 }
 
-func (c *carrier) Failed() { c.vetoing.Go(c.veto) }
+func (c *carrier) Failed() { c.vetoing.Go(c.resign) }
 
 func (c *carrier) Close() error {
 	defer process.users.Add(-1)
@@ -62,19 +57,26 @@ func (c *carrier) Close() error {
 	return c.comm.Free()
 }
 
-// connect makes the MPI communicator. That is a collective which cannot be
-// interrupted, so it waits for the first vote that passes.
-func (c *carrier) connect() (err error) {
-	if !c.hasComm {
-		c.comm, err = c.job.parent.Subset(c.members, int(diagnosis.Mix(c.id, c.job.firstTag)%c.job.tags))
-		c.hasComm = err == nil
+// connect makes the MPI communicator, and its board if it can have one. That takes
+// collectives which cannot be interrupted, so it waits for the first vote that passes.
+func (c *carrier) connect() error {
+	comm, err := c.job.parent.Subset(c.members, int(diagnosis.Mix(c.id, c.job.firstTag)%c.job.tags))
+	if err != nil {
+		return err
+	}
+	c.comm, c.hasComm = comm, true
+	b, err := openBoard(comm)
+	if b != nil {
+		c.moveTo(b)
 	}
 	return err
 }
 
 func (c *carrier) newHandle() (Handle, error) {
-	if err := c.connect(); err != nil {
-		return 0, err
+	if !c.hasComm {
+		if err := c.connect(); err != nil {
+			return 0, err
+		}
 	}
 	dup, err := c.comm.Dup(true)
 	if err != nil {
@@ -87,7 +89,6 @@ func (c *carrier) Carry(ctx context.Context, p *progress.Passage) (carried bool,
 	if c.size == 1 {
 		return false, nil
 	}
-	renewTimeSlice()
 	k := &p.Call
 	var own flags
 	if inPlace(k) {
@@ -104,8 +105,10 @@ func (c *carrier) Carry(ctx context.Context, p *progress.Passage) (carried bool,
 	if k.Count == 0 && !pairwise {
 		return true, nil // the vote was a barrier
 	}
-	if err := c.connect(); err != nil {
-		return false, err
+	if !c.hasComm {
+		if err := c.connect(); err != nil {
+			return false, err
+		}
 	}
 	switch {
 	case k.Verb.Reduces():

@@ -3,15 +3,23 @@
 package mpi_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"runtime"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/engine/mpi"
+	"github.com/lbcomm/lbcomm/internal/testkit"
 )
 
 // culprit is the rank that misbehaves.
@@ -45,27 +53,43 @@ var failures = []failure{
 	{"nothing", func(context.Context, *engine.Comm) error { return nil }, context.DeadlineExceeded, 300 * time.Millisecond},
 }
 
-var fails = define("failures", inWorld(func(ctx context.Context, world *engine.Comm) error {
-	for _, f := range failures {
-		c, err := world.Dup(ctx, engine.WithTimeout(f.limit))
-		if err != nil {
-			return err
-		}
-		if c.Rank() == culprit {
-			err = f.deed(ctx, c)
-		} else {
-			got := sum(ctx, c, 100)
-			blame, _ := errors.AsType[*engine.OpError](got)
-			if err = failsWith(got, f.sentinel); err == nil {
-				err = expect(slices.Equal(blame.Ranks, []int{culprit}), "%v blames %v", got, blame.Ranks)
-			}
-		}
-		if err = errors.Join(err, sum(ctx, world, 100), c.Close()); err != nil {
-			return fmt.Errorf("after %s on rank %d: %w", f.name, culprit, err)
+// try has the failure befall a new communicator: at its first call, whose vote is
+// by message, or if seasoned at a later one, whose vote is on the board.
+func (f failure) try(ctx context.Context, world *engine.Comm, seasoned bool) error {
+	c, err := world.Dup(ctx, engine.WithTimeout(f.limit))
+	if err == nil && seasoned {
+		err = errors.Join(sum(ctx, c, 1), world.Barrier(ctx))
+	}
+	if err != nil {
+		return err
+	}
+	if c.Rank() == culprit {
+		err = f.deed(ctx, c)
+	} else {
+		got := sum(ctx, c, 100)
+		blame, _ := errors.AsType[*engine.OpError](got)
+		if err = failsWith(got, f.sentinel); err == nil {
+			err = expect(slices.Equal(blame.Ranks, []int{culprit}), "%v blames %v", got, blame.Ranks)
 		}
 	}
-	return nil
-}))
+	return errors.Join(err, sum(ctx, world, 100), c.Close())
+}
+
+var fails = define("failures", func(ctx context.Context) error {
+	mpi.SetGrace(300 * time.Millisecond)
+	return inWorld(func(ctx context.Context, world *engine.Comm) error {
+		for _, f := range failures {
+			err := f.try(ctx, world, false)
+			if err == nil && f.limit == 0 { // which a loaded machine could pass in seasoning
+				err = f.try(ctx, world, true)
+			}
+			if err != nil {
+				return fmt.Errorf("after %s on rank %d: %w", f.name, culprit, err)
+			}
+		}
+		return nil
+	})(ctx)
+})
 
 func TestFailuresBlameTheRankAndSpareOtherCommunicators(t *testing.T) { run(t, 3, fails) }
 
@@ -100,4 +124,68 @@ var interrupts = define("interrupts", inWorld(func(ctx context.Context, world *e
 	return nil
 }))
 
-func TestInterruptionStrandsNoRank(t *testing.T) { run(t, 3, interrupts) }
+func TestInterruptionStrandsNoRank(t *testing.T) { runWithBothVotes(t, 3, interrupts) }
+
+// thaws has the others give up on a frozen rank, which then makes the call that they
+// voted for. It mostly does so before it has heard of the failure.
+var thaws = define("thaw", func(ctx context.Context) error {
+	mpi.SetGrace(100 * time.Millisecond)
+	return inWorld(func(ctx context.Context, world *engine.Comm) error {
+		c, err := world.Dup(ctx)
+		pids := make([]int, world.Size())
+		if err := errors.Join(err, engine.AllGather(ctx, c, pids, []int{os.Getpid()})); err != nil {
+			return err
+		}
+		if c.Rank() == culprit {
+			runtime.GOMAXPROCS(1) // so that this goroutine is the first to go on
+			runtime.LockOSThread()
+			err = syscall.Tgkill(os.Getpid(), syscall.Gettid(), syscall.SIGSTOP)
+		} else {
+			awaitStop(ctx, pids[culprit])
+			time.AfterFunc(20*time.Millisecond, func() { c.Abort(nil) })
+		}
+		err = errors.Join(err, failsWith(sum(ctx, c, 100), engine.ErrAborted))
+		if c.Rank() != culprit {
+			err = errors.Join(err, syscall.Kill(pids[culprit], syscall.SIGCONT))
+		}
+		return errors.Join(err, sum(ctx, world, 100), c.Close())
+	})(ctx)
+})
+
+func awaitStop(ctx context.Context, pid int) {
+	for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
+		if status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)); bytes.Contains(status, []byte("(stopped)")) {
+			return
+		}
+	}
+}
+
+func TestThawedRankDoesNotEnterMPIAlone(t *testing.T) { runWithBothVotes(t, 2, thaws) }
+
+// dies kills a rank at a random moment of a stream of calls. The others end as the
+// package's example would, unless they are in MPI.
+var dies = define("death", func(ctx context.Context) error {
+	err := inWorld(func(ctx context.Context, c *engine.Comm) (err error) {
+		if err = sum(ctx, c, 1); err == nil && c.Rank() == culprit {
+			fmt.Println("under way")
+			time.AfterFunc(rand.N(10*time.Millisecond), func() { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) })
+		}
+		for err == nil {
+			err = sum(ctx, c, 100_000)
+		}
+		return err
+	})(ctx)
+	if err := failsWith(err, engine.ErrPeerLost); err != nil {
+		fmt.Println("misreported:", err)
+	}
+	return errors.Join(err, mpi.Finalize())
+})
+
+func TestKilledRankEndsTheJob(t *testing.T) {
+	ctx := testkit.Context(t)
+	output, err := launchSelf(t, 3, dies)
+	require.NoError(t, ctx.Err(), "the job hung: %s", output)
+	require.Error(t, err, output)
+	require.Contains(t, output, "under way")
+	require.NotContains(t, output, "misreported")
+}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"syscall"
 	"testing"
@@ -19,7 +20,10 @@ import (
 	"github.com/lbcomm/lbcomm/internal/testkit"
 )
 
-const programVariable = "LBCOMM_TEST_MPI_PROGRAM"
+const (
+	programVariable = "LBCOMM_TEST_MPI_PROGRAM"
+	byMessage       = "LBCOMM_TEST_MPI_VOTE=message"
+)
 
 var programs = map[string]func(context.Context) error{}
 
@@ -34,6 +38,9 @@ func TestMain(m *testing.M) {
 	if program == nil {
 		testkit.Main(m)
 		return
+	}
+	if slices.Contains(os.Environ(), byMessage) {
+		mpi.VoteByMessage()
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), testkit.Deadline)
 	err := program(ctx)
@@ -89,10 +96,21 @@ func launch(t *testing.T, ranks int, variables []string, command ...string) (out
 	return string(out), err
 }
 
-// run requires a job of this test binary to succeed.
-func run(t *testing.T, ranks int, variables ...string) {
+// launchSelf runs a job of this test binary.
+func launchSelf(t *testing.T, ranks int, variables ...string) (output string, _ error) {
 	self, err := os.Executable()
 	require.NoError(t, err)
-	output, err := launch(t, ranks, variables, self)
+	return launch(t, ranks, variables, self)
+}
+
+// run requires that to succeed.
+func run(t *testing.T, ranks int, variables ...string) {
+	output, err := launchSelf(t, ranks, variables...)
 	require.NoError(t, err, output)
+}
+
+// runWithBothVotes runs a program as on one node, and as on several.
+func runWithBothVotes(t *testing.T, ranks int, program string) {
+	t.Run("board", func(t *testing.T) { run(t, ranks, program) })
+	t.Run("messages", func(t *testing.T) { run(t, ranks, program, byMessage) })
 }

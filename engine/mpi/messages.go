@@ -75,7 +75,7 @@ func (f *flight) End() {
 		if time.Since(p.giveUp) > grace {
 			p.giveUp = time.Now().Add(grace)
 		}
-		_, _ = await(f.slot, func() bool { return time.Now().Before(p.giveUp) }) // the message has its error
+		_, _ = await(idle(f.slot), func() bool { return time.Now().Before(p.giveUp) }) // the message has its error
 	}
 	if f.rest = nil; f.slot.Idle() {
 		p.spare = append(p.spare, f)

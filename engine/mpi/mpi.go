@@ -11,10 +11,11 @@
 // asking for MPI is ErrInvalid. So one program serves both builds.
 //
 // Calls are checked, ordered, counted and diagnosed as with the built-in engine.
-// A collective starts with a vote of the ranks, in log₂ n small MPI messages.
-// Until all have arrived and agree, it can fail, time out or be cancelled. Then
-// MPI's own collective runs, and cannot be interrupted. Messages are matched on
-// the engine's links, and MPI carries those above 64 KiB.
+// A collective starts with a vote of the ranks, in log₂ n small MPI messages, or
+// within a node in shared memory. Until all have arrived and agree, it can fail,
+// time out or be cancelled. Then MPI's own collective runs, and cannot be
+// interrupted. Messages are matched on the engine's links, and MPI carries those
+// above 64 KiB.
 //
 // MPI itself reduces only where it keeps the number rules: Sum, And, Or and Xor of
 // 32- and 64-bit integers, Min and Max of the signed ones, and Sum and Avg of

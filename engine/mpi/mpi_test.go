@@ -28,6 +28,7 @@ import (
 var heavy = flag.Bool("conformance.heavy", false, "run the case that needs 6 GiB of memory")
 
 func suite(ctx context.Context, c *engine.Comm) error {
+	mpi.SetGrace(testkit.Deadline) // no failure among living ranks may need it
 	return conformance.Suite{Reproducible: os.Getenv("LBCOMM_REPRODUCIBLE") != ""}.Run(ctx, c, uint64(c.Size()))
 }
 
@@ -47,7 +48,7 @@ func TestConformance(t *testing.T) {
 	}{
 		{1, []string{conforms}},
 		{2, []string{conforms}},
-		{5, []string{conforms}},
+		{5, []string{conforms, byMessage}},
 		{3, []string{conforms, "LBCOMM_REPRODUCIBLE=1"}},
 		{3, []string{conformsInPieces}},
 	} {
@@ -78,7 +79,7 @@ var allocates = define("allocations", inWorld(func(ctx context.Context, c *engin
 	return conformance.Allocations(ctx, c, 1)
 }))
 
-func TestBlockingCallsDoNotAllocate(t *testing.T) { run(t, 2, allocates) }
+func TestBlockingCallsDoNotAllocate(t *testing.T) { runWithBothVotes(t, 2, allocates) }
 
 var huge = define("huge", inWorld(func(ctx context.Context, c *engine.Comm) error {
 	if err := conformance.Huge(ctx, c, 1); err != nil {
@@ -125,6 +126,21 @@ var bypassesLinks = define("links", inWorld(func(ctx context.Context, c *engine.
 
 func TestDataStaysOffTheBuiltInLinks(t *testing.T) { run(t, 2, bypassesLinks) }
 
+var seated = define("board", inWorld(func(ctx context.Context, world *engine.Comm) error {
+	boards := func(want int) error {
+		maps, err := os.ReadFile("/proc/self/maps")
+		got := strings.Count(string(maps), "memfd:lbcomm-")
+		return errors.Join(err, expect(got == want, "%d boards are mapped, want %d", got, want))
+	}
+	c, err := world.Dup(ctx)
+	if err != nil {
+		return err
+	}
+	return errors.Join(sum(ctx, world, 1), boards(1), sum(ctx, c, 1), boards(2), c.Close(), boards(1))
+}))
+
+func TestRanksOfANodeHaveABoardUntilClose(t *testing.T) { run(t, 2, seated) }
+
 var lifetime = define("lifetime", func(ctx context.Context) error {
 	sum := inWorld(func(ctx context.Context, c *engine.Comm) error {
 		x := []int{1}
@@ -151,7 +167,7 @@ func survivesNilPointer() (err error) {
 	return fmt.Errorf("read %d", *map[int]*int{}[0])
 }
 
-func TestInitRepeatsUntilFinalize(t *testing.T) { run(t, 3, lifetime) }
+func TestInitRepeatsUntilFinalize(t *testing.T) { run(t, 3, lifetime, byMessage) }
 
 func failsWith(err, sentinel error, words ...string) error {
 	ok := errors.Is(err, sentinel) && !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(err.Error(), word) })

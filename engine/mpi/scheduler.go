@@ -7,6 +7,8 @@ import (
 	"runtime"
 	"sync/atomic"
 	"time"
+
+	"github.com/lbcomm/lbcomm/internal/trace"
 )
 
 // When Go's monitor thread takes the processor from a goroutine that is in C, it
@@ -21,15 +23,20 @@ func spareProcessor() {
 	}
 }
 
-var (
-	epoch     = time.Now()
-	lastYield atomic.Int64 // since epoch
-)
+// yieldEvery is counted by the wall clock, so that ranks yield in the same call
+// rather than hold each other up in turn.
+const yieldEvery = 8 * time.Millisecond
 
-// renewTimeSlice removes the other: that the goroutine has run for 10 ms.
-func renewTimeSlice() {
-	if now := int64(time.Since(epoch)); now-lastYield.Load() > int64(5*time.Millisecond) {
-		lastYield.Store(now)
-		runtime.Gosched()
+var nextYield atomic.Int64 // by trace.Now
+
+// renewTimeSlice removes the other: that the goroutine has run for 10 ms. It
+// returns the time, which it has to read anyway.
+func renewTimeSlice() time.Duration {
+	now := trace.Now()
+	if now < time.Duration(nextYield.Load()) {
+		return now
 	}
+	nextYield.Store(int64(now + yieldEvery - time.Duration(time.Now().UnixNano())%yieldEvery))
+	runtime.Gosched()
+	return trace.Now()
 }

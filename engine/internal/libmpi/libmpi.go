@@ -16,6 +16,10 @@ func check(function string, code C.int) error {
 	if code == C.MPI_SUCCESS {
 		return nil
 	}
+	return failure(function, code)
+}
+
+func failure(function string, code C.int) error {
 	var text [C.MPI_MAX_ERROR_STRING]C.char
 	var length C.int
 	C.MPI_Error_string(code, &text[0], &length)
@@ -52,17 +56,16 @@ func ServesAllThreads() bool {
 func MaxTag() int { return int(C.lb_max_tag()) }
 
 // Comm is an MPI communicator.
-type Comm struct{ c C.MPI_Comm }
+type Comm struct{ c C.lb_comm }
 
 // World returns MPI_COMM_WORLD.
 func World() Comm { return Comm{C.lb_world()} }
 
 // FromHandle returns the intracommunicator that a Fortran handle stands for.
 func FromHandle(handle int32) (Comm, error) {
-	c := C.lb_from_handle(C.int(handle))
-	var none C.MPI_Comm
+	var c C.lb_comm
 	var inter C.int
-	if c == none || c == C.lb_null() || C.MPI_Comm_test_inter(c, &inter) != C.MPI_SUCCESS {
+	if C.lb_from_handle(C.int(handle), &c, &inter) == 0 {
 		return Comm{}, fmt.Errorf("the handle %d is that of no communicator", handle)
 	}
 	if inter != 0 {
@@ -77,16 +80,12 @@ func (c Comm) Handle() int32 { return int32(C.lb_to_handle(c.c)) }
 // Place returns this process's rank, and the number of ranks.
 func (c Comm) Place() (rank, size int) {
 	var r, n C.int
-	C.MPI_Comm_rank(c.c, &r)
-	C.MPI_Comm_size(c.c, &n)
+	C.lb_place(c.c, &r, &n)
 	return int(r), int(n)
 }
 
 // SameRanks reports whether two communicators have the same processes in the same order.
-func (c Comm) SameRanks(other Comm) bool {
-	var result C.int
-	return C.MPI_Comm_compare(c.c, other.c, &result) == C.MPI_SUCCESS && (result == C.MPI_IDENT || result == C.MPI_CONGRUENT)
-}
+func (c Comm) SameRanks(other Comm) bool { return C.lb_same_ranks(c.c, other.c) != 0 }
 
 // Dup returns a duplicate whose errors are returned, or if fatal, end the job.
 func (c Comm) Dup(fatal bool) (dup Comm, err error) {
@@ -109,8 +108,11 @@ func (c Comm) Subset(ranks []int, tag int) (subset Comm, err error) {
 	return subset, err
 }
 
+// Progress lets MPI do what it has put off. No message should be waiting on c.
+func (c Comm) Progress() error { return check("MPI_Iprobe", C.lb_progress(c.c)) }
+
 // Free releases c.
-func (c Comm) Free() error { return check("MPI_Comm_free", C.MPI_Comm_free(&c.c)) }
+func (c Comm) Free() error { return check("MPI_Comm_free", C.lb_free(c.c)) }
 
 func ints(s []int32) *C.int { return (*C.int)(unsafe.SliceData(s)) }
 

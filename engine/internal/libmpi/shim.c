@@ -29,10 +29,15 @@ int lb_finalize(void) {
     return MPI_SUCCESS;
 }
 
-MPI_Comm lb_world(void) { return MPI_COMM_WORLD; }
-MPI_Comm lb_null(void) { return MPI_COMM_NULL; }
-MPI_Comm lb_from_handle(int handle) { return MPI_Comm_f2c(handle); }
-int lb_to_handle(MPI_Comm comm) { return MPI_Comm_c2f(comm); }
+lb_comm lb_world(void) { return (lb_comm)MPI_COMM_WORLD; }
+
+int lb_from_handle(int handle, lb_comm *comm, int *inter) {
+    MPI_Comm found = MPI_Comm_f2c(handle);
+    *comm = (lb_comm)found;
+    return found && found != MPI_COMM_NULL && MPI_Comm_test_inter(found, inter) == MPI_SUCCESS;
+}
+
+int lb_to_handle(lb_comm comm) { return MPI_Comm_c2f((MPI_Comm)comm); }
 
 int lb_max_tag(void) {
     int *bound, found = 0;
@@ -40,21 +45,42 @@ int lb_max_tag(void) {
     return found ? *bound : 32767; // the least that the standard allows
 }
 
-int lb_dup(MPI_Comm comm, int fatal, MPI_Comm *dup) {
-    TRY(MPI_Comm_dup(comm, dup));
-    return MPI_Comm_set_errhandler(*dup, fatal ? MPI_ERRORS_ARE_FATAL : MPI_ERRORS_RETURN);
+void lb_place(lb_comm comm, int *rank, int *size) {
+    MPI_Comm_rank((MPI_Comm)comm, rank);
+    MPI_Comm_size((MPI_Comm)comm, size);
 }
 
-int lb_subset(MPI_Comm comm, int n, const int *ranks, int tag, MPI_Comm *subset) {
+int lb_same_ranks(lb_comm a, lb_comm b) {
+    int result;
+    return MPI_Comm_compare((MPI_Comm)a, (MPI_Comm)b, &result) == MPI_SUCCESS && (result == MPI_IDENT || result == MPI_CONGRUENT);
+}
+
+int lb_dup(lb_comm comm, int fatal, lb_comm *dup) {
+    MPI_Comm made;
+    TRY(MPI_Comm_dup((MPI_Comm)comm, &made));
+    *dup = (lb_comm)made;
+    return MPI_Comm_set_errhandler(made, fatal ? MPI_ERRORS_ARE_FATAL : MPI_ERRORS_RETURN);
+}
+
+int lb_subset(lb_comm comm, int n, const int *ranks, int tag, lb_comm *subset) {
+    MPI_Comm made;
     MPI_Group all, some;
-    TRY(MPI_Comm_group(comm, &all));
+    TRY(MPI_Comm_group((MPI_Comm)comm, &all));
     int result = MPI_Group_incl(all, n, ranks, &some);
     MPI_Group_free(&all);
     TRY(result);
-    result = MPI_Comm_create_group(comm, some, tag, subset);
+    result = MPI_Comm_create_group((MPI_Comm)comm, some, tag, &made);
     MPI_Group_free(&some);
     TRY(result);
-    return MPI_Comm_set_errhandler(*subset, MPI_ERRORS_RETURN);
+    *subset = (lb_comm)made;
+    return MPI_Comm_set_errhandler(made, MPI_ERRORS_RETURN);
+}
+
+int lb_free(lb_comm comm) { return MPI_Comm_free(&(MPI_Comm){(MPI_Comm)comm}); }
+
+int lb_progress(lb_comm comm) {
+    int found;
+    return MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, (MPI_Comm)comm, &found, MPI_STATUS_IGNORE);
 }
 
 static void *or_in_place(char *buf) { return buf ? buf : MPI_IN_PLACE; }
@@ -65,52 +91,52 @@ static MPI_Datatype datatype(int type) {
 
 static MPI_Op operator(int op) { return (MPI_Op[]){MPI_SUM, MPI_MIN, MPI_MAX, MPI_BAND, MPI_BOR, MPI_BXOR}[op]; }
 
-int lb_bcast(MPI_Comm comm, char *buf, int n, int root) { return MPI_Bcast(buf, n, MPI_BYTE, root, comm); }
+int lb_bcast(lb_comm comm, char *buf, int n, int root) { return MPI_Bcast(buf, n, MPI_BYTE, root, (MPI_Comm)comm); }
 
-int lb_allgather(MPI_Comm comm, char *dst, char *src, int n) {
-    return MPI_Allgather(or_in_place(src), n, MPI_BYTE, dst, n, MPI_BYTE, comm);
+int lb_allgather(lb_comm comm, char *dst, char *src, int n) {
+    return MPI_Allgather(or_in_place(src), n, MPI_BYTE, dst, n, MPI_BYTE, (MPI_Comm)comm);
 }
 
-int lb_allgatherv(MPI_Comm comm, char *buf, const int *counts, const int *offsets) {
-    return MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_BYTE, buf, counts, offsets, MPI_BYTE, comm);
+int lb_allgatherv(lb_comm comm, char *buf, const int *counts, const int *offsets) {
+    return MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_BYTE, buf, counts, offsets, MPI_BYTE, (MPI_Comm)comm);
 }
 
-int lb_gather(MPI_Comm comm, char *dst, char *src, int n, int root) {
-    return MPI_Gather(or_in_place(src), n, MPI_BYTE, dst, n, MPI_BYTE, root, comm);
+int lb_gather(lb_comm comm, char *dst, char *src, int n, int root) {
+    return MPI_Gather(or_in_place(src), n, MPI_BYTE, dst, n, MPI_BYTE, root, (MPI_Comm)comm);
 }
 
-int lb_scatter(MPI_Comm comm, char *dst, char *src, int n, int root) {
-    return MPI_Scatter(src, n, MPI_BYTE, or_in_place(dst), n, MPI_BYTE, root, comm);
+int lb_scatter(lb_comm comm, char *dst, char *src, int n, int root) {
+    return MPI_Scatter(src, n, MPI_BYTE, or_in_place(dst), n, MPI_BYTE, root, (MPI_Comm)comm);
 }
 
-int lb_alltoall(MPI_Comm comm, char *dst, char *src, int n) {
-    return MPI_Alltoall(or_in_place(src), n, MPI_BYTE, dst, n, MPI_BYTE, comm);
+int lb_alltoall(lb_comm comm, char *dst, char *src, int n) {
+    return MPI_Alltoall(or_in_place(src), n, MPI_BYTE, dst, n, MPI_BYTE, (MPI_Comm)comm);
 }
 
-int lb_allreduce(MPI_Comm comm, char *dst, char *src, int n, int type, int op) {
-    return MPI_Allreduce(or_in_place(src), dst, n, datatype(type), operator(op), comm);
+int lb_allreduce(lb_comm comm, char *dst, char *src, int n, int type, int op) {
+    return MPI_Allreduce(or_in_place(src), dst, n, datatype(type), operator(op), (MPI_Comm)comm);
 }
 
-int lb_reduce(MPI_Comm comm, char *dst, char *src, int n, int type, int op, int root) {
-    return MPI_Reduce(or_in_place(src), dst, n, datatype(type), operator(op), root, comm);
+int lb_reduce(lb_comm comm, char *dst, char *src, int n, int type, int op, int root) {
+    return MPI_Reduce(or_in_place(src), dst, n, datatype(type), operator(op), root, (MPI_Comm)comm);
 }
 
-int lb_reduce_scatter_block(MPI_Comm comm, char *dst, char *src, int n, int type, int op) {
-    return MPI_Reduce_scatter_block(src, dst, n, datatype(type), operator(op), comm);
+int lb_reduce_scatter_block(lb_comm comm, char *dst, char *src, int n, int type, int op) {
+    return MPI_Reduce_scatter_block(src, dst, n, datatype(type), operator(op), (MPI_Comm)comm);
 }
 
-int lb_reduce_scatter(MPI_Comm comm, char *dst, char *src, const int *counts, int type, int op) {
-    return MPI_Reduce_scatter(src, dst, counts, datatype(type), operator(op), comm);
+int lb_reduce_scatter(lb_comm comm, char *dst, char *src, const int *counts, int type, int op) {
+    return MPI_Reduce_scatter(src, dst, counts, datatype(type), operator(op), (MPI_Comm)comm);
 }
 
-int lb_exchange(MPI_Comm comm, char *dst, const lb_part *receives, int nreceives, char *src, const lb_part *sends, int nsends) {
+int lb_exchange(lb_comm comm, char *dst, const lb_part *receives, int nreceives, char *src, const lb_part *sends, int nsends) {
     int n = 0, code = MPI_SUCCESS;
     MPI_Request *requests = malloc((1 + nreceives + nsends) * sizeof *requests);
     if (!requests) return MPI_ERR_NO_MEM;
     for (const lb_part *p = receives; p < receives + nreceives && code == MPI_SUCCESS; p++)
-        code = MPI_Irecv(dst + p->offset, p->length, MPI_BYTE, p->peer, 0, comm, &requests[n++]);
+        code = MPI_Irecv(dst + p->offset, p->length, MPI_BYTE, p->peer, 0, (MPI_Comm)comm, &requests[n++]);
     for (const lb_part *p = sends; p < sends + nsends && code == MPI_SUCCESS; p++)
-        code = MPI_Isend(src + p->offset, p->length, MPI_BYTE, p->peer, 0, comm, &requests[n++]);
+        code = MPI_Isend(src + p->offset, p->length, MPI_BYTE, p->peer, 0, (MPI_Comm)comm, &requests[n++]);
     for (int i = 0; i < n && code == MPI_SUCCESS; i++) code = MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
     free(requests);
     return code;
@@ -123,15 +149,15 @@ lb_slot *lb_new_slot(void) {
     return slot;
 }
 
-int lb_send(lb_slot *slot, MPI_Comm comm, char *buf, int n, int to, int tag) {
-    return MPI_Isend(buf, n, MPI_BYTE, to, tag, comm, &slot->send);
+int lb_send(lb_slot *slot, lb_comm comm, char *buf, int n, int to, int tag) {
+    return MPI_Isend(buf, n, MPI_BYTE, to, tag, (MPI_Comm)comm, &slot->send);
 }
 
-int lb_receive(lb_slot *slot, MPI_Comm comm, char *buf, int n, int from, int tag) {
-    return MPI_Irecv(buf, n, MPI_BYTE, from, tag, comm, &slot->receive);
+int lb_receive(lb_slot *slot, lb_comm comm, char *buf, int n, int from, int tag) {
+    return MPI_Irecv(buf, n, MPI_BYTE, from, tag, (MPI_Comm)comm, &slot->receive);
 }
 
-int lb_swap(lb_slot *slot, MPI_Comm comm, int to, int to_tag, int from, int from_tag, int tries) {
+int lb_swap(lb_slot *slot, lb_comm comm, int to, int to_tag, int from, int from_tag, int tries) {
     if (from >= 0) TRY(lb_receive(slot, comm, (char *)slot->in, sizeof slot->in, from, from_tag));
     TRY(lb_send(slot, comm, (char *)slot->out, sizeof slot->out, to, to_tag));
     return lb_test(slot, tries);

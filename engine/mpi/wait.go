@@ -1,0 +1,28 @@
+//go:build mpi
+
+package mpi
+
+import (
+	"time"
+
+	"github.com/lbcomm/lbcomm/engine/internal/libmpi"
+)
+
+// grace is how long a rank whose communicator has failed stays for the votes and
+// messages that it has begun. Only one that the peer will never answer takes so
+// long. Tests lower it.
+var grace = time.Second
+
+// await repeats test until it reports true or fails, or patient says to stop.
+func await(test func() (bool, error), patient func() bool) (done bool, err error) {
+	for start := time.Now(); ; libmpi.Pause(time.Since(start)) {
+		if done, err = test(); done || err != nil || !patient() {
+			return done, err
+		}
+	}
+}
+
+// idle is the test for a slot's requests.
+func idle(slot *libmpi.Slot) func() (bool, error) {
+	return func() (bool, error) { return slot.Test(quickTests / 16) }
+}
