@@ -30,3 +30,8 @@ func Stream(dst, src []byte) {
 //
 //go:noescape
 func Claim(b []byte)
+
+// Fetch is Claim for lines that are about to be read.
+//
+//go:noescape
+func Fetch(b []byte)

@@ -36,3 +36,15 @@ loop:
 	SUBQ $64, CX
 	JG   loop
 	RET
+
+// func Fetch(b []byte)
+TEXT ·Fetch(SB), NOSPLIT, $0-24
+	MOVQ b_base+0(FP), AX
+	MOVQ b_len+8(FP), CX
+
+loop:
+	PREFETCHT0 (AX)
+	ADDQ       $64, AX
+	SUBQ       $64, CX
+	JG         loop
+	RET

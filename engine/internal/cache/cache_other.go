@@ -9,3 +9,6 @@ func Stream(dst, src []byte) { copy(dst, src) }
 
 // Claim is a hint, and none is given here.
 func Claim([]byte) {}
+
+// Fetch is a hint, and none is given here.
+func Fetch([]byte) {}

@@ -28,6 +28,7 @@ func TestOnlyDistantWritesAndOnlyItsProbe(t *testing.T) {
 	want := bytes.Repeat([]byte{1}, 2*cache.ProbeSize)
 	b := bytes.Clone(want)
 	cache.Claim(b)
+	cache.Fetch(b)
 	require.Equal(t, want, b)
 	cache.Distant(b)
 	require.Equal(t, want[cache.ProbeSize:], b[cache.ProbeSize:])

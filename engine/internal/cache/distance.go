@@ -1,5 +1,6 @@
 // Package cache holds what the data path knows about the processor's caches: how
-// to copy past them, and whether another core's is close enough to use.
+// to copy past them, how to ask for lines early, and whether another core's
+// is close enough to use.
 package cache
 
 import (

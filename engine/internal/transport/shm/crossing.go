@@ -3,22 +3,31 @@ package shm
 import "github.com/lbcomm/lbcomm/engine/internal/cache"
 
 const (
-	// minStreamed is the least payload that gains by going through memory.
+	// minStreamed is the least payload that may go through memory.
 	minStreamed = cache.ProbeSize
-	// probeEvery is the bytes between looks at the distance, which changes when the
-	// system moves a rank. A look takes about 2 µs.
+	// probeEvery is the bytes between looks at the distance, which differs among a
+	// slot's readers, and changes when the system moves a rank. A look takes 2 µs.
 	probeEvery = 4 << 20
-	// probesToTurn is how many looks in a row must disagree with the current route.
-	probesToTurn = 3
+	// A distant reader costs more than a near one saves, so it weighs double.
+	distantWeight, maxDistance = 2, 8
 )
 
 // A crossing is the route of a sender's bulk payloads. Cores that share a cache pass
-// them through it. Between others, each line would cross twice, to be taken from its
+// them through it. Between others each line would cross twice, to be taken from its
 // last reader and then to be read, and going through memory takes half the time.
 type crossing struct {
-	throughMemory bool
-	unprobed      int // bytes since the last look that agreed
-	dissent       int
+	distance int // what the latest looks add up to
+	unprobed int // bytes since the last
+}
+
+func (c *crossing) throughMemory() bool { return c.distance > maxDistance/2 }
+
+func (c *crossing) observe(distant bool) {
+	if c.unprobed = 0; distant {
+		c.distance = min(c.distance+distantWeight, maxDistance)
+	} else {
+		c.distance = max(c.distance-1, 0)
+	}
 }
 
 // admitsLoan reports whether a payload may be read where it is, in the sender's
@@ -27,7 +36,7 @@ func (c *crossing) admitsLoan(size int) bool {
 	if size < minStreamed {
 		return true
 	}
-	if c.throughMemory || c.unprobed >= probeEvery {
+	if c.throughMemory() || c.unprobed >= probeEvery {
 		return false
 	}
 	c.unprobed += size
@@ -40,16 +49,10 @@ func (c *crossing) stage(slot, payload []byte) {
 		if c.unprobed += len(payload); c.unprobed >= probeEvery {
 			c.observe(cache.Distant(slot))
 		}
-		if c.throughMemory {
+		if c.throughMemory() {
 			cache.Stream(slot, payload)
 			return
 		}
 	}
 	copy(slot, payload)
-}
-
-func (c *crossing) observe(distant bool) {
-	if c.dissent++; distant == c.throughMemory || c.dissent == probesToTurn {
-		*c = crossing{throughMemory: distant}
-	}
 }

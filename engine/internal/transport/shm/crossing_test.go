@@ -7,23 +7,25 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestCrossingTurnsOnlyOnLooksInARow(t *testing.T) {
+func TestCrossingFollowsMostOfItsReaders(t *testing.T) {
 	var c crossing
-	for i, look := range []struct{ distant, throughMemory bool }{
-		{true, false}, {true, false}, {false, false},
-		{true, false}, {true, false}, {true, true},
-		{false, true}, {true, true},
-		{false, true}, {false, true}, {false, false},
+	for _, phase := range []struct {
+		looks         string // d is distant
+		throughMemory bool
+	}{
+		{"..d..d...", false}, {"ddd", true}, {"dddddd", true}, {"d.d.d.d.", true}, {"...", false}, {"....dd", false},
 	} {
-		c.observe(look.distant)
-		require.Equal(t, look.throughMemory, c.throughMemory, "look %d", i)
+		for _, look := range phase.looks {
+			c.observe(look == 'd')
+		}
+		require.Equal(t, phase.throughMemory, c.throughMemory(), phase.looks)
 	}
 }
 
 func TestCrossingStagesThePayloadByEitherRoute(t *testing.T) {
 	payload := make([]byte, 3*minStreamed+5)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(payload)
-	for _, c := range []crossing{{}, {throughMemory: true}, {unprobed: probeEvery}, {throughMemory: true, unprobed: probeEvery}} {
+	for _, c := range []crossing{{}, {distance: maxDistance}, {unprobed: probeEvery}, {distance: maxDistance, unprobed: probeEvery}} {
 		for _, size := range []int{minStreamed - 1, minStreamed, len(payload)} {
 			slot := make([]byte, len(payload))
 			c.stage(slot, payload[:size])
@@ -33,7 +35,7 @@ func TestCrossingStagesThePayloadByEitherRoute(t *testing.T) {
 }
 
 func TestCrossingLendsOnlyBetweenNearCoresAndLooks(t *testing.T) {
-	far := crossing{throughMemory: true}
+	far := crossing{distance: maxDistance}
 	require.False(t, far.admitsLoan(minStreamed))
 	require.True(t, far.admitsLoan(minStreamed-1))
 

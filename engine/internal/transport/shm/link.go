@@ -67,7 +67,9 @@ func (l *Link) Send(f *transport.Frame) bool {
 	if l.lastSize = len(f.Payload); l.unanswered {
 		l.claimNext()
 	}
-	l.unanswered = true
+	if l.unanswered = true; slot != noSlot {
+		l.pool.claimNext(l.lastSize)
+	}
 	return true
 }
 
@@ -115,7 +117,11 @@ func (l *Link) Peek() *transport.Header {
 		}
 		return nil
 	}
-	if c.header.Len > smallSize {
+	switch n := c.header.Len; {
+	case n <= tinySize:
+	case n <= smallSize:
+		cache.Fetch(c.small[:n])
+	default:
 		if l.err = c.header.Check(); l.err == nil && c.slot.Load() >= poolSlots {
 			l.err = l.borrowed.reach(c.loan())
 		}
@@ -128,9 +134,18 @@ func (l *Link) Peek() *transport.Header {
 
 // Expect polls for a few dozen nanoseconds, and reports whether a frame has come.
 func (l *Link) Expect() bool {
-	stamp, want := &l.oldest().stamp, l.received+1
-	for range 64 {
-		if stamp.Load() == want {
+	c, want := l.oldest(), l.received+1
+	// Frames are mostly like the ones that they answer. If the payload is one more line,
+	// polling that too lets it cross along with the stamp.
+	polls, both := 64, l.lastSize > tinySize && l.lastSize <= cacheLine
+	if both {
+		polls = 16
+	}
+	for range polls {
+		if both {
+			cache.Fetch(c.lines(cacheLine))
+		}
+		if c.stamp.Load() == want {
 			return true
 		}
 	}

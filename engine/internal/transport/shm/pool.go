@@ -3,6 +3,7 @@ package shm
 import (
 	"slices"
 
+	"github.com/lbcomm/lbcomm/engine/internal/cache"
 	"github.com/lbcomm/lbcomm/engine/internal/transport"
 )
 
@@ -12,10 +13,12 @@ const (
 	// linkSlots is the most that one link holds, so that a frozen peer cannot
 	// take the pool from the others.
 	linkSlots = 8
-	// warmSlots is how many are used before any is reclaimed, which reads a cache
-	// line of the peer's and so is better done for several at once.
-	warmSlots = 6
-	noSlot    = -1
+	// warmSlots is how many are used in turn. One that has left its reader's nearest
+	// caches is quicker to write, and reclaiming is cheaper for several at once.
+	warmSlots = 12
+	// maxClaimed is the largest payload whose lines can all be asked for at once.
+	maxClaimed = 8 << 10
+	noSlot     = -1
 )
 
 // slots is a pool's memory as writer and readers see it.
@@ -35,7 +38,7 @@ type pool struct {
 	slots   *slots
 	links   []*Link
 	used    int
-	free    []int
+	free    []int // oldest first
 	readers [poolSlots]int
 
 	crossing crossing
@@ -62,15 +65,35 @@ func (p *pool) stage(f *transport.Frame) int {
 	return p.newest
 }
 
-func (p *pool) take() int {
-	for i := 0; i < len(p.links) && len(p.free) == 0 && p.used >= warmSlots; i++ {
+// next returns the used slot whose turn it is, or noSlot if it takes a new one.
+func (p *pool) next() int {
+	if p.used < warmSlots {
+		return noSlot
+	}
+	for i := 0; i < len(p.links) && len(p.free) == 0; i++ {
 		if l := p.links[i]; l.slotsHeld > 0 {
 			l.reclaim()
 		}
 	}
-	if last := len(p.free) - 1; last >= 0 {
-		slot := p.free[last]
-		p.free = p.free[:last]
+	if len(p.free) == 0 {
+		return noSlot
+	}
+	return p.free[0]
+}
+
+// claimNext starts to take the next slot from its last reader, for a payload of that size.
+func (p *pool) claimNext(size int) {
+	if size > maxClaimed || p.crossing.throughMemory() {
+		return
+	}
+	if slot := p.next(); slot != noSlot {
+		cache.Claim(p.slots[slot][:size])
+	}
+}
+
+func (p *pool) take() int {
+	if slot := p.next(); slot != noSlot {
+		p.free = slices.Delete(p.free, 0, 1)
 		return slot
 	}
 	if p.used == poolSlots {
