@@ -35,29 +35,17 @@ type contender struct {
 // kernel, which they would otherwise fault in again at every call.
 const keepHeap = "GLIBC_TUNABLES=glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=1073741824"
 
-// contenders returns the library's settings for s. crowded says that ranks outnumber cores.
+// contenders returns the library's settings for s. crowded says that ranks outnumber
+// cores; the MPIs then run both bound and unbound.
 func (l library) contenders(s suite, sizes string, crowded bool) []contender {
 	ranks := strconv.Itoa(s.ranks)
-	launch, driver := []string{l.launcher, "-n", ranks}, []string{l.driver, s.op, sizes}
 	switch l.name {
-	case openMPI:
-		flags := openMPIFlags(s.transport, crowded)
-		var large []string
-		if s.op == "allreduce" { // a segmented ring
-			large = strings.Fields("--mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_allreduce_algorithm 5 " +
-				"--mca coll_tuned_allreduce_algorithm_segmentsize 262144")
+	case openMPI, mpich:
+		all := l.mpiContenders(s, sizes, crowded, true)
+		if crowded {
+			all = append(all, l.mpiContenders(s, sizes, crowded, false)...)
 		}
-		return []contender{
-			{l.name, "default", slices.Concat(launch, flags, driver), nil},
-			{l.name, "large", slices.Concat(launch, flags, large, driver), []string{keepHeap}},
-		}
-	case mpich:
-		flags, env := mpichSettings(s.transport, crowded)
-		command := slices.Concat(launch, flags, driver)
-		return []contender{
-			{l.name, "default", command, env},
-			{l.name, "large", command, append(slices.Clip(env), keepHeap)},
-		}
+		return all
 	case gloo:
 		// Gloo has only TCP, which it may also bring to a shared-memory suite.
 		var all []contender
@@ -78,15 +66,40 @@ func (l library) contenders(s suite, sizes string, crowded bool) []contender {
 	return []contender{{l.name, "default", command, nil}}
 }
 
-func openMPIFlags(transport string, crowded bool) []string {
+// mpiContenders returns an MPI as it comes, and tuned for large messages.
+func (l library) mpiContenders(s suite, sizes string, crowded, bound bool) []contender {
+	flags, env := mpichSettings(s.transport, crowded, bound)
+	var large []string
+	if l.name == openMPI {
+		flags, env = openMPIFlags(s.transport, crowded, bound), nil
+		if s.op == "allreduce" { // a segmented ring
+			large = strings.Fields("--mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_allreduce_algorithm 5 " +
+				"--mca coll_tuned_allreduce_algorithm_segmentsize 262144")
+		}
+	}
+	suffix := ""
+	if !bound {
+		suffix = "-unbound"
+	}
+	launch, driver := []string{l.launcher, "-n", strconv.Itoa(s.ranks)}, []string{l.driver, s.op, sizes}
+	return []contender{
+		{l.name, "default" + suffix, slices.Concat(launch, flags, driver), env},
+		{l.name, "large" + suffix, slices.Concat(launch, flags, large, driver), append(slices.Clip(env), keepHeap)},
+	}
+}
+
+func openMPIFlags(transport string, crowded, bound bool) []string {
 	flags := "--mca pml ob1 --mca btl self,sm"
 	if transport == tcp {
 		flags = "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo"
 	}
 	if crowded {
-		flags += " --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
+		flags += " --oversubscribe --mca mpi_yield_when_idle 1"
+	}
+	if bound {
+		flags += " --bind-to core:overload-allowed"
 	} else {
-		flags += " --bind-to core"
+		flags += " --bind-to none"
 	}
 	if os.Geteuid() == 0 {
 		flags += " --allow-run-as-root"
@@ -94,13 +107,16 @@ func openMPIFlags(transport string, crowded bool) []string {
 	return strings.Fields(flags)
 }
 
-func mpichSettings(transport string, crowded bool) (flags, env []string) {
+func mpichSettings(transport string, crowded, bound bool) (flags, env []string) {
 	flags = []string{"-launcher", "fork", "-iface", "lo"}
 	if transport == tcp {
 		env = []string{"MPIR_CVAR_NOLOCAL=1", "MPIR_CVAR_CH4_NETMOD=ofi", "FI_PROVIDER=tcp"}
 	}
 	if crowded {
-		return flags, append(env, "MPIR_CVAR_CH4_PROGRESS_THROTTLE=1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=0")
+		env = append(env, "MPIR_CVAR_CH4_PROGRESS_THROTTLE=1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=0")
 	}
-	return append(flags, "-bind-to", "core"), env
+	if bound {
+		flags = append(flags, "-bind-to", "core")
+	}
+	return flags, env
 }

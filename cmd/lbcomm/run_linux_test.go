@@ -99,4 +99,5 @@ func TestBinding(t *testing.T) {
 	require.ElementsMatch(t, []string{fmt.Sprint("1 ", first), fmt.Sprint("1 ", last)}, masks("-n 2"))
 	require.Equal(t, slices.Repeat([]string{"1 " + both}, 2), masks("-n 2 --bind None"))
 	require.Equal(t, slices.Repeat([]string{"1 " + both}, 3), masks("-n 3"))
+	require.ElementsMatch(t, slices.Repeat([]string{fmt.Sprint("1 ", first), fmt.Sprint("1 ", last)}, 2), masks("-n 4"))
 }

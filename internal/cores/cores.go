@@ -9,12 +9,12 @@ type Core []int
 // Machine is the cores that this process may use, by NUMA node.
 type Machine [][]Core
 
-// Share returns the hardware threads of each of n ranks, or nil if the ranks
-// outnumber the cores. A rank gets whole cores of one node, or whole nodes, and
-// neighbouring ranks get neighbouring cores.
+// Share returns the hardware threads of each of n ranks. A rank gets whole cores
+// of one node, or whole nodes, and neighbouring ranks get neighbouring cores. It
+// returns nil if the ranks outnumber the cores and cannot share them evenly.
 func (m Machine) Share(n int) [][]int {
-	if n > len(slices.Concat(m...)) {
-		return nil
+	if cores := slices.Concat(m...); n > len(cores) {
+		return crowd(cores, n)
 	}
 	var shares [][]int
 	if n < len(m) {
@@ -27,6 +27,18 @@ func (m Machine) Share(n int) [][]int {
 		for _, cores := range split(m[node], ranks) {
 			shares = append(shares, slices.Concat(cores...))
 		}
+	}
+	return shares
+}
+
+// crowd puts as many ranks on each core. The kernel is slow to even out ranks that
+// wait for each other, and the fullest core sets the pace of all.
+func crowd(cores []Core, n int) (shares [][]int) {
+	if len(cores) == 0 || n%len(cores) != 0 {
+		return nil
+	}
+	for _, core := range cores {
+		shares = append(shares, slices.Repeat([][]int{core}, n/len(cores))...)
 	}
 	return shares
 }
