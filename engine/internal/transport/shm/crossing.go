@@ -30,13 +30,15 @@ func (c *crossing) observe(distant bool) {
 	}
 }
 
+func (c *crossing) isDue() bool { return c.unprobed >= probeEvery }
+
 // admitsLoan reports whether a payload may be read where it is, in the sender's
-// cache. One that is due for a look is staged.
+// cache. When a look is due it is staged, which gives the next a slot to look at.
 func (c *crossing) admitsLoan(size int) bool {
 	if size < minStreamed {
 		return true
 	}
-	if c.throughMemory() || c.unprobed >= probeEvery {
+	if c.throughMemory() || c.isDue() {
 		return false
 	}
 	c.unprobed += size
@@ -46,10 +48,7 @@ func (c *crossing) admitsLoan(size int) bool {
 // stage copies a payload into a slot.
 func (c *crossing) stage(slot, payload []byte) {
 	if len(payload) >= minStreamed {
-		if c.unprobed += len(payload); c.unprobed >= probeEvery {
-			c.observe(cache.Distant(slot))
-		}
-		if c.throughMemory() {
+		if c.unprobed += len(payload); c.throughMemory() {
 			cache.Stream(slot, payload)
 			return
 		}

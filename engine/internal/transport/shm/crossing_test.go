@@ -25,7 +25,7 @@ func TestCrossingFollowsMostOfItsReaders(t *testing.T) {
 func TestCrossingStagesThePayloadByEitherRoute(t *testing.T) {
 	payload := make([]byte, 3*minStreamed+5)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(payload)
-	for _, c := range []crossing{{}, {distance: maxDistance}, {unprobed: probeEvery}, {distance: maxDistance, unprobed: probeEvery}} {
+	for _, c := range []crossing{{}, {distance: maxDistance}} {
 		for _, size := range []int{minStreamed - 1, minStreamed, len(payload)} {
 			slot := make([]byte, len(payload))
 			c.stage(slot, payload[:size])

@@ -55,6 +55,9 @@ func newPool(s *slots) *pool { return &pool{slots: s, newest: noSlot, free: make
 func (p *pool) stage(f *transport.Frame) int {
 	if p.newest == noSlot || f.Content != p.newestContent {
 		p.release(p.newest)
+		if last := len(p.free) - 1; last >= 0 && p.crossing.isDue() {
+			p.crossing.observe(cache.Distant(p.slots[p.free[last]])) // the one most surely in a reader's cache
+		}
 		if p.newest = p.take(); p.newest == noSlot {
 			return noSlot
 		}
