@@ -68,15 +68,7 @@ func (cfg Config) openBackend(ctx context.Context, adopted backend.Opener, optio
 	return job, nil
 }
 
-// carry makes a collective through the back end when its turn comes.
-func (c *Comm) carry(ctx context.Context, turn *progress.Turn) error {
-	if err := turn.Wait(ctx); err != nil {
-		return err
-	}
-	return turn.End((*port)(c).blame(turn.Carry(ctx)))
-}
-
 func (c *Comm) startCarrying(ctx context.Context, valid *progress.Call) *async.Request {
 	turn := c.group.Queue(ctx, valid, true)
-	return async.Go(func() error { return c.carry(ctx, turn) })
+	return async.Go(func() error { return turn.Carry(ctx) })
 }

@@ -31,9 +31,6 @@ func (c *Comm) checkAndRun(ctx context.Context, s *call.Spec, status *call.Statu
 	if err := c.check(ctx, s, &valid); err != nil {
 		return c.refuse(s, err)
 	}
-	if c.group.Carrier != nil && s.Verb.Collective() {
-		return c.carry(ctx, c.group.Queue(ctx, &valid, false))
-	}
 	return c.group.Run(ctx, s, &valid, status)
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/trace"
 )
 
@@ -78,8 +79,44 @@ func (p *Passage) Resumed() {
 	}
 }
 
-// Carry makes the call that has the turn, as a plain collective.
-func (t *Turn) Carry(ctx context.Context) error { return (*Passage)(t).carry(ctx) }
+// runCarried is runLoaded for a Carrier's collective, which mostly has its turn at once.
+func (g *Group) runCarried(ctx context.Context, o *op) error {
+	if g.Rank != o.Root { // Repeat brings back what only the root uses
+		switch o.Verb {
+		case call.Reduce, call.Gather:
+			o.Dst = nil
+		case call.Scatter:
+			o.Src = nil
+		}
+	}
+	o.composed, o.began = true, trace.Now()
+	if g.calls.len() > 0 || g.halted || ctx.Err() != nil {
+		g.beginLoaded(ctx, o)
+		g.e.mu.Unlock()
+		return (*Turn)(o).Carry(ctx)
+	}
+	o.group, o.done, g.hasTurn = g, true, true
+	g.number(o)
+	g.calls.push(o)
+	g.e.leave()
+	return (*Turn)(o).End(g.blameSelf((*Passage)(o).carry(ctx)))
+}
+
+// Carry waits for the turn, makes its call as a plain collective, and ends it.
+func (t *Turn) Carry(ctx context.Context) error {
+	if err := t.Wait(ctx); err != nil {
+		return err
+	}
+	return t.End(t.group.blameSelf((*Passage)(t).carry(ctx)))
+}
+
+// blameSelf returns the fault for a Carrier's error. Any other has failed the group already.
+func (g *Group) blameSelf(err error) *fault.Fault {
+	if err == nil {
+		return nil
+	}
+	return fault.New(fault.Aborted, g.self(), "on rank %d: %v", g.e.job.Rank, err).Because(err)
+}
 
 func (p *Passage) carry(ctx context.Context) error {
 	if carried, err := p.group.Carrier.Carry(ctx, p); carried || err != nil {
@@ -131,7 +168,7 @@ func (g *Group) advanceFlights(q *queue[*op]) {
 		o := q.front()
 		switch done, err := o.flight.Test(); {
 		case err != nil:
-			g.condemn(fault.New(fault.Aborted, g.self(), "on rank %d: %v", g.e.job.Rank, err).Because(err).In(o.Operation(), 0))
+			g.condemn(g.blameSelf(err).In(o.Operation(), 0))
 		case done:
 			g.finish(q.take(0), nil)
 		default:

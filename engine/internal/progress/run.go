@@ -20,6 +20,9 @@ func (g *Group) Run(ctx context.Context, s *call.Spec, c *Call, status *call.Sta
 // call mostly ends in a few tries. While the lock is held nobody can ask after it,
 // so it joins a queue only if it does not.
 func (g *Group) runLoaded(ctx context.Context, o *op, status *call.Status) error {
+	if g.Carrier != nil && o.Verb.Collective() {
+		return g.runCarried(ctx, o)
+	}
 	e := g.e
 	if !g.spared(o) {
 		g.startClock(o)
