@@ -5,7 +5,6 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
-	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/trace"
 )
 
@@ -81,14 +80,6 @@ func (p *Passage) Resumed() {
 
 // runCarried is runLoaded for a Carrier's collective, which mostly has its turn at once.
 func (g *Group) runCarried(ctx context.Context, o *op) error {
-	if g.Rank != o.Root { // Repeat brings back what only the root uses
-		switch o.Verb {
-		case call.Reduce, call.Gather:
-			o.Dst = nil
-		case call.Scatter:
-			o.Src = nil
-		}
-	}
 	o.composed, o.began = true, trace.Now()
 	if g.calls.len() > 0 || g.halted || ctx.Err() != nil {
 		g.beginLoaded(ctx, o)

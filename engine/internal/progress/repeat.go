@@ -17,6 +17,8 @@ type key struct {
 	root, tag int
 	distance  int
 	shape     call.Shape
+
+	usedDst, usedSrc int // 0 for a buffer that only the root needs
 }
 
 // isPlain reports whether a key says all there is to s.
@@ -55,7 +57,7 @@ func (g *Group) opFor(s *call.Spec, c *Call) *op {
 	} else if (*slot).group != nil { // another goroutine is in that call
 		return g.e.newOp()
 	}
-	(*slot).key = key{kindOf(s.Verb, s.Type, s.Op), len(s.Dst), len(s.Src), s.Root, s.Tag, distanceOf(s), s.Shape}
+	(*slot).key = key{kindOf(s.Verb, s.Type, s.Op), len(s.Dst), len(s.Src), s.Root, s.Tag, distanceOf(s), s.Shape, len(c.Dst), len(c.Src)}
 	return *slot
 }
 
@@ -72,7 +74,7 @@ func (g *Group) Repeat(ctx context.Context, s *call.Spec, status *call.Status) (
 		}
 		if k := &o.key; k.kind == kind && k.dst == len(s.Dst) && k.src == len(s.Src) && k.root == s.Root &&
 			k.tag == s.Tag && k.shape == s.Shape && k.distance == distanceOf(s) && o.group == nil {
-			o.Dst, o.Src = s.Dst, s.Src
+			o.Dst, o.Src = s.Dst[:k.usedDst], s.Src[:k.usedSrc]
 			return true, g.runLoaded(ctx, o, status)
 		}
 	}
