@@ -65,7 +65,7 @@ func (c *carrier) reduceByMPI(k *progress.Call, r libmpi.Reduction, all flags) e
 	}
 	return inPieces(len(k.Src), maxBytes, func(s span) error {
 		var dst []byte
-		if k.Dst != nil {
+		if len(k.Dst) > 0 {
 			dst = s.of(k.Dst)
 		}
 		src, n := s.of(k.Src), s.length/k.Type.Size()
@@ -136,7 +136,7 @@ func (c *carrier) gatherAndFold(k *progress.Call) (err error) {
 	} else {
 		err = c.comm.AllGather(rows, k.Src, len(k.Src))
 	}
-	if err == nil && k.Dst != nil {
+	if err == nil && len(k.Dst) > 0 {
 		c.fold(k, k.Dst, rows[c.rank*len(k.Src):], rows, partial)
 	}
 	return err
@@ -169,7 +169,7 @@ func (c *carrier) foldAndGather(k *progress.Call) error {
 		}
 		var results []byte
 		own := share(c.rank)
-		if k.Dst != nil {
+		if len(k.Dst) > 0 {
 			results = stretch.of(k.Dst)
 		} else {
 			results, own.offset = c.result.bytes(own.length), 0

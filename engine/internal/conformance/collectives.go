@@ -29,6 +29,14 @@ func (s Suite) verbs(ctx context.Context, c *engine.Comm, seed uint64) error {
 			}
 		}
 	}
+	// A blocking call like an earlier one skips its checks, and must still ignore what only the root needs.
+	for verb := range call.GatherV {
+		for _, where := range []placement{apart, inPlace} {
+			k := drawVerb(choose, verb, n)
+			k.placement, k.style, k.sparing, k.count = where, blocking, false, oneOf(choose, 3, 5000)
+			cases = append(cases, k, k)
+		}
+	}
 	// 73 elements, as evenly as they go: 18, 19, 18 and 18 on four ranks.
 	spread := drawVerb(choose, call.ReduceScatterV, n).sized(n, func() int { return 73 / n })
 	spread.counts[1%n] += 73 % n
