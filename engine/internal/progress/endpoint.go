@@ -64,6 +64,7 @@ type Endpoint struct {
 	flights     int       // payloads in a Carrier's hands
 	frame       transport.Frame
 	staged      uint64 // frames so far
+	locatedFor  int    // calls in lockstep until the rank asks where it runs
 	spareOps    []*op
 	scratch     [][]byte
 }

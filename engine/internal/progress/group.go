@@ -37,7 +37,8 @@ type Group struct {
 
 	streams map[*link]*stream
 	byRank  []*stream // nil until the group is open; filled on first use
-	listed  bool      // it is in e.busy
+	isNode  bool
+	listed  bool // it is in e.busy
 
 	calls     queue[*op]    // collectives that have not ended
 	inner     *op           // the running part of a composed call
@@ -102,11 +103,11 @@ func (g *Group) Open(m Membership) {
 	for rank, world := range m.Members {
 		nodes[rank] = e.memoryDomain(world, m.TCPOnly)
 	}
-	topology := schedule.NewTopology(m.Rank, nodes)
+	topology, isNode := schedule.NewTopology(m.Rank, nodes), e.isNode(&m)
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	g.Membership, g.topology, g.byRank = m, topology, make([]*stream, len(m.Members))
+	g.Membership, g.topology, g.isNode, g.byRank = m, topology, isNode, make([]*stream, len(m.Members))
 	for _, s := range g.streams {
 		g.identify(s)
 	}

@@ -46,8 +46,12 @@ type idleness struct {
 	sleepAfter     time.Duration // by trace.Now; 0 until the first yield
 }
 
+func (p *pace) isCrowded() bool { return p.crowded.Load() > 0 }
+
+func (p *pace) isShy(now time.Duration) bool { return int64(now) < p.shyUntil.Load() }
+
 func (p *pace) quickPasses() int {
-	if p.crowded.Load() > 0 {
+	if p.isCrowded() {
 		return 1
 	}
 	return quickPasses
@@ -56,7 +60,7 @@ func (p *pace) quickPasses() int {
 // pause waits a moment between passes, without the lock, and reports whether it
 // is time to sleep. company says that other goroutines wait on this rank too.
 func (p *pace) pause(idle *idleness, company bool) (tired bool) {
-	if idle.passes++; idle.passes <= spins && !company && p.crowded.Load() <= 0 {
+	if idle.passes++; idle.passes <= spins && !company && !p.isCrowded() {
 		return false
 	}
 	if p.hasSpareCores && !company && idle.passes%(4*spins) != 0 {
@@ -66,23 +70,24 @@ func (p *pace) pause(idle *idleness, company bool) (tired bool) {
 	if idle.sleepAfter == 0 {
 		idle.sleepAfter = before + yieldFor
 	}
-	if idle.yields++; before > idle.sleepAfter && idle.yields > minYields || int64(before) < p.shyUntil.Load() {
+	if idle.yields++; before > idle.sleepAfter && idle.yields > minYields || p.isShy(before) {
 		return true
 	}
 	if p.sharesProcess || company {
-		runtime.Gosched()
+		p.yield(before, runtime.Gosched)
 	} else {
-		sys.Yield()
+		p.yield(before, sys.Yield)
 	}
-	p.learn(before, trace.Now())
 	return false
 }
 
-// learn notes what a yield between two moments says of the core.
-func (p *pace) learn(before, after time.Duration) {
+// yield gives up the core at a moment, notes what its return says of it, and returns the time away.
+func (p *pace) yield(before time.Duration, how func()) time.Duration {
+	how()
+	after := trace.Now()
 	if after-before > crowdedYield {
 		p.crowded.Store(crowdedFor)
-	} else if p.crowded.Load() > 0 {
+	} else if p.isCrowded() {
 		p.crowded.Add(-1)
 	}
 	if after-before > slowYield {
@@ -93,4 +98,5 @@ func (p *pace) learn(before, after time.Duration) {
 		p.shyFor.Store(int64(max(shy, minShy)))
 		p.shyUntil.Store(int64(after + shy))
 	}
+	return after - before
 }

@@ -23,7 +23,7 @@ type cachedPlan struct {
 	moves          []move
 	passes, stride int
 	scratch        int
-	swaps          bool
+	mutual, swaps  bool
 }
 
 // A planKey decides a plan, unless the verb has blocks. The zero key matches no call.
@@ -67,7 +67,7 @@ func (c *planCache) find(g *Group, o *op) *cachedPlan {
 	plan, built := &c.plans[c.oldest], &c.built
 	c.oldest = (c.oldest + 1) % len(c.plans)
 	built.Build(g.topology, &c.request)
-	*plan = cachedPlan{o.planKey, g.appendMoves(plan.moves[:0], o, built), built.Passes, built.Stride, built.Scratch, built.Swaps}
+	*plan = cachedPlan{o.planKey, g.appendMoves(plan.moves[:0], o, built), built.Passes, built.Stride, built.Scratch, built.Mutual, built.Swaps}
 	if o.Verb >= call.GatherV {
 		plan.key = planKey{}
 	}

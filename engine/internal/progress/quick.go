@@ -6,7 +6,10 @@ import "github.com/lbcomm/lbcomm/internal/call"
 
 // retryCollective gives a collective of one pass its quick tries, and reports whether it has ended.
 func (g *Group) retryCollective(o *op) bool {
-	for tries := g.e.pace.quickPasses() - 1; tries > 0 && o.pass == 0 && !g.halted; tries-- {
+	if g.e.pace.isCrowded() {
+		return g.retryInLockstep(o)
+	}
+	for tries := quickPasses; tries > 0 && o.pass == 0 && !g.halted; tries-- {
 		if o.blockedOn.link.expect(); g.execute(o) {
 			return true
 		}

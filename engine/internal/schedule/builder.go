@@ -30,6 +30,7 @@ func (p *Plan) Build(t *Topology, r *Request) {
 	b.choice = b.choose()
 	b.plan = Plan{Algorithm: b.name(), Steps: p.Steps[:0], Peers: p.Peers[:0], Passes: b.passes, Stride: b.stride}
 	b.plan.Swaps = b.Verb == call.AllToAll || b.Verb == call.AllReduce && (b.method == direct || b.method == doubling)
+	b.plan.Mutual = (b.method == direct || b.method == split || b.method == pairwise) && !b.twoLevel && !b.Verb.Rooted()
 
 	switch b.Verb {
 	case call.Barrier:

@@ -97,4 +97,6 @@ type Plan struct {
 	// that it has been consumed. Otherwise a frame from Src or Dst need not be a
 	// copy: it stays as it is for as long as its receiver can want it.
 	Swaps bool
+	// Mutual means that every rank sends to every other, and forwards nothing.
+	Mutual bool
 }

@@ -13,12 +13,6 @@ import (
 // Available reports whether shared memory and bare sockets are.
 const Available = true
 
-// Yield offers the processor to another thread. It does not tell Go's scheduler,
-// whose monitor would otherwise wake every few microseconds to hand the thread's
-// work to another, and double the cost of a call when ranks outnumber cores. The
-// caller must reach a preemption point between yields, for the garbage collector.
-func Yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
-
 // Memory is a file in RAM with no name: it vanishes with its last descriptor
 // and mapping, and takes no room in /dev/shm.
 type Memory struct{ fd int }

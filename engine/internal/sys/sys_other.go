@@ -14,6 +14,9 @@ const Available = false
 // Yield offers the processor to another goroutine.
 func Yield() { runtime.Gosched() }
 
+// Processor returns 0, as if there were only one.
+func Processor() uint32 { return 0 }
+
 // The rest mirrors the Linux files. No constructor succeeds, so no method runs.
 type (
 	Memory struct{}

@@ -195,6 +195,19 @@ func (l *Link) Arm() {
 	}
 }
 
+// RunsOn tells the peer which processor runs this end.
+func (l *Link) RunsOn(processor uint32) {
+	if l.out.writerProcessor.Load() != processor+1 {
+		l.out.writerProcessor.Store(processor + 1)
+	}
+}
+
+// Apart reports whether the two ends last said that they run on different processors.
+func (l *Link) Apart() bool {
+	theirs := l.in.writerProcessor.Load()
+	return theirs != 0 && theirs != l.out.writerProcessor.Load()
+}
+
 // Err implements transport.Link.
 func (l *Link) Err() error { return l.err }
 

@@ -63,8 +63,9 @@ func (c *cell) lines(n int) []byte {
 type ring struct {
 	// An end sets its flag before it sleeps. The other end clears it and wakes it.
 	readerAsleep, writerAsleep atomic.Bool
-	closed                     atomic.Bool // the writer has sent its last frame
-	_                          [apart - 12]byte
+	closed                     atomic.Bool   // the writer has sent its last frame
+	writerProcessor            atomic.Uint32 // 1 + where the writer runs; 0 if it has not said
+	_                          [apart - 16]byte
 
 	consumed atomic.Uint32 // frames that the reader has finished with
 	_        [apart - 4]byte
