@@ -189,7 +189,6 @@ func TestCancelledReceiveIsHarmlessUnlessMatched(t *testing.T) {
 			_, err = r.world.Probe(r.ctx, 1, 0)
 			require.NoError(r, err)
 		}
-		r.meet()
 		r.whileFrozen(1, func() {
 			ctx, cancel := context.WithCancel(r.ctx)
 			req = engine.IRecv(ctx, r.world, x, 1, 0, nil)

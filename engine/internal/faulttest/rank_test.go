@@ -139,9 +139,11 @@ func allThreadsStopped(pid int) bool {
 	})
 }
 
-// whileFrozen freezes a rank until all the others have run body.
+// whileFrozen freezes a rank until all the others have run body. They meet first:
+// a call can end on one rank while its last frame has yet to leave that process.
 func (r *rank) whileFrozen(frozen int, body func()) {
 	r.Helper()
+	r.meet()
 	if r.me == frozen {
 		r.freeze()
 		r.meetings++
