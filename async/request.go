@@ -42,8 +42,8 @@ func (r *Request) Test() (done bool, err error) { return r.future().Test() }
 // Done returns a channel that is closed when the request ends.
 func (r *Request) Done() <-chan struct{} { return r.future().Done() }
 
-// WaitAll waits for all requests, even after one fails, and joins their errors.
-// Nil requests are skipped.
+// WaitAll waits for all requests, even after one fails, and joins their errors,
+// each cause once. Nil requests are skipped.
 func WaitAll(reqs ...*Request) error {
 	var errs []error
 	for _, r := range reqs {

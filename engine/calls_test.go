@@ -28,6 +28,9 @@ func TestReceiveOfAMessageThatHasCome(t *testing.T) {
 			for tag, count := range []int{1, 2, 1, 2, 3} {
 				assert.NoError(t, engine.Send(ctx, c, slices.Repeat([]int32{int32(tag)}, count), 1, tag))
 			}
+			for _, tag := range []int{engine.AnyTag, -2} { // otherwise like a call that was valid
+				assert.ErrorIs(t, engine.Send(ctx, c, []int32{0}, 1, tag), engine.ErrInvalid)
+			}
 			return nil
 		}
 		<-sent
@@ -52,7 +55,7 @@ func TestReceiveOfAMessageThatHasCome(t *testing.T) {
 
 // From 16 MiB a call writes its output past the cache, a whole line at a time.
 func TestLargeCopiesAtOddOffsets(t *testing.T) {
-	const block = 4<<20 + 3
+	const block = 8<<20 + 3
 	value := func(rank, i int) byte { return byte(rank*101 + i%251) }
 	require.NoError(t, engine.RunLocal(testkit.Context(t), 2, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
 		src, guarded := make([]byte, 2*block), make([]byte, 2*block+2)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"math"
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine/internal/progress"
@@ -17,8 +16,8 @@ const (
 	AnySource = progress.Any
 	// AnyTag lets a receive take a message with any tag.
 	AnyTag = progress.Any
-	// MaxTag is the largest tag. The smallest is 0.
-	MaxTag = math.MaxInt32
+	// MaxTag, 2³¹−1, is the largest tag. The smallest is 0.
+	MaxTag = progress.MaxTag
 )
 
 // Status describes a message. Count is in the sender's elements.

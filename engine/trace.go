@@ -91,7 +91,7 @@ func (c *Comm) relayTime(ctx context.Context, ranks []int, i int) (offset time.D
 			s.Dst, s.Src = s.Src, nil
 		}
 		if err == nil {
-			err = c.collective(ctx, &s)
+			_, err = c.withStatus(ctx, &s)
 		}
 	}
 	stride, quickest := 1<<bits.Len(uint(i)), time.Duration(math.MaxInt64)

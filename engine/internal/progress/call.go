@@ -1,12 +1,18 @@
 package progress
 
 import (
+	"math"
+
 	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
 	"github.com/lbcomm/lbcomm/internal/call"
 )
 
-// Any is the peer or tag of a receive that takes any.
-const Any = -1
+const (
+	// Any is the peer or tag of a receive that takes any.
+	Any = -1
+	// MaxTag is the largest tag.
+	MaxTag = math.MaxInt32
+)
 
 // Call is a valid call. Root is a message's peer, and Count its length.
 type Call struct {

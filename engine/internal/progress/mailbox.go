@@ -61,7 +61,7 @@ func (s *stream) advanceMailbox() {
 		return
 	}
 	// A window's worth in one pass leaves other calls their share.
-	for sent := 0; !g.halted && s.streaming.len() > 0 && sent < window; sent += len(g.e.frame.Payload) {
+	for limit := s.wire.BytesSent + window; !g.halted && s.streaming.len() > 0 && s.wire.BytesSent < limit; {
 		if !s.sendData(s.streaming.front()) {
 			break
 		}

@@ -32,14 +32,28 @@ func (o *op) operand(p *place, n int) []byte {
 	return (*o.spaces[p.space])[start : start+n*p.size]
 }
 
-// uncachedCall is the bytes, in both buffers, from which a call's output would leave
-// the cache before anybody read it. Copying past the cache then saves fetching it.
-const uncachedCall = 16 << 20
+// uncachedOutput is the bytes from which a call's output would leave the cache
+// before anybody read it. Copying past the cache then saves fetching it first.
+const uncachedOutput = 16 << 20
+
+// bypassesCache reports whether o's copies to Dst should. They should not if the plan
+// reads them back to pass them on, or if it reduces, mostly where it has just read.
+func (o *op) bypassesCache(plan *schedule.Plan) bool {
+	perPass := 0
+	for i := range plan.Steps {
+		switch step := &plan.Steps[i]; {
+		case step.A.Space == schedule.Dst:
+			return false
+		case step.Action == schedule.Copy && step.Out.Space == schedule.Dst:
+			perPass += max(0, min(step.Count, step.Left))
+		}
+	}
+	return !o.Verb.Reduces() && perPass*plan.Passes*o.Type.Size() >= uncachedOutput
+}
 
 // appendMoves appends the moves of o's plan.
 func (g *Group) appendMoves(moves []move, o *op, plan *schedule.Plan) []move {
-	// A reduction mostly writes where it has just read.
-	uncached := !o.Verb.Reduces() && len(o.Dst)+len(o.Src) >= uncachedCall
+	uncached := o.bypassesCache(plan)
 	for i := range plan.Steps {
 		step := &plan.Steps[i]
 		m := move{action: step.Action, count: max(0, min(step.Count, step.Left)), left: step.Left}

@@ -38,6 +38,14 @@ func distanceOf(s *call.Spec) int {
 	return math.MinInt
 }
 
+// tagClass is the same for all the tags that any message may have.
+func tagClass(tag int) int {
+	if tag >= 0 && tag <= MaxTag {
+		return 0
+	}
+	return tag
+}
+
 // recentCalls are the ops that a group keeps for Repeat.
 type recentCalls struct {
 	ops    [8]*op
@@ -57,7 +65,7 @@ func (g *Group) opFor(s *call.Spec, c *Call) *op {
 	} else if (*slot).group != nil { // another goroutine is in that call
 		return g.e.newOp()
 	}
-	(*slot).key = key{kindOf(s.Verb, s.Type, s.Op), len(s.Dst), len(s.Src), s.Root, s.Tag, distanceOf(s), s.Shape, len(c.Dst), len(c.Src)}
+	(*slot).key = key{kindOf(s.Verb, s.Type, s.Op), len(s.Dst), len(s.Src), s.Root, tagClass(s.Tag), distanceOf(s), s.Shape, len(c.Dst), len(c.Src)}
 	return *slot
 }
 
@@ -73,8 +81,8 @@ func (g *Group) Repeat(ctx context.Context, s *call.Spec, status *call.Status) (
 			break
 		}
 		if k := &o.key; k.kind == kind && k.dst == len(s.Dst) && k.src == len(s.Src) && k.root == s.Root &&
-			k.tag == s.Tag && k.shape == s.Shape && k.distance == distanceOf(s) && o.group == nil {
-			o.Dst, o.Src = s.Dst[:k.usedDst], s.Src[:k.usedSrc]
+			k.tag == tagClass(s.Tag) && k.shape == s.Shape && k.distance == distanceOf(s) && o.group == nil {
+			o.Dst, o.Src, o.Tag = s.Dst[:k.usedDst], s.Src[:k.usedSrc], s.Tag
 			return true, g.runLoaded(ctx, o, status)
 		}
 	}

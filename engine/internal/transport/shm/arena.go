@@ -32,7 +32,7 @@ func (a arena) gap(size int) (offset, index int) {
 	return offset, index
 }
 
-// Alloc returns size zeroed bytes that links lend rather than stage. Where there
+// Alloc returns size zeroed bytes that links can lend rather than stage. Where there
 // is no shared memory they are on the heap.
 func (s *Sender) Alloc(size int) ([]byte, error) {
 	s.mu.Lock()

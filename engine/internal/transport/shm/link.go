@@ -1,10 +1,11 @@
 package shm
 
 import (
-	"github.com/lbcomm/lbcomm/engine/internal/cache"
+	"errors"
 	"io"
 	"sync/atomic"
 
+	"github.com/lbcomm/lbcomm/engine/internal/cache"
 	"github.com/lbcomm/lbcomm/engine/internal/transport"
 )
 
@@ -221,7 +222,7 @@ func (l *Link) Shutdown() bool {
 // Close implements transport.Link.
 func (l *Link) Close() {
 	l.Shutdown()
-	if l.err != nil {
+	if errors.Is(l.err, io.EOF) {
 		// Only a peer that is gone is sure not to read these slots.
 		l.reclaimUpTo(l.sent)
 	}

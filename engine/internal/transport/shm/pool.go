@@ -81,8 +81,11 @@ func (p *pool) next() int {
 	if len(p.free) == 0 {
 		return noSlot
 	}
-	return p.free[0]
+	return p.free[p.nextFree()]
 }
+
+// nextFree passes over the slots that only a burst needed.
+func (p *pool) nextFree() int { return max(0, len(p.free)-warmSlots) }
 
 // claimNext starts to take the next slot from its last reader, for a payload of that size.
 func (p *pool) claimNext(size int) {
@@ -96,7 +99,8 @@ func (p *pool) claimNext(size int) {
 
 func (p *pool) take() int {
 	if slot := p.next(); slot != noSlot {
-		p.free = slices.Delete(p.free, 0, 1)
+		i := p.nextFree()
+		p.free = slices.Delete(p.free, i, i+1)
 		return slot
 	}
 	if p.used == poolSlots {
