@@ -61,7 +61,7 @@ func (s Suite) operators(ctx context.Context, c *engine.Comm, seed uint64) error
 func (s Suite) sizes(ctx context.Context, c *engine.Comm, seed uint64) error {
 	choose, n := chooser(seed), c.Size()
 	var cases []Case
-	for bytes := 32 << 10; bytes <= 256<<10; bytes *= 2 {
+	for _, bytes := range []int{32 << 10, 64 << 10, 128 << 10, 256 << 10, 316 << 10} {
 		for beyond := -1; beyond <= 1; beyond++ {
 			k := drawVerb(choose, call.AllReduce, n)
 			k.count = bytes/k.typ.size + beyond

@@ -50,7 +50,7 @@ func TestFastSenderIsHeldBack(t *testing.T) {
 			// The receiver drains its links while it waits for something else.
 			aside := engine.IRecv(r.ctx, r.world, []int8{}, r.me, 1, nil)
 			time.Sleep(aWhile)
-			assert.LessOrEqual(r, made.Load(), int32(mebi/(4*len(x))))
+			assert.LessOrEqual(r, made.Load(), int32(5*mebi/4/(4*len(x))))
 			assert.Less(r, liveHeap()-heap, 3*mebi)
 			require.NoError(r, async.WaitAll(aside, engine.ISend(r.ctx, r.world, []int8{}, r.me, 1)))
 			if r.meet(); r.me == 1 {

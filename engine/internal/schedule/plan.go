@@ -5,8 +5,9 @@ package schedule
 import "github.com/lbcomm/lbcomm/internal/call"
 
 const (
-	// MaxFrame is the most bytes that one step sends or receives.
-	MaxFrame = 256 << 10
+	// MaxFrame is the most bytes that one step sends or receives. Linux hands TCP
+	// on in packets just short of 64 KiB, and this with its header fills five.
+	MaxFrame = 316 << 10
 	// Buffered is how many frames a rank can always send to a peer beyond those
 	// that the peer has consumed. No plan needs more to be free of deadlock.
 	Buffered = 2

@@ -6,7 +6,7 @@ import "github.com/lbcomm/lbcomm/internal/call"
 const (
 	laneBytes   = 32 << 10  // the least that is worth a lane of its own
 	storeWindow = 512 << 10 // a pass that a rank may hold whole in Scratch
-	packWindow  = MaxFrame  // likewise, where it may hold several copies
+	packWindow  = 256 << 10 // likewise, where it may hold several copies
 	joinWindow  = 8 << 20   // a pass that stays in the caller's buffers
 	chainChunk  = 32 << 10  // a frame of the ordered chain, which drains in each pass
 )
@@ -24,7 +24,7 @@ func (b *builder) size(m method, twoLevel bool, d data) (c choice, ok bool) {
 	case m == chain && b.Ordered:
 		frame = chainChunk
 	case m == gatherFold || b.transposes(m):
-		frame = MaxFrame
+		frame = packWindow
 	}
 
 	pass := frame // bytes of the vector, or of each block

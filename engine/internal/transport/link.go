@@ -6,7 +6,7 @@ package transport
 import "fmt"
 
 // MaxPayload is the most bytes in one frame.
-const MaxPayload = 256 << 10
+const MaxPayload = 316 << 10
 
 // HeaderSize is the bytes of a Header, in memory and on the wire.
 const HeaderSize = 32

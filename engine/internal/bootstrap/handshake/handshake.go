@@ -31,7 +31,7 @@ import (
 )
 
 // Version numbers everything that ranks say to each other, on any connection.
-const Version = 1
+const Version = 2
 
 // The ways in which one end turns the other down.
 var (

@@ -142,7 +142,7 @@ func TestLongFrameIsRefusedBeforeItsPayloadIsRead(t *testing.T) {
 	for l.Err() == nil {
 		require.Nil(t, l.Peek())
 	}
-	assert.EqualError(t, l.Err(), "a frame of 262145 bytes arrived, and the limit is 262144")
+	assert.EqualError(t, l.Err(), "a frame of 323585 bytes arrived, and the limit is 323584")
 	assert.Len(t, l.buffer, readAhead)
 }
 
