@@ -16,7 +16,7 @@ const (
 	AnySource = progress.Any
 	// AnyTag lets a receive take a message with any tag.
 	AnyTag = progress.Any
-	// MaxTag, 2³¹−1, is the largest tag. The smallest is 0.
+	// MaxTag is the largest tag, 2³¹−1. The smallest is 0.
 	MaxTag = progress.MaxTag
 )
 
