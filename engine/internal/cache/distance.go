@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 	"unsafe"
+
+	"github.com/lbcomm/lbcomm/internal/trace"
 )
 
 const (
@@ -22,7 +24,6 @@ type page [ProbeSize / line]struct {
 
 var (
 	blank [ProbeSize]byte
-	epoch = time.Now()
 	// zero makes each address depend on the word before, where a constant would be
 	// folded and let the processor overlap the misses.
 	zero uint32
@@ -46,9 +47,9 @@ func Distant(b []byte) bool {
 // prefetcher follows.
 func (p *page) take() time.Duration {
 	last := p[0].first.Swap(0)
-	start := time.Since(epoch)
+	start := trace.Now()
 	for _, i := range [...]uint32{22, 6, 30, 14, 26, 2, 18, 10} {
 		last = p[i+last&zero].first.Swap(0)
 	}
-	return time.Since(epoch) - start
+	return trace.Now() - start
 }

@@ -22,14 +22,16 @@ const (
 
 // isNode reports whether a group is the processes that share memory with this one.
 func (e *Endpoint) isNode(m *Membership) bool {
+	if m.TCPOnly || e.pace.sharesProcess || slices.ContainsFunc(m.Members, func(rank int) bool { return !e.SharesMemory(rank) }) {
+		return false
+	}
 	neighbours := 0
 	for rank := range e.job.Peers {
 		if e.SharesMemory(rank) {
 			neighbours++
 		}
 	}
-	return !m.TCPOnly && !e.pace.sharesProcess && neighbours == len(m.Members) &&
-		!slices.ContainsFunc(m.Members, func(rank int) bool { return !e.SharesMemory(rank) })
+	return neighbours == len(m.Members)
 }
 
 // retryInLockstep is retryCollective on a crowded core. It keeps the lock while it

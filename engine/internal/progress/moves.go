@@ -39,6 +39,9 @@ const uncachedOutput = 16 << 20
 // bypassesCache reports whether o's copies to Dst should. They should not if the plan
 // reads them back to pass them on, or if it reduces, mostly where it has just read.
 func (o *op) bypassesCache(plan *schedule.Plan) bool {
+	if o.Verb.Reduces() {
+		return false
+	}
 	perPass := 0
 	for i := range plan.Steps {
 		switch step := &plan.Steps[i]; {
@@ -48,7 +51,7 @@ func (o *op) bypassesCache(plan *schedule.Plan) bool {
 			perPass += max(0, min(step.Count, step.Left))
 		}
 	}
-	return !o.Verb.Reduces() && perPass*plan.Passes*o.Type.Size() >= uncachedOutput
+	return perPass*plan.Passes*o.Type.Size() >= uncachedOutput
 }
 
 // appendMoves appends the moves of o's plan.
