@@ -211,14 +211,14 @@ func TestDifferentTypesAreAMismatch(t *testing.T) {
 func TestNumbersAllocateNothing(t *testing.T) {
 	run(t, 1, func(r rank) {
 		// One call a run: under the race detector a pool drops a quarter of its
-		// items, which AllocsPerRun rounds away.
+		// items, which Allocators leaves out.
 		for name, verb := range map[string]func() error{
 			"Broadcast": func() error { x := 1.5; return lbcomm.Broadcast(r.ctx, r.World(), &x, 0) },
 			"Reduce":    func() error { return errOf(lbcomm.Reduce(r.ctx, r.World(), 1, engine.Sum, 0)) },
 			"AllReduce": func() error { return errOf(lbcomm.AllReduce(r.ctx, r.World(), 1, engine.Sum)) },
 		} {
 			require.NoError(r, verb())
-			assert.Zero(r, testing.AllocsPerRun(200, func() { _ = verb() }), name)
+			assert.Empty(r, testkit.Allocators(200, func() { _ = verb() }), name)
 		}
 	})
 }

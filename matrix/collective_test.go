@@ -248,11 +248,12 @@ func TestContiguousCallsDoNotAllocate(t *testing.T) {
 				must(matrix.Recv(r.ctx, r.Comm, m, 0, 0))
 			}
 		}
+		round()
 		if r.Rank() == 0 {
-			assert.Zero(t, testing.AllocsPerRun(calls, round))
+			assert.Empty(t, testkit.Allocators(calls, round))
 			return
 		}
-		for range calls + 1 { // AllocsPerRun warms up once
+		for range calls {
 			round()
 		}
 	})

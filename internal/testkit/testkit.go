@@ -1,4 +1,5 @@
-// Package testkit gives every test a deadline and every package a leak check.
+// Package testkit gives every test a deadline and every package a leak check,
+// and finds what allocates.
 package testkit
 
 import (

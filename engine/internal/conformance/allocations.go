@@ -4,14 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/testkit"
 )
 
-// Allocations checks that no blocking call allocates once it is warm. It counts
-// for the whole process, in which nothing else may run. c has two ranks or more.
+// Allocations checks that no blocking call allocates once it is warm.
+// c has two ranks or more.
 func Allocations(ctx context.Context, c *engine.Comm, seed uint64) error {
 	for _, count := range []int{2, 20_000} {
 		for verb := range call.Send {
@@ -58,20 +58,15 @@ func passRound(ctx context.Context, c *engine.Comm, buf []float32) error {
 	return errors.Join(probeErr, recvErr, engine.Send(ctx, c, buf, next, 0))
 }
 
-// expectNoAllocation rounds down, as testing.AllocsPerRun does: the runtime and
-// the engine's background work may allocate now and then.
-func expectNoAllocation(ctx context.Context, c *engine.Comm, f func() error) error {
-	const calls = 40
-	// The barriers keep out what ranks in this process allocate before and after.
-	round := func() (mallocs uint64, err error) {
-		for range calls {
-			err = errors.Join(err, f(), c.Barrier(ctx))
-		}
-		var m runtime.MemStats
-		runtime.ReadMemStats(&m)
-		return m.Mallocs, errors.Join(err, c.Barrier(ctx))
+func expectNoAllocation(ctx context.Context, c *engine.Comm, f func() error) (err error) {
+	const warmUp, calls = 16, 64
+	// The barrier keeps a rank that only sends from running ahead.
+	once := func() { err = errors.Join(err, f(), c.Barrier(ctx)) }
+	for range warmUp {
+		once()
 	}
-	warm, warmErr := round()
-	after, err := round()
-	return errors.Join(warmErr, err, expectEqual("the number of allocations in a call", (after-warm)/calls, 0))
+	if names := testkit.Allocators(calls, once); err == nil && len(names) > 0 {
+		return fmt.Errorf("every call allocates, in %v", names)
+	}
+	return err
 }

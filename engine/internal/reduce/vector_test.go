@@ -210,7 +210,7 @@ func TestCombineDoesNotAllocate(t *testing.T) {
 	const n = 67
 	out, a, b := make([]byte, 16*n), make([]byte, 16*n), make([]byte, 16*n)
 	for v := range variants() {
-		require.Zero(t, testing.AllocsPerRun(1, func() {
+		require.Zero(t, testing.AllocsPerRun(20, func() {
 			For(v.typ, v.op).Combine(out[:n*v.size(PartialOut)], a, b, v.form, v.ranks)
 		}), v)
 	}

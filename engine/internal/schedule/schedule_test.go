@@ -239,7 +239,7 @@ func TestBuildDoesNotAllocate(t *testing.T) {
 					sc := draw(random, r, nodes)
 					args, topology := sc.part(sc.Root), NewTopology(sc.Root, nodes)
 					var p Plan
-					allocs := testing.AllocsPerRun(2, func() {
+					allocs := testing.AllocsPerRun(10, func() {
 						request := args.Request // on the stack, unless Build lets it escape
 						p.Build(topology, &request)
 					})

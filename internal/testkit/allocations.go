@@ -1,0 +1,102 @@
+package testkit
+
+import (
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// tinyBlock is the size of the blocks that the runtime packs smaller objects
+// into. The heap profile sees only the object that opens a block.
+const tinyBlock = 16
+
+// Allocators calls f so many times, and names the functions that allocated for
+// it in every call. What allocates less often, such as a pool after a
+// collection, is left out.
+//
+// Unlike testing.AllocsPerRun it goes by the heap profile's stacks, so a job's
+// background work does not count: a handshake allocates hundreds of times, at
+// a moment that no test controls. Goroutines that are in Allocators at the same
+// time count together.
+func Allocators(calls int, f func()) (names []string) {
+	before := allocationsUnderRepeat()
+	stop := profileEveryAllocation()
+	repeat(calls, f)
+	stop()
+	for site, n := range allocationsUnderRepeat() {
+		if n-before[site] >= int64(calls) {
+			names = append(names, site)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+var profiling struct {
+	sync.Mutex
+	users, usualRate int
+}
+
+func profileEveryAllocation() (stop func()) {
+	profiling.Lock()
+	defer profiling.Unlock()
+	if profiling.users++; profiling.users == 1 {
+		profiling.usualRate, runtime.MemProfileRate = runtime.MemProfileRate, 1
+	}
+	return func() {
+		profiling.Lock()
+		defer profiling.Unlock()
+		if profiling.users--; profiling.users == 0 {
+			runtime.MemProfileRate = profiling.usualRate
+		}
+	}
+}
+
+// repeat is the frame that marks an allocation as f's.
+//
+//go:noinline
+func repeat(calls int, f func()) {
+	for range calls {
+		f()
+	}
+}
+
+// allocationsUnderRepeat bounds from above how often each function has allocated.
+func allocationsUnderRepeat() map[string]int64 {
+	var marker [1]uintptr
+	repeat(1, func() { runtime.Callers(2, marker[:]) })
+	counts := make(map[string]int64)
+	for _, r := range heapProfile() {
+		if !slices.Contains(r.Stack(), marker[0]) {
+			continue
+		}
+		if r.AllocBytes == tinyBlock*r.AllocObjects {
+			r.AllocObjects *= tinyBlock
+		}
+		counts[allocator(r.Stack())] += r.AllocObjects
+	}
+	return counts
+}
+
+func heapProfile() (records []runtime.MemProfileRecord) {
+	runtime.GC() // publishes the latest allocations
+	for {
+		n, ok := runtime.MemProfile(records, true)
+		if ok {
+			return records[:n]
+		}
+		records = make([]runtime.MemProfileRecord, n+n/8)
+	}
+}
+
+// allocator returns the innermost function outside the runtime.
+func allocator(stack []uintptr) string {
+	frames := runtime.CallersFrames(stack)
+	for {
+		frame, more := frames.Next()
+		if !more || !strings.HasPrefix(frame.Function, "runtime.") {
+			return frame.Function
+		}
+	}
+}
