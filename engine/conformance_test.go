@@ -213,9 +213,7 @@ func TestAllReduceBeyond2GiB(t *testing.T) {
 }
 
 func TestBlockingCallsDoNotAllocate(t *testing.T) {
-	if testkit.Race {
-		t.Skip("under the race detector, a sync.Pool drops items on purpose")
-	}
+	testkit.SkipUnlessPoolsKeep(t)
 	for _, transport := range bothTransports {
 		layout{"aa", transport, false}.check(t, conformance.Allocations)
 	}

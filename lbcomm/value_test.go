@@ -209,9 +209,8 @@ func TestDifferentTypesAreAMismatch(t *testing.T) {
 }
 
 func TestNumbersAllocateNothing(t *testing.T) {
+	testkit.SkipUnlessPoolsKeep(t)
 	run(t, 1, func(r rank) {
-		// One call a run: under the race detector a pool drops a quarter of its
-		// items, which Allocators leaves out.
 		for name, verb := range map[string]func() error{
 			"Broadcast": func() error { x := 1.5; return lbcomm.Broadcast(r.ctx, r.World(), &x, 0) },
 			"Reduce":    func() error { return errOf(lbcomm.Reduce(r.ctx, r.World(), 1, engine.Sum, 0)) },

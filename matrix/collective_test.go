@@ -235,6 +235,7 @@ func TestOneRanksBadArgumentFailsAll(t *testing.T) {
 }
 
 func TestContiguousCallsDoNotAllocate(t *testing.T) {
+	testkit.SkipUnlessPoolsKeep(t)
 	const calls = 200
 	site{testkit.Context(t), onHost}.run(t, 2, func(r *rank) {
 		m := matrix.NewDense[float32](8, 8, nil)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"testing"
 )
 
 // tinyBlock is the size of the blocks that the runtime packs smaller objects
@@ -31,6 +32,13 @@ func Allocators(calls int, f func()) (names []string) {
 	}
 	slices.Sort(names)
 	return names
+}
+
+// SkipUnlessPoolsKeep skips a test of allocations under the race detector.
+func SkipUnlessPoolsKeep(t testing.TB) {
+	if Race {
+		t.Skip("under the race detector, a sync.Pool drops items on purpose")
+	}
 }
 
 var profiling struct {
