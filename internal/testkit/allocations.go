@@ -82,7 +82,9 @@ func allocationsUnderRepeat() map[string]int64 {
 		if r.AllocBytes == tinyBlock*r.AllocObjects {
 			r.AllocObjects *= tinyBlock
 		}
-		counts[allocator(r.Stack())] += r.AllocObjects
+		if name, ok := allocator(r.Stack()); ok {
+			counts[name] += r.AllocObjects
+		}
 	}
 	return counts
 }
@@ -98,13 +100,17 @@ func heapProfile() (records []runtime.MemProfileRecord) {
 	}
 }
 
-// allocator returns the innermost function outside the runtime.
-func allocator(stack []uintptr) string {
+// allocator returns the innermost function outside the runtime, unless the
+// allocation refills one of Go's own caches, which a collection empties.
+func allocator(stack []uintptr) (name string, ok bool) {
 	frames := runtime.CallersFrames(stack)
 	for {
 		frame, more := frames.Next()
-		if !more || !strings.HasPrefix(frame.Function, "runtime.") {
-			return frame.Function
+		switch name = frame.Function; {
+		case name == "runtime.acquireSudog", strings.HasPrefix(strings.ToLower(name), "sync.(*pool"):
+			return "", false
+		case !more || !strings.HasPrefix(name, "runtime."):
+			return name, true
 		}
 	}
 }

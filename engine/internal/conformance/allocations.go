@@ -59,7 +59,7 @@ func passRound(ctx context.Context, c *engine.Comm, buf []float32) error {
 }
 
 func expectNoAllocation(ctx context.Context, c *engine.Comm, f func() error) (err error) {
-	const warmUp, calls = 16, 64
+	const warmUp, calls = 16, 128
 	// The barrier keeps a rank that only sends from running ahead.
 	once := func() { err = errors.Join(err, f(), c.Barrier(ctx)) }
 	for range warmUp {
