@@ -27,10 +27,14 @@ func allocOn(t *testing.T, c *engine.Comm, mask, n int) []int32 {
 }
 
 func TestCollectivesOnAllocatedMemory(t *testing.T) {
-	const block = 70_001
+	const short, beyondCache = 70_001, 16 << 20 / 4
 	value := func(round, rank, i int) int32 { return int32(round*1_000_003 + rank*7919 + i) }
-	for _, job := range []struct{ ranks, mask int }{{2, 0b11}, {2, 0b01}, {3, 0b111}, {5, 0b10110}} {
-		n := job.ranks
+	jobs := []struct{ ranks, mask, block int }{{2, 0b11, short}, {2, 0b01, short}, {3, 0b111, short}, {5, 0b10110, short}, {3, 0b101, beyondCache/3 + 1}}
+	if testkit.Race { // under which no copy passes the cache
+		jobs = jobs[:4]
+	}
+	for _, job := range jobs {
+		n, block := job.ranks, job.block
 		sum := func(round, i int) (total int32) {
 			for rank := range n {
 				total += value(round, rank, i)

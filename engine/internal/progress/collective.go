@@ -107,7 +107,7 @@ func (g *Group) compute(o *op, m *move, n int, wire []byte) {
 			b = o.operand(&m.b, n)
 		}
 		o.kernel.Combine(out, a, b, m.form, len(g.Members))
-	case m.uncached && &out[0] != &a[0]:
+	case m.uncached && &out[0] != &a[0] && !g.outputIsCached(o):
 		cache.Stream(out, a)
 	default:
 		copy(out, a)
@@ -124,7 +124,8 @@ func (g *Group) send(o *op, m *move, n int) bool {
 	if m.again {
 		e.frame.Content = o.content
 	}
-	o.content, e.frame.Lendable = e.frame.Content, o.lends && m.a.space != schedule.Scratch
+	o.content = e.frame.Content
+	e.frame.Hints = transport.Hints{Shared: m.shared, Lendable: o.lends && m.a.space != schedule.Scratch, Cold: m.cold}
 	if !s.transmit(&s.steps) {
 		return false
 	}

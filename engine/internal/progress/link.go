@@ -91,7 +91,7 @@ func (e *Endpoint) retire(l *link, cause error) {
 func (e *Endpoint) stage(kind uint8, payload []byte) *transport.Header {
 	f := &e.frame
 	f.Header = transport.Header{Kind: kind, Len: uint32(len(payload))}
-	f.Payload, f.Lendable = payload, false
+	f.Payload, f.Hints = payload, transport.Hints{}
 	e.staged++
 	f.Content = e.staged
 	return &f.Header

@@ -11,7 +11,9 @@ import (
 type move struct {
 	action      schedule.Action
 	form        reduce.Form
+	shared      bool // it sends what another move does
 	again       bool // it sends what the move before did
+	cold        bool // it sends what is in no cache
 	uncached    bool // it copies past the cache
 	count, left int  // as in the step, but count is never more than pass 0 covers
 	peer        *stream
@@ -32,37 +34,17 @@ func (o *op) operand(p *place, n int) []byte {
 	return (*o.spaces[p.space])[start : start+n*p.size]
 }
 
-// uncachedOutput is the bytes from which a call's output would leave the cache
-// before anybody read it. Copying past the cache then saves fetching it first.
-const uncachedOutput = 16 << 20
-
-// bypassesCache reports whether o's copies to Dst should. They should not if the plan
-// reads them back to pass them on, or if it reduces, mostly where it has just read.
-func (o *op) bypassesCache(plan *schedule.Plan) bool {
-	if o.Verb.Reduces() {
-		return false
-	}
-	perPass := 0
-	for i := range plan.Steps {
-		switch step := &plan.Steps[i]; {
-		case step.A.Space == schedule.Dst:
-			return false
-		case step.Action == schedule.Copy && step.Out.Space == schedule.Dst:
-			perPass += max(0, min(step.Count, step.Left))
-		}
-	}
-	return perPass*plan.Passes*o.Type.Size() >= uncachedOutput
-}
-
 // appendMoves appends the moves of o's plan.
 func (g *Group) appendMoves(moves []move, o *op, plan *schedule.Plan) []move {
 	uncached := o.bypassesCache(plan)
+	cold := [schedule.Wire]bool{schedule.Src: o.sendsCold(plan, schedule.Src), schedule.Dst: o.sendsCold(plan, schedule.Dst)}
 	for i := range plan.Steps {
 		step := &plan.Steps[i]
 		m := move{action: step.Action, count: max(0, min(step.Count, step.Left)), left: step.Left}
 		m.a = o.placeOf(step.A, plan.Stride, m.count)
 		m.wireSize = m.a.size
 		if step.Action == schedule.Send {
+			m.shared, m.cold = step.Fanout > 1, cold[step.A.Space]
 			for _, rank := range plan.Peers[step.Peer:][:step.Fanout] {
 				m.peer = g.streamTo(rank)
 				moves, m.again = append(moves, m), true

@@ -40,9 +40,18 @@ type Frame struct {
 	// Content is equal in consecutive frames with the same payload, which a
 	// transport may then stage once for all their receivers. It is never zero.
 	Content uint64
+	Hints
+}
+
+// Hints let a transport choose how a payload travels.
+type Hints struct {
+	// Shared means that several peers get this payload.
+	Shared bool
 	// Lendable means that the payload stays as it is until the receiver is done
 	// with it, so a transport that can may let the receiver read it where it is.
 	Lendable bool
+	// Cold means that the payload is in memory, and not in the sender's cache.
+	Cold bool
 }
 
 // Link is one end of a link. One goroutine uses it at a time.

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestCrossingFollowsMostOfItsReaders(t *testing.T) {
+func TestCrossingFollowsMostOfItsLooks(t *testing.T) {
 	var c crossing
 	for _, phase := range []struct {
 		looks         string // d is distant
@@ -18,17 +18,17 @@ func TestCrossingFollowsMostOfItsReaders(t *testing.T) {
 		for _, look := range phase.looks {
 			c.observe(look == 'd')
 		}
-		require.Equal(t, phase.throughMemory, c.throughMemory(), phase.looks)
+		require.Equal(t, phase.throughMemory, c.route(minStreamed) == throughMemory, phase.looks)
 	}
 }
 
-func TestCrossingStagesThePayloadByEitherRoute(t *testing.T) {
+func TestEitherRouteCopiesThePayload(t *testing.T) {
 	payload := make([]byte, 3*minStreamed+5)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(payload)
-	for _, c := range []crossing{{}, {distance: maxDistance}} {
+	for r := range numRoutes {
 		for _, size := range []int{minStreamed - 1, minStreamed, len(payload)} {
 			slot := make([]byte, len(payload))
-			c.stage(slot, payload[:size])
+			r.copy(slot, payload[:size])
 			require.Equal(t, payload[:size], slot[:size])
 		}
 	}
@@ -42,6 +42,7 @@ func TestCrossingLendsOnlyBetweenNearCoresAndLooks(t *testing.T) {
 	var near crossing
 	require.True(t, near.admitsLoan(probeEvery))
 	require.False(t, near.admitsLoan(minStreamed))
-	near.observe(false)
+	require.True(t, near.staged(minStreamed))
+	require.False(t, near.staged(minStreamed))
 	require.True(t, near.admitsLoan(minStreamed))
 }

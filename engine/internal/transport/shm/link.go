@@ -14,6 +14,7 @@ type Link struct {
 	out, in *ring
 
 	pool      *pool
+	crossing  crossing
 	joined    bool
 	sent      uint32
 	reclaimed uint32 // a lower bound on out.consumed, read again only when short of room
@@ -47,14 +48,17 @@ func (l *Link) Send(f *transport.Frame) bool {
 	}
 	index := l.sent % ringCells
 	c := &l.out.cells[index]
-	slot := noSlot
-	l.lastLent = bulk && f.Lendable && l.pool.crossing.admitsLoan(len(f.Payload)) && l.lend(c, f.Payload)
+	slot, way := noSlot, &l.crossing
+	if f.Shared {
+		way = &l.pool.toSeveral
+	}
+	l.lastLent = bulk && f.Lendable && (f.Cold || way.admitsLoan(len(f.Payload))) && l.lend(c, f.Payload)
 	switch {
 	case !bulk:
 		copy(c.inline(len(f.Payload)), f.Payload)
 	case !l.lastLent:
 		l.pool.join(l)
-		if slot = l.pool.stage(f); slot == noSlot {
+		if slot = l.pool.stage(f, way); slot == noSlot {
 			return false
 		}
 		l.slotsHeld++
@@ -69,7 +73,7 @@ func (l *Link) Send(f *transport.Frame) bool {
 		l.claimNext()
 	}
 	if l.unanswered = true; slot != noSlot {
-		l.pool.claimNext(l.lastSize)
+		l.pool.claimNext(l.lastSize, way)
 	}
 	return true
 }

@@ -194,6 +194,26 @@ func TestOnePayloadForSeveralPeersIsStagedOnce(t *testing.T) {
 	})
 }
 
+func TestADistantReaderBorrowsOnlyWhatIsCold(t *testing.T) {
+	needSharedMemory(t)
+	onHeapAndMapped(t, func(t *testing.T, connect connector) {
+		owner := newEnd(t)
+		out, in := connect(t, owner, newEnd(t))
+		out.crossing.distance = maxDistance
+		buffer, err := owner.Alloc(5000)
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, owner.Free(buffer)) })
+		for _, cold := range []bool{false, true} {
+			f := frame(buffer)
+			f.Hints = transport.Hints{Lendable: true, Cold: cold}
+			require.True(t, out.Send(f))
+			_, lent := out.Lent()
+			require.Equal(t, cold, lent)
+			receive(t, in)
+		}
+	})
+}
+
 func TestLoans(t *testing.T) {
 	needSharedMemory(t)
 	onHeapAndMapped(t, func(t *testing.T, connect connector) {

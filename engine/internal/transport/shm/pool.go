@@ -13,9 +13,12 @@ const (
 	// linkSlots is the most that one link holds, so that a frozen peer cannot
 	// take the pool from the others.
 	linkSlots = 8
-	// warmSlots is how many are used in turn. One that has left its reader's nearest
-	// caches is quicker to write, and reclaiming is cheaper for several at once.
+	// warmSlots is how many small payloads use in turn. One that has left its reader's
+	// nearest caches is quicker to write, and reclaiming is cheaper for several at once.
 	warmSlots = 12
+	// largeInTurn is that for payloads above maxClaimed, of which more would push the
+	// ranks' own data out of the cache that they share.
+	largeInTurn = 3
 	// maxClaimed is the largest payload whose lines can all be asked for at once.
 	maxClaimed = 8 << 10
 	noSlot     = -1
@@ -35,13 +38,15 @@ func slotsAt(mapping []byte) *slots {
 // A pool stages one sender's bulk payloads. Beyond the first few it takes a new
 // slot only when all are still being read, so it stays small and in cache.
 type pool struct {
-	slots   *slots
-	links   []*Link
-	used    int
-	free    []int // oldest first
-	readers [poolSlots]int
+	slots *slots
+	links []*Link
+	used  int
+	uses  [poolSlots]use
+	// free is by the route of the last payload, oldest first. A slot keeps to one
+	// route while it can, as it is dear to take from a distant reader's cache.
+	free [numRoutes][]int
 
-	crossing crossing
+	toSeveral crossing
 
 	// The newest payload counts as a reader of its slot, so that it can go to
 	// another peer without a second copy.
@@ -49,58 +54,74 @@ type pool struct {
 	newestContent uint64
 }
 
-func newPool(s *slots) *pool { return &pool{slots: s, newest: noSlot, free: make([]int, 0, poolSlots)} }
+// A use is the latest payload of a slot.
+type use struct {
+	readers int
+	route   route
+	probe   *crossing // if set, it learns where the readers left the slot
+}
+
+func newPool(s *slots) *pool {
+	p := &pool{slots: s, newest: noSlot}
+	for r := range p.free {
+		p.free[r] = make([]int, 0, poolSlots)
+	}
+	return p
+}
 
 // stage returns a slot that holds f's payload for one more reader, or noSlot.
-func (p *pool) stage(f *transport.Frame) int {
+func (p *pool) stage(f *transport.Frame, c *crossing) int {
 	if p.newest == noSlot || f.Content != p.newestContent {
 		p.release(p.newest)
-		if last := len(p.free) - 1; last >= 0 && p.crossing.isDue() {
-			p.crossing.observe(cache.Distant(p.slots[p.free[last]])) // the one most surely in a reader's cache
-		}
-		if p.newest = p.take(); p.newest == noSlot {
+		u := use{readers: 1, route: c.route(len(f.Payload))}
+		if p.newest = p.take(u.route, len(f.Payload)); p.newest == noSlot {
 			return noSlot
 		}
-		p.crossing.stage(p.slots[p.newest], f.Payload)
-		p.newestContent, p.readers[p.newest] = f.Content, 1
+		if c.staged(len(f.Payload)) {
+			u.probe = c
+		}
+		u.route.copy(p.slots[p.newest], f.Payload)
+		p.newestContent, p.uses[p.newest] = f.Content, u
 	}
-	p.readers[p.newest]++
+	p.uses[p.newest].readers++
 	return p.newest
 }
 
-// next returns the used slot whose turn it is, or noSlot if it takes a new one.
-func (p *pool) next() int {
-	if p.used < warmSlots {
-		return noSlot
+// next returns the place in p.free[r] of the slot whose turn it is, or reports
+// that it is a new slot's.
+func (p *pool) next(r route, size int) (at int, ok bool) {
+	inTurn, small := largeInTurn, size <= maxClaimed
+	if small {
+		inTurn = warmSlots
 	}
-	for i := 0; i < len(p.links) && len(p.free) == 0; i++ {
-		if l := p.links[i]; l.slotsHeld > 0 {
+	for _, l := range p.links {
+		if l.slotsHeld > 0 && (!small || len(p.free[r]) == 0) {
 			l.reclaim()
 		}
 	}
-	if len(p.free) == 0 {
-		return noSlot
-	}
-	return p.free[p.nextFree()]
+	free := len(p.free[r])
+	return max(0, free-inTurn), free >= inTurn || free > 0 && p.used >= warmSlots
 }
-
-// nextFree passes over the slots that only a burst needed.
-func (p *pool) nextFree() int { return max(0, len(p.free)-warmSlots) }
 
 // claimNext starts to take the next slot from its last reader, for a payload of that size.
-func (p *pool) claimNext(size int) {
-	if size > maxClaimed || p.crossing.throughMemory() {
+func (p *pool) claimNext(size int, c *crossing) {
+	if size > maxClaimed || c.route(size) == throughMemory {
 		return
 	}
-	if slot := p.next(); slot != noSlot {
-		cache.Claim(p.slots[slot][:size])
+	if at, ok := p.next(throughCache, size); ok {
+		cache.Claim(p.slots[p.free[throughCache][at]][:size])
 	}
 }
 
-func (p *pool) take() int {
-	if slot := p.next(); slot != noSlot {
-		i := p.nextFree()
-		p.free = slices.Delete(p.free, i, i+1)
+func (p *pool) take(r route, size int) int {
+	at, ok := p.next(r, size)
+	if !ok && p.used >= warmSlots {
+		r = r.other()
+		at, ok = p.next(r, size)
+	}
+	if ok {
+		slot := p.free[r][at]
+		p.free[r] = slices.Delete(p.free[r], at, at+1)
 		return slot
 	}
 	if p.used == poolSlots {
@@ -120,9 +141,14 @@ func (p *pool) release(slot int) {
 	if slot == noSlot {
 		return
 	}
-	if p.readers[slot]--; p.readers[slot] == 0 {
-		p.free = append(p.free, slot)
+	u := &p.uses[slot]
+	if u.readers--; u.readers > 0 {
+		return
 	}
+	if u.probe != nil {
+		u.probe.observe(cache.Distant(p.slots[slot]))
+	}
+	p.free[u.route] = append(p.free[u.route], slot)
 }
 
 // join enrols a link at its first bulk frame.

@@ -4,7 +4,7 @@
 // Each direction is a ring of cells with one writer and one reader. A small
 // payload travels in its cell. A larger one is staged in the sender's pool,
 // where the receiver reads it in place. One that the user allocated in shared
-// memory is lent instead, unless the cores are far apart.
+// memory is lent instead, unless it would be read from a distant cache.
 package shm
 
 import (
