@@ -9,9 +9,10 @@ import (
 )
 
 // Alloc returns n zeroed elements in memory that the node's other ranks can read,
-// so that collectives on it, or on any part of it, skip a copy between cores that
-// share a cache. It is a local call, and serves all of this rank's communicators.
-// A call in which only some ranks use such memory is still right.
+// so that collectives on it, or on any part of it, skip a copy: between cores that
+// share a cache, and from 16 MiB between any. It is a local call, and serves all
+// of this rank's communicators. A call in which only some ranks use such memory
+// is still right.
 //
 // The garbage collector does not manage it: it lasts until Free, even after Close.
 func Alloc[T Number](c *Comm, n int) ([]T, error) {

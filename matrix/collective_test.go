@@ -250,12 +250,6 @@ func TestContiguousCallsDoNotAllocate(t *testing.T) {
 			}
 		}
 		round()
-		if r.Rank() == 0 {
-			assert.Empty(t, testkit.Allocators(calls, round))
-			return
-		}
-		for range calls {
-			round()
-		}
+		assert.Empty(t, testkit.Allocators(calls, round))
 	})
 }

@@ -79,7 +79,10 @@ var allocates = define("allocations", inWorld(func(ctx context.Context, c *engin
 	return conformance.Allocations(ctx, c, 1)
 }))
 
-func TestBlockingCallsDoNotAllocate(t *testing.T) { runWithBothVotes(t, 2, allocates) }
+func TestBlockingCallsDoNotAllocate(t *testing.T) {
+	testkit.SkipUnlessPoolsKeep(t)
+	runWithBothVotes(t, 2, allocates)
+}
 
 var huge = define("huge", inWorld(func(ctx context.Context, c *engine.Comm) error {
 	if err := conformance.Huge(ctx, c, 1); err != nil {

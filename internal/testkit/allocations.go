@@ -13,13 +13,13 @@ import (
 const tinyBlock = 16
 
 // Allocators calls f so many times, and names the functions that allocated for
-// it in every call. What allocates less often, such as a pool after a
-// collection, is left out.
+// it in every call. What allocates less often is left out, except that an object
+// of up to 16 bytes counts as a block of 16 single ones.
 //
 // Unlike testing.AllocsPerRun it goes by the heap profile's stacks, so a job's
 // background work does not count: a handshake allocates hundreds of times, at
 // a moment that no test controls. Goroutines that are in Allocators at the same
-// time count together.
+// time count together. The profile keeps 32 frames, and so sees no deeper into f.
 func Allocators(calls int, f func()) (names []string) {
 	before := allocationsUnderRepeat()
 	stop := profileEveryAllocation()

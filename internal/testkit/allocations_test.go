@@ -10,17 +10,17 @@ import (
 const here = "github.com/lbcomm/lbcomm/internal/testkit."
 
 var (
-	keptByte  *byte
+	keptTiny  *[2]byte
 	keptBytes []byte
 )
 
-func allocateByte()  { keptByte = new(byte) }
+func allocateTiny()  { keptTiny = new([2]byte) }
 func allocateBytes() { keptBytes = make([]byte, 100) }
 
 func TestAllocatorsNamesWhatAllocatesInEveryCall(t *testing.T) {
 	for range 2 { // the second time, the profile holds the first
-		assert.Equal(t, []string{here + "allocateByte", here + "allocateBytes"}, Allocators(64, func() {
-			allocateByte()
+		assert.Equal(t, []string{here + "allocateBytes", here + "allocateTiny"}, Allocators(64, func() {
+			allocateTiny()
 			allocateBytes()
 		}))
 		assert.Empty(t, Allocators(64, func() {}))

@@ -36,10 +36,10 @@ func (g *Group) outputIsCached(o *op) bool {
 	return inPlace && o.Verb.Reduces() && len(g.borrowers) == 0
 }
 
-// sendsCold reports whether what o sends from a space lies in memory, and not in
-// this core's cache.
-func (o *op) sendsCold(plan *schedule.Plan, space schedule.Space) bool {
-	if max(len(o.Src), len(o.Dst)) < beyondCache || o.Verb.Reduces() && !plan.Mutual {
+// sendsCold reports whether what o sends from buffer, which is that space, lies in
+// memory and not in this core's cache.
+func (o *op) sendsCold(plan *schedule.Plan, space schedule.Space, buffer []byte) bool {
+	if len(buffer) < beyondCache || o.Verb.Reduces() && !plan.Mutual {
 		return false
 	}
 	return !slices.ContainsFunc(plan.Steps, func(step schedule.Step) bool {

@@ -10,8 +10,8 @@ import (
 
 // Where ranks outnumber cores, a small call costs its switches between them. When all
 // of a node's ranks send to each other, one that has sent waits for the same ranks as
-// the rest, and handing it the core is a switch for nothing. So a rank yields only
-// while it lacks the frame of one that shares its core.
+// the rest, and handing it the core is a switch for nothing. So a rank polls
+// before it yields, unless it waits for one that shares its core.
 
 const (
 	// A call makes so many yields and polls in lockstep, and then waits as any other.
@@ -78,8 +78,12 @@ func (e *Endpoint) locate() {
 	}
 }
 
-// needsOwnCore reports whether o lacks a frame from a rank that may be waiting for this core.
+// needsOwnCore reports whether o lacks a frame from a rank that may be waiting for
+// this core. So it does if it lacks room for one, which no poll would find.
 func (o *op) needsOwnCore() bool {
+	if o.step < len(o.plan.moves) && o.plan.moves[o.step].action == schedule.Send {
+		return true
+	}
 	for i := o.step; i < len(o.plan.moves); i++ {
 		m := &o.plan.moves[i]
 		if m.peer == nil || m.action == schedule.Send || m.peer.early.len() > 0 {

@@ -37,7 +37,10 @@ func (o *op) operand(p *place, n int) []byte {
 // appendMoves appends the moves of o's plan.
 func (g *Group) appendMoves(moves []move, o *op, plan *schedule.Plan) []move {
 	uncached := o.bypassesCache(plan)
-	cold := [schedule.Wire]bool{schedule.Src: o.sendsCold(plan, schedule.Src), schedule.Dst: o.sendsCold(plan, schedule.Dst)}
+	cold := [schedule.Wire]bool{
+		schedule.Src: o.sendsCold(plan, schedule.Src, o.Src),
+		schedule.Dst: o.sendsCold(plan, schedule.Dst, o.Dst),
+	}
 	for i := range plan.Steps {
 		step := &plan.Steps[i]
 		m := move{action: step.Action, count: max(0, min(step.Count, step.Left)), left: step.Left}

@@ -52,7 +52,7 @@ func (l *Link) Send(f *transport.Frame) bool {
 	if f.Shared {
 		way = &l.pool.toSeveral
 	}
-	l.lastLent = bulk && f.Lendable && (f.Cold || way.admitsLoan(len(f.Payload))) && l.lend(c, f.Payload)
+	l.lastLent = bulk && f.Lendable && l.pool.admitsLoan(f, way) && l.lend(c, f.Payload)
 	switch {
 	case !bulk:
 		copy(c.inline(len(f.Payload)), f.Payload)
@@ -209,8 +209,8 @@ func (l *Link) RunsOn(processor uint32) {
 
 // Apart reports whether the two ends last said that they run on different processors.
 func (l *Link) Apart() bool {
-	theirs := l.in.writerProcessor.Load()
-	return theirs != 0 && theirs != l.out.writerProcessor.Load()
+	ours, theirs := l.out.writerProcessor.Load(), l.in.writerProcessor.Load()
+	return ours != 0 && theirs != 0 && ours != theirs
 }
 
 // Err implements transport.Link.

@@ -13,12 +13,13 @@ const (
 	// linkSlots is the most that one link holds, so that a frozen peer cannot
 	// take the pool from the others.
 	linkSlots = 8
-	// warmSlots is how many small payloads use in turn. One that has left its reader's
-	// nearest caches is quicker to write, and reclaiming is cheaper for several at once.
+	// Payloads rotate through warmSlots slots: one that has left its reader's nearest
+	// caches is quicker to write, and reclaiming is cheaper for several at once. From
+	// that size on, a pool grows only when no slot is free.
 	warmSlots = 12
-	// largeInTurn is that for payloads above maxClaimed, of which more would push the
-	// ranks' own data out of the cache that they share.
-	largeInTurn = 3
+	// Among more ranks, large ones rotate through fewer, down to minInTurn, or the
+	// pools would push the ranks' own data out of the cache that they share.
+	minInTurn = 3
 	// maxClaimed is the largest payload whose lines can all be asked for at once.
 	maxClaimed = 8 << 10
 	noSlot     = -1
@@ -69,6 +70,17 @@ func newPool(s *slots) *pool {
 	return p
 }
 
+// admitsLoan reports whether f's payload should be lent. It decides once for all
+// readers, so that a look takes in all of them.
+func (p *pool) admitsLoan(f *transport.Frame, c *crossing) bool {
+	if f.Content == p.newestContent {
+		return p.newest == noSlot
+	}
+	p.release(p.newest)
+	p.newest, p.newestContent = noSlot, f.Content
+	return f.Cold || c.admitsLoan(len(f.Payload))
+}
+
 // stage returns a slot that holds f's payload for one more reader, or noSlot.
 func (p *pool) stage(f *transport.Frame, c *crossing) int {
 	if p.newest == noSlot || f.Content != p.newestContent {
@@ -87,15 +99,15 @@ func (p *pool) stage(f *transport.Frame, c *crossing) int {
 	return p.newest
 }
 
-// next returns the place in p.free[r] of the slot whose turn it is, or reports
-// that it is a new slot's.
+// next reclaims what it needs to, and returns the place in p.free[r] of the slot
+// whose turn it is. It reports false if that list should grow.
 func (p *pool) next(r route, size int) (at int, ok bool) {
-	inTurn, small := largeInTurn, size <= maxClaimed
-	if small {
-		inTurn = warmSlots
+	inTurn := warmSlots
+	if size > maxClaimed && len(p.links) > 1 {
+		inTurn = max(minInTurn, warmSlots/len(p.links))
 	}
 	for _, l := range p.links {
-		if l.slotsHeld > 0 && (!small || len(p.free[r]) == 0) {
+		if l.slotsHeld > 0 && (inTurn < warmSlots || len(p.free[r]) == 0) {
 			l.reclaim()
 		}
 	}
@@ -137,6 +149,8 @@ func (p *pool) take(r route, size int) int {
 	return p.used - 1
 }
 
+// release ends one reader's use of a slot. After the last it makes the look, if
+// one is due, which overwrites the slot.
 func (p *pool) release(slot int) {
 	if slot == noSlot {
 		return

@@ -8,14 +8,24 @@ import (
 	"github.com/lbcomm/lbcomm/engine/internal/transport"
 )
 
+func poolFor(peers int) *pool {
+	p := newPool(new(slots))
+	for range peers {
+		p.join(new(Link))
+	}
+	return p
+}
+
 // stageNew stages a payload that differs from the last.
 func stageNew(p *pool, c *crossing, size int) int {
 	return p.stage(&transport.Frame{Payload: make([]byte, size), Content: lastContent.Add(1)}, c)
 }
 
 func TestPoolGoesBackToAFewSlotsAfterABurst(t *testing.T) {
-	for size, want := range map[int]int{maxClaimed: warmSlots, maxClaimed + 1: largeInTurn} {
-		p, near := newPool(new(slots)), new(crossing)
+	for _, tc := range []struct{ peers, size, want int }{
+		{7, maxClaimed, warmSlots}, {1, maxClaimed + 1, warmSlots}, {2, maxClaimed + 1, warmSlots / 2}, {7, maxClaimed + 1, minInTurn},
+	} {
+		p, near, size := poolFor(tc.peers), new(crossing), tc.size
 		var burst []int
 		for range 7 * linkSlots {
 			burst = append(burst, stageNew(p, near, size))
@@ -29,12 +39,12 @@ func TestPoolGoesBackToAFewSlotsAfterABurst(t *testing.T) {
 			inTurn[slot] = true
 			p.release(slot)
 		}
-		require.Len(t, inTurn, want)
+		require.Len(t, inTurn, tc.want, "%+v", tc)
 	}
 }
 
 func TestSlotsKeepToOneRoute(t *testing.T) {
-	p, routeOf := newPool(new(slots)), make(map[int]route)
+	p, routeOf := poolFor(7), make(map[int]route)
 	near, far := new(crossing), &crossing{distance: maxDistance}
 	for i := range 200 {
 		c := []*crossing{near, far, far}[i%3]
@@ -45,7 +55,7 @@ func TestSlotsKeepToOneRoute(t *testing.T) {
 		require.Equal(t, routeOf[slot], c.route(2*maxClaimed))
 		p.release(slot)
 	}
-	require.Len(t, routeOf, 2*largeInTurn)
+	require.Len(t, routeOf, 2*minInTurn)
 }
 
 func TestAChangeOfRouteTakesNoMoreSlots(t *testing.T) {
@@ -83,13 +93,37 @@ func TestALookWaitsForEveryReader(t *testing.T) {
 		sender, shared := newEnd(t), frame(filled(2*maxClaimed, 1))
 		first, firstIn := connect(t, sender, newEnd(t))
 		second, secondIn := connect(t, sender, newEnd(t))
-		shared.Shared, first.pool.toSeveral.unprobed = true, probeEvery
+		const undecided = maxDistance / 2
+		shared.Shared, first.pool.toSeveral = true, crossing{distance: undecided, unprobed: probeEvery}
 		require.True(t, first.Send(shared) && second.Send(shared))
-		require.NotNil(t, first.pool.uses[first.pool.newest].probe)
 		for range 2 * warmSlots {
 			receive(t, firstIn)
 			require.True(t, first.Send(frame(filled(2*maxClaimed, 2))))
 		}
+		require.Equal(t, undecided, first.pool.toSeveral.distance)
 		require.Equal(t, shared.Payload, receive(t, secondIn))
+		second.reclaim()
+		require.NotEqual(t, undecided, first.pool.toSeveral.distance)
 	})
+}
+
+func TestAPayloadIsLentToAllItsReadersOrToNone(t *testing.T) {
+	const size, readers = 128 << 10, 3
+	p, staged := newPool(new(slots)), 0
+	for range probeEvery/size + 2 {
+		f := frame(make([]byte, size))
+		if p.admitsLoan(f, &p.toSeveral) {
+			for range readers - 1 {
+				require.True(t, p.admitsLoan(f, &p.toSeveral))
+			}
+			continue
+		}
+		staged++
+		for range readers - 1 {
+			p.stage(f, &p.toSeveral)
+			require.False(t, p.admitsLoan(f, &p.toSeveral))
+		}
+	}
+	require.Equal(t, 1, staged)
+	require.Equal(t, noSlot, p.newest, "a loan lets go of the slot that is to be looked at")
 }
