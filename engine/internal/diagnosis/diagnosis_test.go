@@ -91,6 +91,23 @@ func TestFollowingUpOnReports(t *testing.T) {
 	assert.Equal(t, []Report{{Rank: 0, Presence: Silent}, made(1, usual, ""), {Rank: 2, Presence: Departed}, waiting, {Rank: 5}}, reports)
 	assert.Equal(t, []int{0, 4, 5}, Unsettled(reports))
 	assert.Equal(t, 1, CountSilent(reports))
-	assert.Equal(t, []int{7}, Leads(reports))
-	assert.Empty(t, Leads(Merge(reports, []Report{{Rank: 7, Awaits: []int{4}}})))
+	assert.Empty(t, Leads(1, reports), "there are suspects at first hand")
+	assert.Equal(t, []int{7}, Leads(1, []Report{waiting}))
+	assert.Empty(t, Leads(1, []Report{waiting, {Rank: 7, Waiting: true, Awaits: []int{4}}}))
+}
+
+// Rank 8 was late when rank 10 last asked, and has since come to wait for rank 7.
+func TestHearsayIsCheckedBeforeAnybodyIsBlamed(t *testing.T) {
+	ranks := map[int]Report{
+		10: {Rank: 10, Entered: true, Waiting: true, Awaits: []int{8}, Suspects: []Suspect{{8, "is late"}}},
+		8:  {Rank: 8, Entered: true, Waiting: true, Awaits: []int{7}},
+		7:  {Rank: 7, Presence: Silent},
+	}
+	var reports []Report
+	for leads := []int{10}; leads != nil; leads = Leads(1, reports) {
+		for _, rank := range leads {
+			reports = Merge(reports, []Report{ranks[rank]})
+		}
+	}
+	assert.Equal(t, []Suspect{{7, NotResponding}}, Suspects(1, reports))
 }

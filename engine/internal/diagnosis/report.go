@@ -81,13 +81,18 @@ func CountSilent(reports []Report) (n int) {
 	return n
 }
 
-// Leads returns the ranks that others wait for, and that have not been asked.
-func Leads(reports []Report) (ranks []int) {
-	for _, r := range reports {
-		for _, rank := range r.Awaits {
-			if _, asked := slices.BinarySearchFunc(reports, rank, byRank); !asked && !slices.Contains(ranks, rank) {
-				ranks = append(ranks, rank)
-			}
+// Leads returns the ranks to ask next about call seq: those suspected on hearsay,
+// which may be out of date, or else those that others wait for.
+func Leads(seq uint64, reports []Report) (ranks []int) {
+	named, _ := Accuse(Suspects(seq, reports))
+	if named == nil {
+		for _, r := range reports {
+			named = append(named, r.Awaits...)
+		}
+	}
+	for _, rank := range named {
+		if _, asked := slices.BinarySearchFunc(reports, rank, byRank); !asked && !slices.Contains(ranks, rank) {
+			ranks = append(ranks, rank)
 		}
 	}
 	return ranks

@@ -70,13 +70,12 @@ func (g *Group) establishTimeout(o *op, why string) {
 	}
 	ranks := append(g.witnesses(blockedOn), g.e.job.Rank)
 	g.e.workers.Go(func() {
-		// In a large group, word of the culprit may not have come this far yet.
+		// In a large group, word of the culprit may not have come this far, or be stale.
 		var reports []diagnosis.Report
-		var suspects []diagnosis.Suspect
-		for ; ranks != nil && len(suspects) == 0 && g.undecidedAfter(0); ranks = diagnosis.Leads(reports) {
+		for ; ranks != nil && g.undecidedAfter(0); ranks = diagnosis.Leads(stuck, reports) {
 			reports = diagnosis.Merge(reports, g.survey(health.Question{Seq: stuck}, ranks))
-			suspects = diagnosis.Suspects(stuck, reports)
 		}
+		suspects := diagnosis.Suspects(stuck, reports)
 		g.decide(cmp.Or(diagnosis.Mismatch(stuck, reports), timeout(why, suspects, awaited).In(name, seq)))
 	})
 }
