@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap"
+	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
 	"github.com/lbcomm/lbcomm/engine/internal/sys"
 	"github.com/lbcomm/lbcomm/engine/internal/transport"
 )
@@ -76,7 +77,7 @@ func (e *Endpoint) dial(l *link) {
 		verdict := []byte{declined}
 		conn, route, err := e.connect(e.ctx, l.peer, l.purpose)
 		if err == nil {
-			defer e.closeOnShutdown(conn)()
+			defer socket.CloseAtEnd(e.ctx, conn)()
 			_, err = io.ReadFull(conn, verdict)
 		}
 		e.mu.Lock()
@@ -105,7 +106,7 @@ func (e *Endpoint) accept(conn net.Conn, from int, route bootstrap.Route, purpos
 		e.monitor.Accept(conn, from)
 		return
 	}
-	defer e.closeOnShutdown(conn)()
+	defer socket.CloseAtEnd(e.ctx, conn)()
 	e.mu.Lock()
 	l := e.link(linkKey{from, purpose})
 	// When both ends dial at once, the lower rank's connection wins.
@@ -120,10 +121,6 @@ func (e *Endpoint) accept(conn net.Conn, from int, route bootstrap.Route, purpos
 	} else {
 		_ = conn.Close()
 	}
-}
-
-func (e *Endpoint) closeOnShutdown(conn net.Conn) (stop func() bool) {
-	return context.AfterFunc(e.ctx, func() { _ = conn.Close() })
 }
 
 // establish turns the winning connection into a link. It takes the lock.

@@ -97,7 +97,7 @@ func coordinate(ctx context.Context, m Meeting) (own net.Conn, wait func(), err 
 // listenTo turns a connection's requests into events, until ctx ends.
 func (c *coordinator) listenTo(ctx context.Context, conn net.Conn) {
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	defer socket.CloseAtEnd(ctx, conn)()
 	g := &guest{conn: conn}
 	for {
 		r, err := receive[request](conn, maxRequest)
@@ -113,14 +113,17 @@ func (c *coordinator) listenTo(ctx context.Context, conn net.Conn) {
 
 func (c *coordinator) run(ctx context.Context, m Meeting) reply {
 	late := m.lateness()
-	var patience <-chan time.Time
+	var warning, patience <-chan time.Time
 	for c.contacts < c.size {
+		if c.roster[0] != nil { // or this rank would warn of itself
+			warning = late
+		}
 		select {
 		case e := <-c.events:
 			if urgent := c.handle(e); urgent {
 				return c.failed()
 			}
-		case <-late:
+		case <-warning:
 			c.log.Warn(fmt.Sprintf("start-up has waited %v at %v for %s of %d", m.WarnAfter, m.Point, fault.RankList(c.roster.awaited(c.size)), c.size))
 		case <-patience:
 			return c.failed()

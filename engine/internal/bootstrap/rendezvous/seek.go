@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/handshake"
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
@@ -78,8 +80,9 @@ func seek(ctx context.Context, m Meeting) (net.Conn, *Error) {
 			if err := m.hopeless(a.err); err != nil {
 				return nil, err
 			}
-			if delete(following, a.lead); ctx.Err() == nil {
+			if delete(following, a.lead); ctx.Err() == nil && a.err.Error() != obstacle.Error() {
 				obstacle = a.err
+				m.Logger.Debug("no rendezvous yet", zap.Error(obstacle))
 			}
 		case exit := <-m.Exits:
 			return nil, lostBefore(exit).asError()

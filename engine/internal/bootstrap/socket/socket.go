@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"syscall"
 	"time"
@@ -59,6 +60,8 @@ func classify(ctx context.Context, err error) error {
 		return nil
 	case ctx.Err() != nil:
 		return ctx.Err()
+	case errors.Is(err, os.ErrDeadlineExceeded): // ctx's, which net copies to the socket
+		return context.DeadlineExceeded
 	case hungUp(err), errors.Is(err, errConnRefused), errors.Is(err, handshake.ErrStranger), errors.Is(err, handshake.ErrToken):
 		return fmt.Errorf("%w: %w", ErrRefused, err)
 	}
@@ -70,9 +73,27 @@ func hungUp(err error) bool {
 		errors.Is(err, errConnReset) || errors.Is(err, errBrokenPipe)
 }
 
+// CloseAtEnd closes conn when ctx ends. stop, which is called once, reports whether
+// it prevented that. If not, it returns when the descriptor is gone, which a second
+// Close would not wait for.
+func CloseAtEnd(ctx context.Context, conn io.Closer) (stop func() bool) {
+	closed := make(chan struct{})
+	prevent := context.AfterFunc(ctx, func() {
+		defer close(closed)
+		_ = conn.Close()
+	})
+	return func() bool {
+		if prevent() {
+			return true
+		}
+		<-closed
+		return false
+	}
+}
+
 // guard runs a handshake on raw until ctx ends, and closes raw unless it succeeds.
 func guard(ctx context.Context, raw net.Conn, shake func() (net.Conn, error)) (conn net.Conn, err error) {
-	stop := context.AfterFunc(ctx, func() { raw.Close() })
+	stop := CloseAtEnd(ctx, raw)
 	if err = checkOwner(raw); err == nil {
 		conn, err = shake()
 	}

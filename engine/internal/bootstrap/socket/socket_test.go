@@ -1,10 +1,13 @@
 package socket
 
 import (
+	"context"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -94,4 +97,32 @@ func TestReservedPortIsSkipped(t *testing.T) {
 	l.Close()
 	_, err := ListenWithin(settings.Ports{First: port, Last: port}, Loopback, port)
 	assert.ErrorContains(t, err, "LBCOMM_PORTS")
+}
+
+func TestTheSocketsDeadlineIsTheContexts(t *testing.T) {
+	err := classify(testkit.Context(t), &net.OpError{Op: "dial", Err: os.ErrDeadlineExceeded})
+	assert.ErrorIs(t, err, context.DeadlineExceeded)
+}
+
+type closerFunc func()
+
+func (f closerFunc) Close() error {
+	f()
+	return nil
+}
+
+func TestStoppingWaitsForACloseUnderWay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		closes := 0
+		slow := closerFunc(func() {
+			time.Sleep(time.Second)
+			closes++
+		})
+		assert.True(t, CloseAtEnd(ctx, slow)())
+		stop := CloseAtEnd(ctx, slow)
+		cancel()
+		assert.False(t, stop())
+		assert.Equal(t, 1, closes)
+	})
 }
