@@ -106,7 +106,11 @@ func TestTraceIsAlignedAndSurvivesAKill(t *testing.T) {
 		var sofar trace.Trace
 		text, _ := os.ReadFile(path)
 		written = sofar.Read(bytes.NewReader(text)) == nil && len(sofar.Ranks) == size &&
-			len(sofar.Ranks[last].Calls) == 21 && len(sofar.Ranks[0].Calls) == 22 && sofar.Ranks[0].Calls[21].Unfinished
+			len(sofar.Ranks[last].Calls) == 21
+		for rank := 0; written && rank < last; rank++ {
+			calls := sofar.Ranks[rank].Calls
+			written = len(calls) == 22 && calls[21].Unfinished
+		}
 	}
 	require.NoError(t, job[last].Process.Kill())
 	require.Error(t, job.Wait(ctx))

@@ -213,7 +213,6 @@ func TestStatusAndKilledLauncher(t *testing.T) {
 	cmd.Env = append(cmd.Env, "TMPDIR="+temp)
 	job := start(t, cmd)
 	pids := job.readPIDs(4)
-	eventually(t, func() bool { return slices.ContainsFunc(pids, gone) })
 
 	want := []string{
 		"lbcomm: rank 0: waiting", "lbcomm: rank 0: as rank 0",

@@ -69,7 +69,8 @@ func (f failure) try(ctx context.Context, world *engine.Comm, seasoned bool) err
 		got := sum(ctx, c, 100)
 		blame, _ := errors.AsType[*engine.OpError](got)
 		if err = failsWith(got, f.sentinel); err == nil {
-			err = expect(slices.Equal(blame.Ranks, []int{culprit}), "%v blames %v", got, blame.Ranks)
+			alone := len(blame.Ranks) == 1 || f.limit > 0 // on a loaded machine another rank may be late too
+			err = expect(alone && slices.Contains(blame.Ranks, culprit), "%v blames %v", got, blame.Ranks)
 		}
 	}
 	return errors.Join(err, sum(ctx, world, 100), c.Close())

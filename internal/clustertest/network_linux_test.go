@@ -115,7 +115,7 @@ func TestPortRangePassesAFirewall(t *testing.T) {
 func TestNameThatResolvesLate(t *testing.T) {
 	slow(t)
 	c := newCluster(t, "a", "b")
-	job := c.byHand("a b", "LBCOMM_ADDR=master.job:7000 LBCOMM_WARN_AFTER=0.2", "check")
+	job := c.byHand("a b", "LBCOMM_ADDR=master.job:7000 LBCOMM_LOG=debug", "check")
 	job[1].prints("lookup master.job")
 	c.must("echo 198.51.100.1 master.job >>hosts.b")
 	for rank, p := range job {

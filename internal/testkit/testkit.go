@@ -21,5 +21,28 @@ func Context(t testing.TB) context.Context {
 	return ctx
 }
 
+// DeadlineOnDemand returns a context whose deadline passes at the call of pass, so
+// that no stall can make it pass too soon.
+func DeadlineOnDemand() (ctx context.Context, pass func()) {
+	passed := make(chan struct{})
+	return deadlineOnDemand{context.Background(), passed}, func() { close(passed) }
+}
+
+type deadlineOnDemand struct {
+	context.Context
+	passed chan struct{}
+}
+
+func (d deadlineOnDemand) Done() <-chan struct{} { return d.passed }
+
+func (d deadlineOnDemand) Err() error {
+	select {
+	case <-d.passed:
+		return context.DeadlineExceeded
+	default:
+		return nil
+	}
+}
+
 // Main runs a package's tests, and fails them if a goroutine outlives them.
 func Main(m *testing.M, options ...goleak.Option) { goleak.VerifyTestMain(m, options...) }

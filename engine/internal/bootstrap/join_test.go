@@ -23,13 +23,19 @@ import (
 	"github.com/lbcomm/lbcomm/internal/testkit"
 )
 
-// freeAddr returns an address on host that was free a moment ago.
+// freeAddr returns an address on host that nobody listens at. A connection stays
+// open there, so that the system gives the port to no other test.
 func freeAddr(t testing.TB, host string) string {
 	l, err := socket.TCP(host, 0).Listen()
 	if err != nil {
 		t.Skipf("cannot listen on %s: %v", host, err)
 	}
 	defer l.Close()
+	dialled, err := net.Dial("tcp", l.Addr().String())
+	require.NoError(t, err)
+	accepted, err := l.Accept()
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, errors.Join(dialled.Close(), accepted.Close())) })
 	return l.Addr().String()
 }
 
@@ -137,33 +143,17 @@ func TestRankZeroMayStartLast(t *testing.T) {
 	assert.NoError(t, wait()[0])
 }
 
-// deadlineOnDemand is a context whose deadline passes when the test says so.
-type deadlineOnDemand struct {
-	context.Context
-	passed chan struct{}
-}
-
-func (d deadlineOnDemand) Done() <-chan struct{} { return d.passed }
-func (d deadlineOnDemand) Err() error {
-	select {
-	case <-d.passed:
-		return context.DeadlineExceeded
-	default:
-		return nil
-	}
-}
-
 func TestOneRanksDeadlineTellsAllWhoIsMissing(t *testing.T) {
 	for impatient := range 3 {
 		ranks := ranksOf(t, 7)[:3]
 		ranks[0].WarnAfter = time.Millisecond
 		await := watch(t, &ranks[0])
-		deadline := deadlineOnDemand{context.Background(), make(chan struct{})}
+		deadline, pass := testkit.DeadlineOnDemand()
 		first := background(deadline, t, ranks[impatient])
 		rest := background(testkit.Context(t), t, ranks[(impatient+1)%3], ranks[(impatient+2)%3])
 		await(3, "registered")
 		await(1, "start-up has waited 1ms")
-		close(deadline.passed)
+		pass()
 		errs := append(first(), rest()...)
 		requireFailure(t, errs, fault.TimedOut, []int{3, 4, 5, 6}, "ranks 3-6 of 7 did not join")
 		for _, err := range errs {

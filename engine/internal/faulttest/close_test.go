@@ -88,6 +88,7 @@ func TestNeedingARankThatHasClosed(t *testing.T) {
 			assert.EqualError(r, c.Barrier(r.ctx), `barrier #1 on "c": rank 1 has closed the communicator`)
 		}
 		r.works(r.world, 0, 1, 2)
+		r.meet()
 
 		if r.me == 1 {
 			r.closeAll()
@@ -159,10 +160,9 @@ func TestCloseAfterATimeoutDoesNotWaitForAFrozenRank(t *testing.T) {
 	t.Parallel()
 	job{size: 2, nodes: 2, config: engine.Config{TLS: true}}.run(t, func(r *rank) {
 		r.works(r.world, 0, 1)
+		c := r.dup("c", engine.WithTimeout(50*time.Millisecond))
 		r.whileFrozen(1, func() {
-			ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
-			defer cancel()
-			_, err := engine.SendRecv(ctx, r.world, []int{0}, []int{1}, 1, 0, 1, 0)
+			_, err := engine.SendRecv(r.ctx, c, []int{0}, []int{1}, 1, 0, 1, 0)
 			r.blames(err, context.DeadlineExceeded, 1)
 			r.closesSoon()
 		})

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/testkit"
 )
 
 var brief = engine.WithTimeout(1500 * time.Millisecond)
@@ -63,9 +64,10 @@ func TestDeadlineFollowsTheChainOfWaits(t *testing.T) {
 				return
 			}
 			r.meet(7)
-			ctx, cancel := context.WithTimeout(r.ctx, 80*time.Millisecond)
-			defer cancel()
-			assert.EqualError(r, r.world.Barrier(ctx), `barrier #2 on "world": the context's deadline passed: rank 7 is not responding`)
+			ctx, pass := testkit.DeadlineOnDemand()
+			req := r.world.IBarrier(ctx)
+			time.AfterFunc(80*time.Millisecond, pass)
+			assert.EqualError(r, req.Wait(), `barrier #2 on "world": the context's deadline passed: rank 7 is not responding`)
 		})
 	})
 }

@@ -82,7 +82,7 @@ func TestCommunicatorsLeaveNothingBehind(t *testing.T) {
 		heap, open, mapped, goroutines := liveHeap(), len(descriptors()), len(sharedMappings()), runtime.NumGoroutine()
 		use(500)
 		assert.Less(r, liveHeap()-heap, 256<<10)
-		assert.Len(r, descriptors(), open)
+		assert.LessOrEqual(r, len(descriptors()), open) // the loser of two crossed dials may have been open
 		assert.Len(r, sharedMappings(), mapped)
 		r.until("the goroutines to end", func() bool { return runtime.NumGoroutine() <= goroutines })
 		r.meet()

@@ -160,7 +160,7 @@ func TestCancelledCollectiveFailsItsCommunicatorEverywhere(t *testing.T) {
 			stop()
 			<-req.Done()
 		}
-		r.meet()
+		r.until("the failure", func() bool { return c.Err() != nil }) // rank 0 has sent its part
 		r.blames(c.Barrier(r.ctx), context.Canceled, 0)
 		r.works(r.world, 0, 1, 2)
 	})

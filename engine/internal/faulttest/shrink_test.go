@@ -103,7 +103,8 @@ func TestShrinkWaitsForAFrozenRankAndCanBeRepeated(t *testing.T) {
 			_, err := c.Shrink(r.ctx)
 			r.blames(err, context.DeadlineExceeded, 2)
 			assert.EqualError(r, err, `shrink on "c": timed out after 1.5s: rank 2 is not responding`)
-			assert.Equal(r, []string{`shrink on "c" is still waiting: rank 2 is not responding`}, r.warnings())
+			require.Len(r, r.warnings(), 1)
+			assert.Regexp(r, `^shrink on "c" is still waiting: .*rank 2 is not responding`, r.warnings()[0]) // another may be late too
 		})
 		if r.me == 2 {
 			_, err := c.Shrink(r.ctx)

@@ -25,6 +25,11 @@ func main() {
 	if rank != "3" {
 		jobenv.ServeStatus(func() string { return "waiting\nas rank " + rank })
 	}
+	if rank == "0" { // its line says that the launcher has seen rank 2 exit
+		told := make(chan jobenv.Exit)
+		jobenv.AfterExit(func(exit jobenv.Exit) { told <- exit })
+		<-told
+	}
 	fmt.Println(os.Getpid())
 	if rank != "2" {
 		time.Sleep(time.Hour)
