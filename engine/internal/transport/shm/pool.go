@@ -106,8 +106,8 @@ func (p *pool) next(r route, size int) (at int, ok bool) {
 	if size > maxClaimed && len(p.links) > 1 {
 		inTurn = max(minInTurn, warmSlots/len(p.links))
 	}
-	for _, l := range p.links {
-		if l.slotsHeld > 0 && (inTurn < warmSlots || len(p.free[r]) == 0) {
+	for i := 0; i < len(p.links) && (inTurn < warmSlots || len(p.free[r]) == 0); i++ {
+		if l := p.links[i]; l.slotsHeld > 0 {
 			l.reclaim()
 		}
 	}

@@ -4,8 +4,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/lbcomm/lbcomm/engine/internal/transport"
 )
 
 func poolFor(peers int) *pool {
@@ -18,7 +16,7 @@ func poolFor(peers int) *pool {
 
 // stageNew stages a payload that differs from the last.
 func stageNew(p *pool, c *crossing, size int) int {
-	return p.stage(&transport.Frame{Payload: make([]byte, size), Content: lastContent.Add(1)}, c)
+	return p.stage(frame(make([]byte, size)), c)
 }
 
 func TestPoolGoesBackToAFewSlotsAfterABurst(t *testing.T) {
