@@ -1,0 +1,58 @@
+//go:build (amd64 || arm64) && !purego
+
+package vector
+
+import "unsafe"
+
+// call takes a positive number of steps. Its prologue is where a long loop can be preempted.
+//
+//go:noinline
+func (l loop) call(dst, a, b unsafe.Pointer, steps int, alpha float64) {
+	switch l {
+	case scale32:
+		scaleFloat32(dst, a, steps, float32(alpha))
+	case scale64:
+		scaleFloat64(dst, a, steps, alpha)
+	case addScaled32:
+		addScaledFloat32(dst, a, steps, float32(alpha), b)
+	case addScaled64:
+		addScaledFloat64(dst, a, steps, alpha, b)
+	case float32To64:
+		widenFloat32(dst, a, steps)
+	case float64To32:
+		narrowFloat64(dst, a, steps)
+	case float32ToBFloat16:
+		narrowFloat32(dst, a, steps, float32(alpha))
+	case bfloat16To32:
+		widenBFloat16(dst, a, steps)
+	case addSquares32:
+		addSquaresFloat32(dst, a, steps)
+	}
+}
+
+//go:noescape
+func scaleFloat32(dst, a unsafe.Pointer, steps int, alpha float32)
+
+//go:noescape
+func scaleFloat64(dst, a unsafe.Pointer, steps int, alpha float64)
+
+//go:noescape
+func addScaledFloat32(dst, a unsafe.Pointer, steps int, alpha float32, b unsafe.Pointer)
+
+//go:noescape
+func addScaledFloat64(dst, a unsafe.Pointer, steps int, alpha float64, b unsafe.Pointer)
+
+//go:noescape
+func widenFloat32(dst, a unsafe.Pointer, steps int)
+
+//go:noescape
+func narrowFloat64(dst, a unsafe.Pointer, steps int)
+
+//go:noescape
+func narrowFloat32(dst, a unsafe.Pointer, steps int, alpha float32)
+
+//go:noescape
+func widenBFloat16(dst, a unsafe.Pointer, steps int)
+
+//go:noescape
+func addSquaresFloat32(dst, a unsafe.Pointer, steps int)

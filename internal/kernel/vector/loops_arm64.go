@@ -1,0 +1,6 @@
+//go:build !purego
+
+package vector
+
+// Every arm64 processor has NEON.
+const hasLoops = true

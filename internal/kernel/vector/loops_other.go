@@ -1,0 +1,9 @@
+//go:build purego || !(amd64 || arm64)
+
+package vector
+
+import "unsafe"
+
+const hasLoops = false
+
+func (loop) call(_, _, _ unsafe.Pointer, _ int, _ float64) { panic("vector: no assembly") }
