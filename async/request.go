@@ -25,10 +25,22 @@ func (r *Request) future() *future.Future {
 	return (*future.Future)(r)
 }
 
-// Go runs f on a new goroutine, and returns a request that ends with its result.
+var errGoexit = errors.New("async: the function ended its goroutine without returning")
+
+// Go runs f on a new goroutine, and returns a request that ends with its result,
+// or with an error if f calls runtime.Goexit.
 func Go(f func() error) *Request {
 	result := future.New(nil)
-	go func() { result.Complete(f()) }()
+	go func() {
+		err := errGoexit
+		defer func() {
+			if p := recover(); p != nil {
+				panic(p) // before a waiter can exit the program and hide it
+			}
+			result.Complete(err)
+		}()
+		err = f()
+	}()
 	return (*Request)(result)
 }
 

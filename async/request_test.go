@@ -2,6 +2,7 @@ package async_test
 
 import (
 	"errors"
+	"runtime"
 	"testing"
 	"testing/synctest"
 
@@ -20,6 +21,12 @@ var errFirst, errSecond = errors.New("first"), errors.New("second")
 func gated() (*async.Request, chan<- error) {
 	gate := make(chan error, 1)
 	return async.Go(func() error { return <-gate }), gate
+}
+
+func TestRequestEndsIfItsGoroutineExits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		require.ErrorContains(t, async.Go(func() error { runtime.Goexit(); return nil }).Wait(), "without returning")
+	})
 }
 
 func TestRequestEndsOnceAndForAll(t *testing.T) {

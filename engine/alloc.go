@@ -12,7 +12,8 @@ import (
 // so that collectives on it, or on any part of it, skip a copy: between cores that
 // share a cache, and from 16 MiB between any. It is a local call, and serves all
 // of this rank's communicators. A call in which only some ranks use such memory
-// is still right.
+// is still right. Where the system forbids such memory, the buffer is private to
+// this rank, which is only slower, and a warning says why.
 //
 // The garbage collector does not manage it: it lasts until Free, even after Close.
 func Alloc[T Number](c *Comm, n int) ([]T, error) {
@@ -34,6 +35,9 @@ func Alloc[T Number](c *Comm, n int) ([]T, error) {
 	if err != nil {
 		return nil, localError(fault.Invalid, op, fmt.Errorf("reserving %d bytes: %w", n*size, err))
 	}
+	if job := c.member.carriers; job != nil {
+		job.Allocated(bytes)
+	}
 	return elem.Slice[T](bytes), nil
 }
 
@@ -47,7 +51,11 @@ func Free[T Number](c *Comm, buf []T) error {
 	if cap(buf) == 0 {
 		return nil
 	}
-	if err := c.member.endpoint.Free(elem.Bytes(buf[:1])); err != nil {
+	first := elem.Bytes(buf[:1])
+	if job := c.member.carriers; job != nil {
+		job.Freeing(first)
+	}
+	if err := c.member.endpoint.Free(first); err != nil {
 		return localError(fault.Invalid, op, err)
 	}
 	return nil

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine/internal/backend"
@@ -44,10 +43,13 @@ func (cfg Config) openBackend(ctx context.Context, adopted backend.Opener, optio
 		return nil, nil
 	}
 	open, rank, size, source := adopted, cfg.Rank, cfg.Size, "Config"
+	var unplaced error // why the launcher gives no place
 	if adopted == nil {
 		open = backend.MPI
 		// Under a launcher that is not its own, MPI makes each process a job of one.
-		if place, err := launcher.Detect(cfg.Launcher, os.Getenv); size == 0 && err == nil && place.Size > 1 {
+		var place launcher.Place
+		place, unplaced = launcher.Find(cfg.Launcher)
+		if size == 0 && place.Size > 1 {
 			rank, size, source = place.Rank, place.Size, "launcher "+place.Launcher
 		}
 	}
@@ -60,6 +62,9 @@ func (cfg Config) openBackend(ctx context.Context, adopted backend.Opener, optio
 	}
 	options.Rank, options.Size = job.Place()
 	options.Broadcast = job.Broadcast
+	if size == 0 && options.Size == 1 && unplaced != nil {
+		return nil, localError(fault.Invalid, initOp, unplaced)
+	}
 	if size != 0 && (rank != options.Rank || size != options.Size) {
 		return nil, localError(fault.Invalid, initOp, fmt.Errorf(
 			"%s makes this process rank %d of %d, and MPI rank %d of %d: start the job with the launcher of the MPI that it was built with",

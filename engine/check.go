@@ -188,17 +188,18 @@ func (k *checker) needSrcBlocks() error {
 func (k *checker) message() error {
 	s := k.spec
 	k.out.Tag, k.out.Library, k.out.Count = s.Tag, s.Library, k.dst
-	role, lowest, orAnySource, orAnyTag := "source", progress.Any, ", or AnySource", ", or AnyTag"
-	if s.Verb == call.Send {
-		role, lowest, orAnySource, orAnyTag = "destination", 0, "", ""
+	sends := s.Verb == call.Send
+	role, orAnySource, orAnyTag := "source", ", or AnySource", ", or AnyTag"
+	if sends {
+		role, orAnySource, orAnyTag = "destination", "", ""
 		if k.out.Count = k.src; s.Root != k.rank {
 			k.sent = k.src
 		}
 	}
-	if s.Root < lowest || s.Root >= k.size {
+	if (s.Root < 0 || s.Root >= k.size) && (sends || s.Root != AnySource) {
 		return fmt.Errorf("the %s is rank %d, and must be from 0 to %d%s", role, s.Root, k.size-1, orAnySource)
 	}
-	if s.Tag < lowest || s.Tag > MaxTag {
+	if (s.Tag < 0 || s.Tag > MaxTag) && (sends || s.Tag != AnyTag) {
 		return fmt.Errorf("the tag is %d, and must be from 0 to %d%s", s.Tag, MaxTag, orAnyTag)
 	}
 	return nil

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"runtime"
 	"sync"
 
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
@@ -13,20 +14,18 @@ import (
 // Comm is a communicator: an ordered set of ranks, and a context that keeps
 // their traffic apart from any other's. A nil Comm, such as Split returns for
 // NoColor, has no ranks, and calls on it are ErrInvalid.
+//
+// A derived communicator that the program can no longer reach is closed by the
+// garbage collector, once its requests have ended. Unlike Close, that does not end
+// the receives that peers have posted.
 type Comm struct {
 	group    *progress.Group
 	member   *member
+	held     *resources
 	settings commSettings
 	info     func() *call.Info
 
-	// Guarded by member.mu.
-	family      *family
-	attachments map[any]call.Closer
-
 	splitting sync.Mutex // numbers the children in the order of their calls
-
-	closing  sync.Once
-	closeErr error
 }
 
 var errNilComm = errors.New("the communicator is nil: this rank is not one of its members")
@@ -85,10 +84,12 @@ func (c *Comm) Stats() stats.Snapshot {
 }
 
 // Abort fails the communicator on all its ranks with ErrAborted, unless it has
-// failed already. It waits for no rank. cause may be nil.
+// failed already. It waits for no rank. cause may be nil. The error blames this
+// rank, or if cause is a call's error, the ranks that cause blames.
 func (c *Comm) Abort(cause error) {
 	if !c.isNil() {
-		_ = c.group.Fail(aborted(c.member.rank, cause), "", false)
+		c.group.Abort(aborted(c.member.rank, cause))
+		runtime.KeepAlive(c)
 	}
 }
 
@@ -96,7 +97,11 @@ func aborted(rank int, cause error) *fault.Fault {
 	if cause == nil {
 		return fault.New(fault.Aborted, []int{rank}, "rank %d aborted", rank)
 	}
-	return fault.New(fault.Aborted, []int{rank}, "rank %d aborted: %v", rank, cause).Because(cause)
+	blamed := []int{rank}
+	if first, ok := errors.AsType[*OpError](cause); ok && len(first.Ranks) > 0 {
+		blamed = first.Ranks
+	}
+	return fault.New(fault.Aborted, blamed, "rank %d aborted: %v", rank, cause).Because(cause)
 }
 
 // Err returns why the communicator has failed, ErrClosed once it is closed, or nil.
@@ -104,6 +109,7 @@ func (c *Comm) Err() error {
 	if c.isNil() {
 		return localError(fault.Invalid, "", errNilComm)
 	}
+	defer runtime.KeepAlive(c)
 	return c.group.Err()
 }
 
@@ -111,15 +117,12 @@ func (c *Comm) Err() error {
 // in progress end with ErrClosed. What was sent is still delivered, so it is no
 // loss to peers that need nothing more from this rank. Derived communicators stay
 // open; the rank leaves the job when it has closed them all.
+//
+// It fails if a peer on TCP has not taken what was sent to it within 30 s.
 func (c *Comm) Close() error {
 	if c.isNil() {
 		return nil
 	}
-	c.closing.Do(func() {
-		c.group.Close()
-		for _, attachment := range c.member.retire(c) {
-			c.closeErr = errors.Join(c.closeErr, attachment.Close())
-		}
-	})
-	return c.closeErr
+	defer runtime.KeepAlive(c)
+	return c.held.close((*progress.Group).Close)
 }

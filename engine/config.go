@@ -32,8 +32,9 @@ type Config struct {
 	Rank, Size int
 
 	// Launcher (LBCOMM_LAUNCHER) names the launcher whose variables to believe
-	// when several are nested: lbcomm, torchrun, openmpi, pmi, flux, jsrun,
-	// slurm, env, kubernetes or none. The default, auto, takes the first that is present.
+	// when several are nested, such as slurm, openmpi, pmi, torchrun or env;
+	// docs/clusters.md has the names. The default, auto, takes the innermost, and
+	// none runs the process alone.
 	Launcher string
 
 	// Addr (LBCOMM_ADDR) is where the ranks meet: host:port on rank 0's machine,

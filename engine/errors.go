@@ -75,14 +75,21 @@ func (e diagnosedError) Is(target error) bool {
 }
 
 func (e diagnosedError) Unwrap() []error {
-	sentinel := ErrAborted
-	if e.Kind < fault.NumKinds {
-		sentinel = sentinels[e.Kind]
+	matches := []error{sentinelOf(e.Kind)}
+	if e.First != nil {
+		matches = append(matches, sentinelOf(e.First.Kind))
 	}
-	if e.Cause == nil {
-		return []error{sentinel}
+	if e.Cause != nil {
+		matches = append(matches, e.Cause)
 	}
-	return []error{sentinel, e.Cause}
+	return matches
+}
+
+func sentinelOf(kind fault.Kind) error {
+	if kind >= fault.NumKinds {
+		return ErrAborted
+	}
+	return sentinels[kind]
 }
 
 func explain(comm string, f *fault.Fault) error {

@@ -98,7 +98,7 @@ func worldLayout(size int) layout {
 func start(job *bootstrap.Job, carriers backend.Job, cfg Config, world layout) *Comm {
 	cfg.Logger = cfg.Logger.With(zap.Int("rank", job.Rank))
 	endpoint, group := progress.New(job, progress.Options{Logger: cfg.Logger, WarnAfter: cfg.WarnAfter, Explain: explain})
-	m := &member{rank: job.Rank, config: cfg, endpoint: endpoint, carriers: carriers, comms: make(map[*Comm]struct{})}
+	m := &member{rank: job.Rank, config: cfg, endpoint: endpoint, carriers: carriers, comms: make(map[*resources]struct{})}
 	settings := commSettings{name: "world", timeout: cfg.Timeout}
 	WithTransport(cfg.Transport).apply(&settings)
 	return m.open(group, nil, world.ranks, world.contexts, settings)

@@ -36,11 +36,15 @@ func RunLocal(ctx context.Context, n int, cfg Config, rank func(context.Context,
 	for i, job := range jobs {
 		worlds[i] = start(job, nil, cfg, shared)
 		if err == nil && cfg.Trace != "" {
-			err = worlds[i].trace(job, 0)
+			err = worlds[i].trace(job)
 		}
 	}
 	if err != nil {
-		return errors.Join(localError(fault.Invalid, initOp, err), closeAll(worlds))
+		err = localError(fault.Invalid, initOp, err)
+		for _, world := range worlds {
+			err = errors.Join(err, world.Close())
+		}
+		return err
 	}
 
 	ctx, cancel := context.WithCancelCause(ctx)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"runtime"
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine/internal/progress"
@@ -12,10 +13,11 @@ import (
 )
 
 const (
-	// AnySource lets a receive take a message from any rank.
-	AnySource = progress.Any
+	// AnySource lets a receive take a message from any rank. It is not -1, so
+	// the answer for a rank that does not exist is never taken for it.
+	AnySource = progress.AnySource
 	// AnyTag lets a receive take a message with any tag.
-	AnyTag = progress.Any
+	AnyTag = progress.AnyTag
 	// MaxTag is the largest tag, 2³¹−1. The smallest is 0.
 	MaxTag = progress.MaxTag
 )
@@ -53,6 +55,7 @@ func (c *Comm) exchange(ctx context.Context, send, recv *call.Spec) (call.Status
 	if _, overlap := elem.Distance(in.Dst, out.Src); overlap {
 		out.Src = bytes.Clone(out.Src)
 	}
+	defer runtime.KeepAlive(c)
 	return c.group.Exchange(ctx, &out, &in)
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"runtime"
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
@@ -20,6 +21,7 @@ func init() {
 func (c *Comm) run(ctx context.Context, s *call.Spec, status *call.Status) error {
 	if ctx != nil && !c.isNil() {
 		if repeated, err := c.group.Repeat(ctx, s, status); repeated {
+			runtime.KeepAlive(c)
 			return err
 		}
 	}
@@ -31,6 +33,7 @@ func (c *Comm) checkAndRun(ctx context.Context, s *call.Spec, status *call.Statu
 	if err := c.check(ctx, s, &valid); err != nil {
 		return c.refuse(s, err)
 	}
+	defer runtime.KeepAlive(c)
 	return c.group.Run(ctx, s, &valid, status)
 }
 
@@ -45,6 +48,7 @@ func (c *Comm) withStatus(ctx context.Context, s *call.Spec) (status call.Status
 
 // start is the path of every non-blocking call.
 func (c *Comm) start(ctx context.Context, s *call.Spec, status *call.Status) *async.Request {
+	defer runtime.KeepAlive(c)
 	var valid progress.Call
 	if err := c.check(ctx, s, &valid); err != nil {
 		return failed(c.refuse(s, err))
@@ -60,6 +64,7 @@ func failed(err error) *async.Request { return (*async.Request)(future.Completed
 // refuse returns the error of an invalid call. The other ranks of a collective
 // would wait for this one, so the communicator fails.
 func (c *Comm) refuse(s *call.Spec, cause error) error {
+	defer runtime.KeepAlive(c)
 	op := s.Name
 	if op == "" {
 		op = s.Verb.String()
@@ -122,11 +127,14 @@ func (p *port) Alive() context.Context {
 	return p.group.Alive()
 }
 
+func (p *port) Aborted() error { return p.group.Aborted() }
+
 func (p *port) Fail(s call.Spec, cause error) error {
 	if (*Comm)(p).isNil() {
 		return p.Refuse(s, cause)
 	}
-	return p.group.Fail(p.blame(cause), cmp.Or(s.Name, s.Verb.String()), false)
+	defer runtime.KeepAlive(p)
+	return p.group.Fail(p.member.blame(cause), cmp.Or(s.Name, s.Verb.String()), false)
 }
 
 func (p *port) queue(ctx context.Context, s *call.Spec, waitsElsewhere bool) (*progress.Turn, error) {
@@ -145,20 +153,20 @@ func (p *port) play(ctx context.Context, turn *progress.Turn, body call.Body) (e
 		return err
 	}
 	cause := errBodyPanicked // user code such as a marshaler can, and the turn must still end
-	defer func() { err = turn.End(p.blame(cause)) }()
+	defer func() { err = turn.End(p.member.blame(cause)) }()
 	cause = body(ctx, (*inner)(p))
 	return nil
 }
 
 // blame returns the fault for a body's error, which is this rank's unless it says otherwise.
-func (p *port) blame(err error) *fault.Fault {
+func (m *member) blame(err error) *fault.Fault {
 	if err == nil {
 		return nil
 	}
 	if known, ok := errors.AsType[*OpError](err); ok && len(known.Ranks) > 0 {
 		return fault.New(kindOf(err), known.Ranks, "%v", known.Err).Because(known.Err)
 	}
-	return fault.New(kindOf(err), []int{p.member.rank}, "on rank %d: %v", p.member.rank, err).Because(err)
+	return fault.New(kindOf(err), []int{m.rank}, "on rank %d: %v", m.rank, err).Because(err)
 }
 
 // inner is the call.Runner of a composed call's body.
@@ -207,10 +215,10 @@ func (p *port) Attachment(key any, create func() call.Closer) call.Closer {
 	}
 	p.member.mu.Lock()
 	defer p.member.mu.Unlock()
-	attachment := p.attachments[key]
+	attachment := p.held.attachments[key]
 	if attachment == nil {
-		if attachment = create(); p.attachments != nil {
-			p.attachments[key] = attachment
+		if attachment = create(); p.held.attachments != nil {
+			p.held.attachments[key] = attachment
 		}
 	}
 	return attachment
@@ -218,9 +226,11 @@ func (p *port) Attachment(key any, create func() call.Closer) call.Closer {
 
 func (p *port) SetRole(r call.Role) { p.group.SetRole(r) }
 
+func (p *port) SetPairwise() { p.group.SetPairwise() }
+
 func (p *port) NewFamily() call.Family {
 	p.member.mu.Lock()
 	defer p.member.mu.Unlock()
-	p.family = &family{member: p.member}
-	return p.family
+	p.held.family = &family{member: p.member, id: p.group.Context()}
+	return p.held.family
 }

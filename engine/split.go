@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/vote"
 )
 
 // NoColor is the colour of a rank that joins none of a Split's communicators.
@@ -64,7 +66,7 @@ func (c *Comm) split(ctx context.Context, op, suffix string, color, key int, opt
 		}
 	}
 	if err != nil || color == NoColor {
-		group.Close()
+		_ = group.Release() // it has sent nothing
 		return nil, err
 	}
 	return c.member.open(group, c, mine.ranks, mine.contexts, settings), nil
@@ -76,17 +78,17 @@ func (c *Comm) divide(bids []bid, color int) (mine layout, _ *fault.Fault) {
 	slices.SortStableFunc(bids, func(a, b bid) int { return cmp.Or(cmp.Compare(a.color, b.color), cmp.Compare(a.key, b.key)) })
 	for len(bids) > 0 {
 		var part layout
-		var byTransport [tcpOnly + 1][]int
+		var choices []transportChoice
 		first := bids[0]
 		for ; len(bids) > 0 && bids[0].color == first.color; bids = bids[1:] {
 			b := bids[0]
 			part.ranks, part.contexts = append(part.ranks, int(b.world)), append(part.contexts, uint32(b.context))
-			byTransport[b.transport] = append(byTransport[b.transport], int(b.world))
+			choices = append(choices, transportChoice(b.transport))
 		}
 		if first.color == NoColor {
 			continue
 		}
-		if f := cmp.Or(checkOneTransport(byTransport[:]), c.checkReach(transportChoice(first.transport), part.ranks)); f != nil {
+		if f := cmp.Or(checkOneTransport(part.ranks, choices), c.checkReach(choices[0], part.ranks)); f != nil {
 			return layout{}, f
 		}
 		if first.color == int64(color) {
@@ -96,21 +98,17 @@ func (c *Comm) divide(bids []bid, color int) (mine layout, _ *fault.Fault) {
 	return mine, nil
 }
 
-// checkOneTransport blames the ranks that did not choose the most popular one.
-func checkOneTransport(byTransport [][]int) *fault.Fault {
-	popular := 0
-	for choice, ranks := range byTransport {
-		if len(ranks) > len(byTransport[popular]) {
-			popular = choice
-		}
-	}
-	others := slices.Concat(slices.Concat(byTransport[:popular]...), slices.Concat(byTransport[popular+1:]...))
-	if len(others) == 0 {
+// checkOneTransport refuses world ranks that have not all made the same choice.
+func checkOneTransport(ranks []int, choices []transportChoice) *fault.Fault {
+	d := vote.Count(choices, func(i int) int { return ranks[i] })
+	if d == nil {
 		return nil
 	}
-	slices.Sort(others)
-	return fault.New(fault.Mismatch, others, "%s chose another transport than the %s of %s", fault.RankList(others),
-		transportNames[popular], fault.RankList(slices.Sorted(slices.Values(byTransport[popular]))))
+	clauses := make([]string, len(d.Factions))
+	for i, f := range d.Factions {
+		clauses[i] = fault.RankList(f.Ranks) + " chose " + transportNames[choices[f.First]]
+	}
+	return fault.New(fault.Mismatch, d.Blamed, "all must choose one transport, but %s", strings.Join(clauses, ", "))
 }
 
 // checkReach refuses shared memory alone for world ranks that span nodes.
@@ -147,15 +145,16 @@ func (c *Comm) Shrink(ctx context.Context, opts ...CommOption) (*Comm, error) {
 		return nil, err
 	}
 	var living layout
-	var byTransport [tcpOnly + 1][]int
+	var choices []transportChoice
 	for _, s := range survivors {
 		living.ranks, living.contexts = append(living.ranks, s.Rank), append(living.contexts, s.Context)
-		if byTransport[s.Choice] = append(byTransport[s.Choice], s.Rank); s.Rank == c.member.rank {
+		choices = append(choices, transportChoice(s.Choice))
+		if s.Rank == c.member.rank {
 			settings.transport = transportChoice(s.Choice)
 		}
 	}
 	shrunk := c.member.open(group, c, living.ranks, living.contexts, settings)
-	f := cmp.Or(checkOneTransport(byTransport[:]), c.checkReach(settings.transport, living.ranks))
+	f := cmp.Or(checkOneTransport(living.ranks, choices), c.checkReach(settings.transport, living.ranks))
 	if settings.err != nil {
 		f = c.invalid(settings.err)
 	}

@@ -27,7 +27,7 @@ func findFacts() (survey.Facts, error) {
 	if err != nil {
 		return survey.Facts{}, err
 	}
-	place, err := launcher.Detect(cfg.Launcher, os.Getenv)
+	place, err := launcher.Find(cfg.Launcher)
 	if err != nil {
 		return survey.Facts{}, err
 	}

@@ -7,6 +7,8 @@ import (
 	"math/bits"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
@@ -26,29 +28,43 @@ func (c *Comm) Span(name string) *stats.Span {
 	return (*stats.Span)(c.member.endpoint.Tracer().Begin(name))
 }
 
-// trace starts to record a rank whose clock is offset behind rank 0's.
-func (c *Comm) trace(job *bootstrap.Job, offset time.Duration) error {
+// traceOptions describes a rank whose clock is offset behind rank 0's.
+func (c *Comm) traceOptions(job *bootstrap.Job, offset time.Duration) trace.Options {
 	cfg := &c.member.config
-	recorder, err := trace.Open(trace.Options{
+	return trace.Options{
 		Path: cfg.Trace, Job: job.ID, Rank: job.Rank, Size: len(job.Peers), Host: job.Peers[job.Rank].Host,
 		Offset: offset, Logger: cfg.Logger,
-	})
+	}
+}
+
+func unwritableTrace(cause error) error {
+	return fmt.Errorf("the trace (LBCOMM_TRACE) cannot be written: %w", cause)
+}
+
+// trace starts to record a rank of RunLocal.
+func (c *Comm) trace(job *bootstrap.Job) error {
+	recorder, err := trace.Open(c.traceOptions(job, 0))
 	if err != nil {
-		return fmt.Errorf("the trace (LBCOMM_TRACE) cannot be written: %w", err)
+		return unwritableTrace(err)
 	}
 	c.member.endpoint.Trace(recorder)
 	return nil
 }
 
-// traceAligned is trace for the ranks of a new world that have clocks of their own.
+// traceAligned is trace for the ranks of a new world that have clocks of their own,
+// and may be on several nodes.
 func (c *Comm) traceAligned(ctx context.Context, job *bootstrap.Job) error {
 	offset, err := c.clockOffset(ctx, job.Peers)
 	if err != nil {
 		return err
 	}
-	if err := c.trace(job, offset); err != nil {
-		return c.group.Fail(c.invalid(err), initOp, false)
+	recorder, err := trace.OpenTogether(c.traceOptions(job, offset), func(id uuid.UUID) ([]uuid.UUID, error) {
+		return allGatherAtInit(ctx, c, id)
+	})
+	if err != nil { // if an allgather has failed, Fail returns its error
+		return c.group.Fail(c.invalid(unwritableTrace(err)), initOp, false)
 	}
+	c.member.endpoint.Trace(recorder)
 	// No rank goes on, and perhaps dies, before all are in the trace.
 	return c.collective(ctx, &call.Spec{Verb: call.Barrier, Name: initOp, Uncounted: true})
 }
@@ -63,19 +79,24 @@ func (c *Comm) clockOffset(ctx context.Context, peers []bootstrap.Peer) (time.Du
 		}
 	}
 	type clock struct{ offset, epoch time.Duration }
-	clocks, node := make([]clock, len(peers)), peers[c.Rank()].Node
-	mine := clocks[c.Rank():][:1]
-	if mine[0].epoch = trace.Epoch(); firsts[node] == c.Rank() {
+	mine, node := clock{epoch: trace.Epoch()}, peers[c.Rank()].Node
+	if firsts[node] == c.Rank() {
 		var err error
-		if mine[0].offset, err = c.relayTime(ctx, firsts, node); err != nil {
+		if mine.offset, err = c.relayTime(ctx, firsts, node); err != nil {
 			return 0, err
 		}
 	}
-	err := c.collective(ctx, &call.Spec{
-		Verb: call.AllGather, Name: initOp, Type: elem.Uint8, Uncounted: true, Dst: elem.Bytes(clocks), Src: elem.Bytes(mine),
-	})
+	clocks, err := allGatherAtInit(ctx, c, mine)
 	first := clocks[firsts[node]]
-	return first.offset + mine[0].epoch - first.epoch, err
+	return first.offset + mine.epoch - first.epoch, err
+}
+
+// allGatherAtInit gathers a value that holds no pointers, uncounted.
+func allGatherAtInit[T any](ctx context.Context, c *Comm, mine T) ([]T, error) {
+	all := make([]T, c.Size())
+	return all, c.collective(ctx, &call.Spec{
+		Verb: call.AllGather, Name: initOp, Type: elem.Uint8, Uncounted: true, Dst: elem.Bytes(all), Src: elem.Bytes([]T{mine}),
+	})
 }
 
 // clockRounds is how many round trips compare two clocks.

@@ -20,10 +20,9 @@ import (
 	"github.com/lbcomm/lbcomm/internal/trace"
 )
 
-func readTrace(t *testing.T, path string) (got trace.Trace) {
-	text, err := os.ReadFile(path)
+func readTrace(t *testing.T, path string) *trace.Trace {
+	got, err := trace.ReadFiles(path)
 	require.NoError(t, err)
-	require.NoError(t, got.Read(bytes.NewReader(text)))
 	return got
 }
 
@@ -59,12 +58,49 @@ func TestTraceHasEveryKindOfCall(t *testing.T) {
 	assert.Equal(t, 1, rank.Left)
 }
 
+func TestTraceNamesMembersThatMakeNoCall(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "trace.json")
+	require.NoError(t, engine.RunLocal(testkit.Context(t), 3, engine.Config{Trace: path}, func(ctx context.Context, c *engine.Comm) error {
+		half, err := c.Split(ctx, c.Rank()/2, 0)
+		if err != nil || c.Rank() < 2 {
+			return err
+		}
+		return half.Barrier(ctx)
+	}))
+	ranks := readTrace(t, path).Ranks
+	calls := ranks[2].Calls
+	world, alone := calls[0].Comm.ID, calls[len(calls)-1].Comm.ID
+	assert.Equal(t, []uint64{world, alone}, ranks[2].Comms)
+	require.Len(t, ranks[0].Comms, 2)
+	assert.NotContains(t, ranks[0].Comms, alone)
+	assert.Equal(t, ranks[0].Comms, ranks[1].Comms)
+}
+
 func TestTraceThatCannotBeWrittenIsInvalid(t *testing.T) {
 	cfg := engine.Config{Launcher: "none", Trace: filepath.Join(t.TempDir(), "missing", "trace.json")}
 	_, err := engine.Init(testkit.Context(t), cfg)
 	assert.ErrorIs(t, err, engine.ErrInvalid)
 	assert.ErrorContains(t, err, cfg.Trace)
 	assert.ErrorIs(t, engine.RunLocal(testkit.Context(t), 2, cfg, func(context.Context, *engine.Comm) error { return nil }), engine.ErrInvalid)
+}
+
+func TestTraceSparesOtherFiles(t *testing.T) {
+	for _, text := range []string{"my notes\n", `{"displayTimeUnit":"ns","traceEvents":[{"name":"of another tool"}]}`} {
+		dir := t.TempDir()
+		path := filepath.Join(dir, "notes0.txt")
+		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+		for _, name := range []string{path, filepath.Join(dir, "notes%r.txt")} {
+			cfg := engine.Config{Launcher: "none", Trace: name}
+			_, err := engine.Init(testkit.Context(t), cfg)
+			for _, err := range []error{err, engine.RunLocal(testkit.Context(t), 2, cfg, func(context.Context, *engine.Comm) error { return nil })} {
+				assert.ErrorIs(t, err, engine.ErrInvalid)
+				assert.ErrorContains(t, err, "notes0.txt is not a trace")
+			}
+		}
+		kept, err := os.ReadFile(path)
+		require.NoError(t, err)
+		assert.Equal(t, text, string(kept))
+	}
 }
 
 func TestUntracedCallsHaveTimesAndFreeSpans(t *testing.T) {

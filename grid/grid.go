@@ -2,7 +2,8 @@
 //
 // Ranks fill a grid column by column: grid rank q is in row q mod height and
 // column q / height. A grid owns its communicators, so it stays valid when the
-// one that it was made from is closed, and must itself be closed.
+// one that it was made from is closed. Close releases them at once; the
+// garbage collector does so for a grid that the program has dropped.
 //
 // Making a grid is a collective call. If the arguments are bad, or differ between
 // ranks, every rank gets [engine.ErrInvalid] and the communicator stays usable.
@@ -98,7 +99,12 @@ func (g *Grid) connect(ctx context.Context, c *engine.Comm, q int) (err error) {
 		}
 		return child
 	}
-	g.private.View = split(c, 0, c.Rank(), "/view")
+	view := split(c, 0, c.Rank(), "/view")
+	if err != nil {
+		return err
+	}
+	call.Of(view).SetPairwise()
+	g.private.View = view
 	if q < 0 {
 		split(c, engine.NoColor, 0, "")
 		return err

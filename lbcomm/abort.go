@@ -2,7 +2,6 @@ package lbcomm
 
 import (
 	"context"
-	"errors"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
@@ -27,7 +26,7 @@ func (m *Manager) armAlarm(ctx context.Context) (err error) {
 	go func() {
 		defer close(done)
 		<-port.Alive().Done()
-		if err := m.alarm.Err(); errors.Is(err, engine.ErrAborted) {
+		if err := port.Aborted(); err != nil {
 			m.family.Fail(err)
 		}
 	}()

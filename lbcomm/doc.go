@@ -18,7 +18,8 @@
 // A split is a collective, and all its ranks pass the same arguments. If they do
 // not, or an argument is out of range, all get the same [engine.ErrInvalid], and
 // nothing changes or fails. Communicators and grids from before a split stay
-// valid until they are closed, at the latest by [Manager.Close]. A split that is
+// valid until they are closed, at the latest by [Manager.Close]; those that the
+// program has dropped are freed by the garbage collector. A split that is
 // cancelled or loses a rank fails the communicator that it was splitting.
 //
 // # Values
@@ -31,11 +32,13 @@
 // or GobEncode and its inverse travels by those; so does a struct with unexported
 // fields by MarshalText or MarshalJSON. Methods that an embedded field has too
 // do not count for the struct around it, whose other fields they may leave out.
+// A matrix.Dense on the host has such methods, so a value may hold matrices.
 //
 // What would lose data is [engine.ErrInvalid], naming the field: other unexported
 // fields, funcs, channels, other interfaces, and cycles. So is a value of more
-// than 1 GiB or 10,000 levels. Ranks that pass different types get
-// [engine.ErrMismatch]. Either fails the communicator, as in package engine.
+// than 1 GiB or 10,000 levels. Ranks whose types differ in name or in structure get
+// [engine.ErrMismatch]. Either fails the communicator, as in package engine, and so
+// does a marshaler that panics. A call's deadline covers encoding and decoding.
 //
 // The counters take a number at its size, a string or slice at 8 bytes plus its
 // elements, and a struct as the sum of its fields.

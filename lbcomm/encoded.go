@@ -2,6 +2,7 @@ package lbcomm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/lbcomm/lbcomm/engine"
@@ -11,10 +12,13 @@ import (
 )
 
 // An encodedCall is a collective on values that are not numbers. It takes one
-// place in the communicator's order for its two steps: the lengths of the
-// encodings, unless the type fixes them, and then their bytes.
+// place in the communicator's order for two steps: the lengths of the encodings,
+// unless the type fixes them, and then their bytes. Encoding and decoding are part
+// of the call, so its deadline bounds them and a marshaler's panic fails it.
 type encodedCall[V any] struct {
-	port  call.Port
+	ctx   context.Context
+	comm  *engine.Comm
+	inner call.Runner
 	spec  call.Spec
 	codec *codec.Codec[V]
 
@@ -22,26 +26,68 @@ type encodedCall[V any] struct {
 	lengths []int64 // one for each of those
 }
 
-func newEncodedCall[V any](c *engine.Comm, spec call.Spec, values ...V) (*encodedCall[V], error) {
-	e := &encodedCall[V]{port: call.Of(c), spec: spec}
-	var err error
-	if e.codec, err = codec.For[V](); err != nil {
-		return nil, e.port.Refuse(spec, err)
+// runEncoded encodes this rank's values, and lets body do the rest of the call.
+func runEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec, values []V, body func(*encodedCall[V]) error) error {
+	port := call.Of(c)
+	forV, err := codec.For[V]()
+	if err != nil {
+		return port.Refuse(spec, err)
 	}
-	e.spec.Detail = e.codec.Signature()
+	spec.Detail = forV.Signature()
+	return port.Compose(ctx, spec, func(ctx context.Context, inner call.Runner) error {
+		e := &encodedCall[V]{ctx: ctx, comm: c, inner: inner, spec: spec, codec: forV}
+		if err := e.encode(values); err != nil {
+			return err
+		}
+		return body(e)
+	})
+}
+
+func (e *encodedCall[V]) encode(values []V) (err error) {
 	for i := range values {
 		start := len(e.out)
-		if e.out, err = e.codec.Append(e.out, &values[i]); err != nil {
-			return nil, e.port.Refuse(e.spec, err)
+		if e.out, err = e.codec.Append(e.out, &values[i], e.stopEncoding); err != nil {
+			return e.codecError("encoding", e.stopEncoding, err)
 		}
 		e.lengths = append(e.lengths, int64(len(e.out)-start))
 	}
-	return e, nil
+	return nil
+}
+
+func (e *encodedCall[V]) decode(data []byte) (V, error) {
+	v, err := e.codec.Decode(data, e.stopDecoding)
+	if err != nil {
+		return v, e.codecError("decoding", e.stopDecoding, err)
+	}
+	return v, nil
+}
+
+func (e *encodedCall[V]) stopEncoding() error {
+	if call.Of(e.comm).Alive().Err() != nil {
+		return e.comm.Err()
+	}
+	return e.ctx.Err()
+}
+
+// stopDecoding lets a rank that has all its bytes finish, whatever befalls its peers.
+func (e *encodedCall[V]) stopDecoding() error {
+	if err := e.stopEncoding(); errors.Is(err, context.DeadlineExceeded) || errors.Is(err, engine.ErrClosed) {
+		return err
+	}
+	return e.ctx.Err()
+}
+
+// codecError tells a value that was interrupted from one that is invalid.
+func (e *encodedCall[V]) codecError(activity string, stop codec.Stop, err error) error {
+	if cause := stop(); cause != nil {
+		return fmt.Errorf("%s the value: %w", activity, cause)
+	}
+	return fmt.Errorf("%w: %w", engine.ErrInvalid, err)
 }
 
 // expect returns the lengths of the count encodings that this rank is to hold,
 // and room for them.
-func (e *encodedCall[V]) expect(ctx context.Context, inner call.Runner, count int) (lengths []int, room []byte, err error) {
+func (e *encodedCall[V]) expect(count int) (lengths []int, room []byte, err error) {
 	announced := make([]int64, count)
 	if size, fixed := e.codec.FixedSize(); fixed {
 		for i := range announced {
@@ -54,7 +100,7 @@ func (e *encodedCall[V]) expect(ctx context.Context, inner call.Runner, count in
 		} else {
 			step.Src = elem.Bytes(e.lengths)
 		}
-		if _, err := inner.Run(ctx, step); err != nil {
+		if _, err := e.inner.Run(e.ctx, step); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -74,36 +120,24 @@ func (e *encodedCall[V]) expect(ctx context.Context, inner call.Runner, count in
 
 // exchange runs both steps, the second as described by data, and returns the
 // count encodings that this rank then holds.
-func (e *encodedCall[V]) exchange(ctx context.Context, count int, data call.Spec) (in [][]byte, err error) {
-	data.Type, data.Root = elem.Uint8, e.spec.Root
-	err = e.port.Compose(ctx, e.spec, func(ctx context.Context, inner call.Runner) error {
-		lengths, room, err := e.expect(ctx, inner, count)
-		if err != nil {
-			return err
-		}
-		data.Dst = room
-		if data.Verb == call.GatherV || data.Verb == call.AllGatherV {
-			data.Recv.Counts = lengths
-		}
-		for _, n := range lengths {
-			in, room = append(in, room[:n]), room[n:]
-		}
-		_, err = inner.Run(ctx, data)
-		return err
-	})
+func (e *encodedCall[V]) exchange(count int, data call.Spec) (in [][]byte, err error) {
+	lengths, room, err := e.expect(count)
+	if err != nil {
+		return nil, err
+	}
+	data.Type, data.Root, data.Dst = elem.Uint8, e.spec.Root, room
+	if data.Verb == call.GatherV || data.Verb == call.AllGatherV {
+		data.Recv.Counts = lengths
+	}
+	for _, n := range lengths {
+		in, room = append(in, room[:n]), room[n:]
+	}
+	_, err = e.inner.Run(e.ctx, data)
 	return in, err
 }
 
-func (e *encodedCall[V]) decode(data []byte) (V, error) {
-	v, err := e.codec.Decode(data)
-	if err != nil {
-		return v, e.port.Refuse(e.spec, err)
-	}
-	return v, nil
-}
-
 func (e *encodedCall[V]) count(sent, received int) {
-	e.port.Count(e.spec, int64(sent), int64(received))
+	call.Of(e.comm).Count(e.spec, int64(sent), int64(received))
 }
 
 // broadcastEncoded returns root's v on the other ranks.
@@ -112,75 +146,76 @@ func broadcastEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec
 	if c.Rank() == spec.Root {
 		mine = []V{v}
 	}
-	e, err := newEncodedCall(c, spec, mine...)
-	if err != nil {
-		return got, err
-	}
-	in, err := e.exchange(ctx, 1, call.Spec{Verb: call.Broadcast})
-	if err != nil {
-		return got, err
-	}
-	if mine != nil {
-		e.count(len(e.out), 0)
-	} else if got, err = e.decode(in[0]); err == nil {
-		e.count(0, len(in[0]))
-	}
+	err = runEncoded(ctx, c, spec, mine, func(e *encodedCall[V]) error {
+		in, err := e.exchange(1, call.Spec{Verb: call.Broadcast})
+		if err != nil {
+			return err
+		}
+		if mine != nil {
+			e.count(len(e.out), 0)
+		} else if got, err = e.decode(in[0]); err == nil {
+			e.count(0, len(in[0]))
+		}
+		return err
+	})
 	return got, err
 }
 
-func gatherEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec, v V) (all []V, err error) {
-	e, err := newEncodedCall(c, spec, v)
-	if err != nil {
-		return nil, err
-	}
-	data, sent := call.Spec{Verb: call.AllGatherV, Src: e.out}, len(e.out)
+func gatherEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec, v V) ([]V, error) {
+	var all []V
 	if receives(c, spec) {
 		all = make([]V, c.Size())
 	}
-	if spec.Verb == call.Gather {
-		data.Verb = call.GatherV
-		if all != nil {
-			sent = 0
+	err := runEncoded(ctx, c, spec, []V{v}, func(e *encodedCall[V]) error {
+		data, sent := call.Spec{Verb: call.AllGatherV, Src: e.out}, len(e.out)
+		if spec.Verb == call.Gather {
+			data.Verb = call.GatherV
+			if all != nil {
+				sent = 0
+			}
 		}
-	}
-	in, err := e.exchange(ctx, len(all), data)
+		in, err := e.exchange(len(all), data)
+		if err != nil {
+			return err
+		}
+		received := 0
+		for rank, encoding := range in {
+			if all[rank], err = e.decode(encoding); err != nil {
+				return err
+			}
+			if rank != c.Rank() {
+				received += len(encoding)
+			}
+		}
+		e.count(sent, received)
+		return nil
+	})
 	if err != nil {
 		return nil, err
 	}
-	received := 0
-	for rank, encoding := range in {
-		if all[rank], err = e.decode(encoding); err != nil {
-			return nil, err
-		}
-		if rank != c.Rank() {
-			received += len(encoding)
-		}
-	}
-	e.count(sent, received)
 	return all, nil
 }
 
 // scatterEncoded takes vs on the root only.
 func scatterEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec, vs []V) (got V, err error) {
-	e, err := newEncodedCall(c, spec, vs...)
-	if err != nil {
-		return got, err
-	}
-	data := call.Spec{Verb: call.ScatterV, Src: e.out}
-	for _, n := range e.lengths {
-		data.Send.Counts = append(data.Send.Counts, int(n))
-	}
-	in, err := e.exchange(ctx, 1, data)
-	if err != nil {
-		return got, err
-	}
-	if got, err = e.decode(in[0]); err != nil {
-		return got, err
-	}
-	if vs != nil {
-		e.count(len(e.out)-len(in[0]), 0)
-	} else {
-		e.count(0, len(in[0]))
-	}
-	return got, nil
+	err = runEncoded(ctx, c, spec, vs, func(e *encodedCall[V]) error {
+		data := call.Spec{Verb: call.ScatterV, Src: e.out}
+		for _, n := range e.lengths {
+			data.Send.Counts = append(data.Send.Counts, int(n))
+		}
+		in, err := e.exchange(1, data)
+		if err != nil {
+			return err
+		}
+		if got, err = e.decode(in[0]); err != nil {
+			return err
+		}
+		if vs != nil {
+			e.count(len(e.out)-len(in[0]), 0)
+		} else {
+			e.count(0, len(in[0]))
+		}
+		return nil
+	})
+	return got, err
 }

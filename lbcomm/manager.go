@@ -86,6 +86,7 @@ func (m *Manager) build(ctx context.Context, s shape, subgrid SubgridConfig) (er
 	if m.threads, err = findThreads(ctx, m.node); err != nil {
 		return err
 	}
+	limitProducts(m.node, m.threads)
 	l, err := newLayout(ctx, m.world, s)
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/cores"
 	"github.com/lbcomm/lbcomm/internal/testkit"
 	"github.com/lbcomm/lbcomm/lbcomm"
 )
@@ -215,4 +216,14 @@ func TestReadsDuringSplits(t *testing.T) {
 			require.NoError(r, r.SplitTrainerGrid(r.ctx, lbcomm.SubgridConfig{Async: true}))
 		}
 	})
+}
+
+func TestProductsKeepToTheRanksThreads(t *testing.T) {
+	t.Setenv("OMP_NUM_THREADS", "1")
+	defer cores.SetShare(0)
+	cores.SetShare(0)
+	run(t, 2, func(r rank) {
+		assert.Equal(r, min(runtime.GOMAXPROCS(0), runtime.NumCPU()), cores.Threads(), "goroutine ranks")
+	})
+	run(t, 1, func(r rank) { assert.Equal(r, 1, cores.Threads()) })
 }

@@ -53,6 +53,18 @@ func findThreads(ctx context.Context, node *engine.Comm) (int, error) {
 	return threads(os.Getenv("OMP_NUM_THREADS"), min(runtime.NumCPU(), pooled.count()/node.Size())), nil
 }
 
+// limitProducts keeps the process's matrix products to the rank's threads. Goroutine ranks
+// need no limit, since the products of one process share its threads anyway.
+func limitProducts(node *engine.Comm, threads int) {
+	info := call.Of(node).Info()
+	for rank, member := range info.Members {
+		if rank != info.Rank && member.Process == info.Members[info.Rank].Process {
+			return
+		}
+	}
+	cores.SetShare(threads)
+}
+
 func threads(ompNumThreads string, share int) int {
 	// OpenMP takes a list, with one entry for each level of nesting.
 	outermost, _, _ := strings.Cut(ompNumThreads, ",")

@@ -2,7 +2,9 @@ package lbcomm
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/grid"
@@ -139,12 +141,32 @@ func (m *Manager) WorldRank(trainer, rank int) int {
 }
 
 // Locate is the inverse of WorldRank. For a rank outside World both are NoRank.
+// It takes a rank of World, such as a message's source. Errors number ranks as
+// Init did, which differs after Shrink: for those, use BlamedTrainers.
 func (m *Manager) Locate(worldRank int) (trainer, rank int) {
 	if worldRank < 0 || worldRank >= m.world.Size() {
 		return NoRank, NoRank
 	}
 	procs := m.ProcsPerTrainer()
 	return worldRank / procs, worldRank % procs
+}
+
+// BlamedTrainers returns the trainers of the ranks that err blames, ascending and
+// as this Manager numbers them. It leaves out ranks that are not in World, such
+// as those that an earlier Shrink has dropped.
+func (m *Manager) BlamedTrainers(err error) []int {
+	failure, ok := errors.AsType[*engine.OpError](err)
+	if !ok {
+		return nil
+	}
+	var trainers []int
+	procs := m.ProcsPerTrainer()
+	for rank := range m.world.Size() {
+		if _, blamed := slices.BinarySearch(failure.Ranks, m.world.WorldRank(rank)); blamed {
+			trainers = append(trainers, rank/procs)
+		}
+	}
+	return slices.Compact(trainers)
 }
 
 // PackedGroup returns the communicator of this rank's group, when the world is

@@ -181,3 +181,18 @@ func locate[T engine.Number](m Matrix[T]) (located, error) {
 	v.Memory = device.Memory{Addr: local.addr, Len: span(v.Rows, v.Cols, v.RowStep) * v.Type.Size()}
 	return located{local.remote.space, v}, nil
 }
+
+// locateAll fills views with the local parts of ms, which must be in one Space.
+func locateAll[T engine.Number](views []device.View, ms ...Matrix[T]) (space device.Space, err error) {
+	for i, m := range ms {
+		local, err := locate(m)
+		if err != nil {
+			return nil, err
+		}
+		if i > 0 && local.space != space {
+			return nil, errSeveralPlaces
+		}
+		space, views[i] = local.space, local.View
+	}
+	return space, nil
+}

@@ -15,7 +15,7 @@ type sizes struct {
 
 // A device needs larger pieces to hide the cost of a call.
 var (
-	hostSizes   = sizes{round: 1 << 20, panel: 128}
+	hostSizes   = sizes{round: 1 << 20, panel: 256}
 	deviceSizes = sizes{round: 64 << 20, panel: 1024}
 )
 
@@ -172,14 +172,14 @@ func (l *leg) unpack(tile window, in device.Memory, at call.Blocks) error {
 		}
 		var err error
 		switch {
-		case !l.sum:
-			err = l.space.Copy(to, from)
 		case begun[b.share]:
-			err = l.space.Add(to, from, 1)
+			err = l.space.AddScaled(to, from, 1, to)
+		case l.sum && l.beta != 0:
+			err = l.space.AddScaled(to, from, l.beta, to)
 		default:
-			begun[b.share] = true
-			err = l.space.Add(to, from, l.beta)
+			err = l.space.Copy(to, from)
 		}
+		begun[b.share] = l.sum
 		if err != nil {
 			return err
 		}

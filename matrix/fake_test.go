@@ -120,8 +120,8 @@ func (s *fakeStream) Copy(dst, src device.View) error {
 	return s.enqueue(func() error { return device.Host.Copy(s.onHost(dst), s.onHost(src)) })
 }
 
-func (s *fakeStream) Add(dst, src device.View, beta float64) error {
-	return s.enqueue(func() error { return device.Host.Add(s.onHost(dst), s.onHost(src), beta) })
+func (s *fakeStream) AddScaled(dst, a device.View, alpha float64, b device.View) error {
+	return s.enqueue(func() error { return device.Host.AddScaled(s.onHost(dst), s.onHost(a), alpha, s.onHost(b)) })
 }
 
 func (s *fakeStream) Gemm(tA, tB blas.Transpose, alpha float64, a, b device.View, beta float64, c device.View) error {

@@ -18,7 +18,8 @@ import (
 //
 // The matrices may have any layouts, and lie on one grid or on several that were
 // made from one communicator; c's grid does the arithmetic. c must not overlap a or
-// b. On the host, local products go to the BLAS that gonum's blas32 and blas64 use.
+// b. On the host, local products are those of [BLAS], unless the program has installed
+// another with blas32.Use or blas64.Use.
 func Gemm[T float32 | float64](ctx context.Context, tA, tB blas.Transpose, alpha T, a, b *Dist[T], beta T, c *Dist[T]) error {
 	j := newJob(call.Spec{Verb: call.AllToAllV, Name: "gemm"}, a, b, c)
 	if c == a || c == b {
@@ -33,27 +34,33 @@ func Gemm[T float32 | float64](ctx context.Context, tA, tB blas.Transpose, alpha
 // LocalGemm is [Gemm] on one rank's local parts, with no communication. They are
 // all on the host, or all on one stream.
 func LocalGemm[T float32 | float64](tA, tB blas.Transpose, alpha T, a, b Matrix[T], beta T, c Matrix[T]) error {
-	const name = "gemm"
+	p, space, err := localProduct(tA, tB, a, b, c)
+	if err != nil {
+		return invalid("gemm", err)
+	}
+	return failure("gemm", p.multiplyLocally(space, float64(alpha), float64(beta)))
+}
+
+// localProduct checks the local parts of A, B and C.
+func localProduct[T float32 | float64](tA, tB blas.Transpose, a, b, c Matrix[T]) (product, device.Space, error) {
+	var views [3]device.View
+	space, err := locateAll(views[:], a, b, c)
+	if err != nil {
+		return product{}, nil, err
+	}
 	var operands [3]operand
-	var space device.Space
-	for i, m := range []Matrix[T]{a, b, c} {
-		local, err := locate(m)
-		if err == nil && i > 0 && local.space != space {
-			err = errSeveralPlaces
-		}
-		if err != nil {
-			return invalid(name, err)
-		}
-		space, operands[i] = local.space, operand{rows: local.Rows, cols: local.Cols, local: part{View: local.View}}
+	for i, v := range views {
+		operands[i] = operand{rows: v.Rows, cols: v.Cols, local: part{View: v}}
 	}
 	p, err := newProduct(tA, tB, operands[:])
-	switch {
-	case err != nil:
-		return invalid(name, err)
-	case p.onlyScales(float64(alpha)):
-		return failure(name, scale(space, float64(beta), p.c.local.View))
+	return p, space, err
+}
+
+func (p *product) multiplyLocally(s device.Space, alpha, beta float64) error {
+	if p.onlyScales(alpha) {
+		return scale(s, beta, p.c.local.View)
 	}
-	return failure(name, space.Gemm(p.a.transpose(), p.b.transpose(), float64(alpha), p.a.local.View, p.b.local.View, float64(beta), p.c.local.View))
+	return s.Gemm(p.a.transpose(), p.b.transpose(), alpha, p.a.local.View, p.b.local.View, beta, p.c.local.View)
 }
 
 var errOverlap = errors.New("c overlaps a or b; multiply into another matrix")

@@ -152,7 +152,7 @@ func TestDataParallelLayerMovesOnlyGradients(t *testing.T) {
 }
 
 func TestCopiesOfASumHaveTheSameBits(t *testing.T) {
-	inexact := func(i, j int) float32 { return float32(math.Sin(float64(31*i + j))) }
+	inexact := inexact[float32](0)
 	everywhere(t, func(t *testing.T, s site) {
 		s.run(t, 5, func(r *rank) {
 			g := r.gridOf(0)
@@ -162,6 +162,33 @@ func TestCopiesOfASumHaveTheSameBits(t *testing.T) {
 			check(matrix.Copy(r.ctx, first, c))
 			check(matrix.Broadcast(r.ctx, r.Comm, first, 0))
 			holdsShare(r, c, first.At)
+		})
+	})
+}
+
+func TestCopiesOfAProductHaveTheSameBitsWhateverTheirStrides(t *testing.T) {
+	site{testkit.Context(t), onHost}.run(t, 2, func(r *rank) {
+		g, padded := r.gridOf(0), tabulate(64, 64+r.Rank(), inexact[float32](0))
+		a, c := must(matrix.WrapDist(g, 64, 64, matrix.Layout{}, padded.Slice(0, 64, 0, 64))), dist(r, g, 64, 64, matrix.Layout{}, distinct(0))
+		check(matrix.Gemm(r.ctx, blas.NoTrans, blas.Trans, 1, a, a, 0, c))
+		first := tabulate(64, 64, c.Local().At)
+		check(matrix.Broadcast(r.ctx, r.Comm, first, 0))
+		holdsShare(r, c, first.At)
+	})
+}
+
+func TestZeroTimesNaNIsNaN(t *testing.T) {
+	everywhere(t, func(t *testing.T, s site) {
+		s.run(t, 2, func(r *rank) {
+			g := r.gridOf(0)
+			zero, nan := dist(r, g, 1, 1, blocks, constant(0.0)), dist(r, g, 1, 1, blocks, constant(math.NaN()))
+			for _, tA := range []blas.Transpose{blas.NoTrans, blas.Trans} {
+				for _, tB := range []blas.Transpose{blas.NoTrans, blas.Trans} {
+					c := dist(r, g, 1, 1, blocks, constant(1.0))
+					check(matrix.Gemm(r.ctx, tA, tB, 1, zero, nan, 0, c))
+					assert.True(t, math.IsNaN(must(matrix.Collect(r.ctx, c)).At(0, 0)))
+				}
+			}
 		})
 	})
 }

@@ -63,10 +63,11 @@ func (p *product) choose() scheme {
 	return best
 }
 
-// The costs of an element, in multiply-adds. Only their rough size matters.
+// The costs of an element, in multiply-adds. Only their rough size matters: a core does
+// about 50 a nanosecond, and a transfer is two strided copies and one between cores.
 const (
-	copyCost     = 4
-	transferCost = 32
+	copyCost     = 32
+	transferCost = 128
 )
 
 // cost estimates the time of the busiest rank. Every term is converted before it is

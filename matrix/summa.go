@@ -1,53 +1,91 @@
 package matrix
 
 import (
+	"cmp"
 	"context"
 
+	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/internal/device"
 )
 
-// multiply is one rank's part in the product.
+// summa is one rank's part in a product. It walks one index in steps. Each step
+// multiplies panels of A and B, which have been fetched, into a panel of C, which may
+// then have to be added up with other ranks'.
+type summa struct {
+	x           *exchanger
+	a, b, c     panels
+	alpha, beta float64
+	steps       int
+}
+
 func (p *product) multiply(ctx context.Context, x *exchanger, alpha, beta float64) (err error) {
 	if p.onlyScales(alpha) {
 		return scale(x.space, beta, p.c.local.View)
 	}
+	scheme := p.choose()
+	s := summa{x: x, alpha: alpha, beta: beta, a: p.newPanels(scheme, p.a, x), b: p.newPanels(scheme, p.b, x), c: p.newPanels(scheme, p.c, x)}
 
-	s := p.choose()
-	a, b, c := p.newPanel(s, p.a, x), p.newPanel(s, p.b, x), p.newPanel(s, p.c, x)
-	extent, width := p.extent[s.along], x.sizes().panel
-	if a.routes == nil && b.routes == nil && c.routes == nil {
+	extent, width := p.extent[scheme.along], x.sizes().panel
+	if !s.a.travels() && !s.b.travels() && !s.c.travels() {
 		width = extent
 	}
-	for _, each := range []*panel{&a, &b, &c} {
-		defer func() { free(x.space, each.buffer, &err) }()
-		if err := each.allocate(x.space, width); err != nil {
+	s.steps = (extent + width - 1) / width
+	// A stream runs one thing at a time, so only the host gains from overlap.
+	overlap := x.space == device.Host && s.steps > 1
+	for _, each := range []*panels{&s.a, &s.b, &s.c} {
+		defer each.free(x.space, &err)
+		if err := each.allocate(x.space, width, overlap); err != nil {
 			return err
 		}
 	}
+	if overlap {
+		return s.runOverlapped(ctx)
+	}
+	return s.runInOrder(ctx)
+}
 
-	for lo := 0; lo < extent; lo += width {
-		walked := interval{lo, min(lo+width, extent)}
-		for _, each := range []*panel{&a, &b} {
-			if each.advance(walked) && each.routes != nil {
-				if err := x.move(ctx, each.routes, each.part, each.local, each.window, 0); err != nil {
-					return err
-				}
-			}
+func (s *summa) runInOrder(ctx context.Context) error {
+	for step := range s.steps {
+		if err := s.fetch(ctx, step); err != nil {
+			return err
 		}
-		keep := 1.0 // of what c's panel holds
-		if c.advance(walked) {
-			keep = beta
-			if c.routes != nil {
-				keep = 0 // beta applies when the terms are added up
-			}
+		if err := s.compute(step); err != nil {
+			return err
 		}
-		if into := c.view(); !into.Empty() {
-			if err := x.space.Gemm(a.transpose(), b.transpose(), alpha, a.view(), b.view(), keep, into); err != nil {
-				return err
-			}
+		if err := s.addUp(ctx, step); err != nil {
+			return err
 		}
-		if c.routes != nil && (c.has(s.along) || walked.hi == extent) {
-			if err := x.move(ctx, c.routes, c.local, c.part, c.window, beta); err != nil {
+	}
+	return nil
+}
+
+// runOverlapped communicates for the steps before and after the one that it computes.
+// The caller's goroutine does that, and so goes first where there is only one thread.
+func (s *summa) runOverlapped(ctx context.Context) error {
+	if err := s.fetch(ctx, 0); err != nil {
+		return err
+	}
+	for step := range s.steps {
+		computing := async.Go(func() error { return s.compute(step) })
+		var err error
+		if step > 0 {
+			err = s.addUp(ctx, step-1)
+		}
+		if step+1 < s.steps && err == nil {
+			err = s.fetch(ctx, step+1)
+		}
+		if err := cmp.Or(err, computing.Wait()); err != nil {
+			return err
+		}
+	}
+	return s.addUp(ctx, s.steps-1)
+}
+
+// fetch brings this rank the panels of A and B that it lacks for a step.
+func (s *summa) fetch(ctx context.Context, step int) error {
+	for _, p := range []*panels{&s.a, &s.b} {
+		if p.routes != nil && (p.walked || step == 0) {
+			if err := s.x.move(ctx, p.routes, p.part(step), p.local, p.window(step), 0); err != nil {
 				return err
 			}
 		}
@@ -55,69 +93,25 @@ func (p *product) multiply(ctx context.Context, x *exchanger, alpha, beta float6
 	return nil
 }
 
-// panel is the window of a factor that is being multiplied, dealt as the scheme
-// needs it. That of the stationary factor is the whole matrix.
-type panel struct {
-	factor
-	along index
-	mine  share
-
-	// routes lead from A or B to buffer, or from buffer to C. They are nil if the
-	// factor's own memory serves.
-	routes []route
-	buffer device.Memory
-
-	window window
-	part   part
+func (s *summa) compute(step int) error {
+	keep := s.beta // of what C's panel holds
+	switch {
+	case !s.c.walked && step > 0:
+		keep = 1
+	case s.c.routes != nil:
+		keep = 0 // beta applies when the terms are added up
+	}
+	into := s.c.view(step)
+	if into.Empty() {
+		return nil
+	}
+	return s.x.space.Gemm(s.a.transpose(), s.b.transpose(), s.alpha, s.a.view(step), s.b.view(step), keep, into)
 }
 
-func (p *product) newPanel(s scheme, f factor, x *exchanger) panel {
-	need := p.need(s, f)
-	result := panel{factor: f, along: s.along, mine: need.shareOf(x.rank), part: f.local}
-	switch isC := !f.has(indexK); {
-	case isC && !p.accumulatesInC(s):
-		result.routes = newRoutes(f.distribution, need, true, x.rank, x.size)
-	case !isC && !p.inPlace(s, f):
-		result.routes = newRoutes(need, f.distribution, false, x.rank, x.size)
+// addUp takes the panel of C to its owners, if a step has finished it.
+func (s *summa) addUp(ctx context.Context, step int) error {
+	if c := &s.c; c.routes != nil && (c.walked || step == s.steps-1) {
+		return s.x.move(ctx, c.routes, c.local, c.part(step), c.window(step), s.beta)
 	}
-	return result
+	return nil
 }
-
-// windowAt returns the part of the factor that has the given values of the walked index.
-func (p *panel) windowAt(walked interval) window {
-	w := whole(p.rows, p.cols)
-	if p.rowIndex == p.along {
-		w.rows.lo, w.rows.hi = walked.lo, min(walked.hi, p.rows)
-	}
-	if p.colIndex == p.along {
-		w.cols.lo, w.cols.hi = walked.lo, min(walked.hi, p.cols)
-	}
-	return w
-}
-
-func (p *panel) allocate(s device.Space, width int) (err error) {
-	if p.routes != nil {
-		rows, cols := p.mine.within(p.windowAt(interval{0, width}))
-		p.buffer, err = alloc(s, rows.Count*cols.Count*p.local.Type.Size())
-	}
-	return err
-}
-
-// advance moves the window, and reports whether that changed it.
-func (p *panel) advance(walked interval) bool {
-	w := p.windowAt(walked)
-	if w == p.window {
-		return false
-	}
-	p.window = w
-	if p.routes != nil {
-		rows, cols := p.mine.within(w)
-		p.part = part{
-			device.Packed(p.buffer, p.local.Type, rows.Count, cols.Count),
-			share{cycle{rows.First, rows.Step}, cycle{cols.First, cols.Step}},
-		}
-	}
-	return true
-}
-
-func (p *panel) view() device.View { return p.part.pick(p.mine, p.window) }

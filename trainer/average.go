@@ -18,6 +18,14 @@ func Average[T float32 | float64](ctx context.Context, c *engine.Comm, params []
 	if err := accord.Agree(ctx, c, "average", accord.Matrices("params", params)); err != nil {
 		return err
 	}
+	if _, _, tied := matrix.FindOverlap(params); tied { // then no two may be under way at once
+		for _, p := range params {
+			if err := matrix.AllReduce(ctx, c, p, engine.Avg); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
 	requests := make([]*async.Request, len(params))
 	for i, p := range params {
 		requests[i] = matrix.IAllReduce(ctx, c, p, engine.Avg)

@@ -13,7 +13,8 @@ import (
 // A bucket is the gradients that travel in one allreduce.
 type bucket[T float] struct {
 	slots   []*slot[T]
-	len     int // in elements
+	len     int  // in elements
+	inPlace bool // the one gradient travels in its own memory
 	buffer  buffer[T]
 	missing int // slots that are not yet ready in this step
 }
@@ -41,6 +42,9 @@ type buffer[T float] interface {
 	Free() error
 }
 
+// leastInPlaceBytes is the size from which a gradient travels in place, if it may.
+const leastInPlaceBytes = 64 << 10
+
 // fuse fills buckets from the last gradient to the first, the order in which a
 // backward pass finishes them.
 func fuse[T float](grads []*matrix.Dense[T], cfg SyncConfig) (buckets []*bucket[T]) {
@@ -48,21 +52,31 @@ func fuse[T float](grads []*matrix.Dense[T], cfg SyncConfig) (buckets []*bucket[
 	if cfg.BFloat16 {
 		elementBytes = 2
 	}
-	var b *bucket[T]
+	fused := new(bucket[T]) // which joins the list when it is full, and so holds up none before it
 	for index, grad := range slices.Backward(grads) {
 		rows, cols := grad.Dims()
-		if b == nil || b.len > 0 && (b.len+rows*cols)*elementBytes > cfg.BucketBytes {
-			b = new(bucket[T])
+		b := fused
+		switch {
+		case cfg.InPlace && !cfg.BFloat16 && rows*cols*elementBytes >= min(leastInPlaceBytes, cfg.BucketBytes):
+			b = &bucket[T]{inPlace: true}
 			buckets = append(buckets, b)
+		case fused.len > 0 && (fused.len+rows*cols)*elementBytes > cfg.BucketBytes:
+			b = new(bucket[T])
+			buckets, fused = append(buckets, fused), b
 		}
 		b.slots = append(b.slots, &slot[T]{grad: grad, index: index, bucket: b, offset: b.len})
 		b.len += rows * cols
+	}
+	if len(fused.slots) > 0 {
+		buckets = append(buckets, fused)
 	}
 	return buckets
 }
 
 func (b *bucket[T]) allocate(c *engine.Comm, cfg SyncConfig) (err error) {
 	switch stream := b.slots[0].grad.Stream(); {
+	case b.inPlace:
+		b.buffer = inPlaceBuffer[T]{c, b.slots[0].grad}
 	case cfg.BFloat16:
 		b.buffer, err = newHostBuffer(c, b, narrow[T], widen[T])
 	case stream == nil:

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"gonum.org/v1/gonum/blas"
-
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/matrix"
@@ -33,15 +31,8 @@ func newDeviceBuffer[T float](c *engine.Comm, b *bucket[T], stream matrix.Stream
 	return &deviceBuffer[T]{c, row}, nil
 }
 
-func (d *deviceBuffer[T]) Pack(ctx context.Context, s *slot[T], weight T) error {
-	if weight != 0 {
-		if err := matrix.Copy(ctx, s.twin, s.grad); err != nil || weight == 1 {
-			return err
-		}
-	}
-	// A product over no columns only scales, and does not read what it scales by 0.
-	rows, cols := s.twin.Dims()
-	return matrix.LocalGemm(blas.NoTrans, blas.NoTrans, 0, s.twin.Slice(0, rows, 0, 0), s.twin.Slice(0, 0, 0, cols), weight, s.twin)
+func (d *deviceBuffer[T]) Pack(_ context.Context, s *slot[T], weight T) error {
+	return weigh(s.twin, weight, s.grad)
 }
 
 func (d *deviceBuffer[T]) Start(ctx context.Context) *async.Request {

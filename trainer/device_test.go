@@ -62,8 +62,8 @@ func (a *arena) Download(ctx context.Context, dst []byte, src device.Memory) err
 	return device.Host.Download(ctx, dst, a.at(src))
 }
 
-func (a *arena) Add(dst, src device.View, beta float64) error {
-	return device.Host.Add(a.view(dst), a.view(src), beta)
+func (a *arena) AddScaled(dst, x device.View, alpha float64, y device.View) error {
+	return device.Host.AddScaled(a.view(dst), a.view(x), alpha, a.view(y))
 }
 
 func (a *arena) Gemm(tA, tB blas.Transpose, alpha float64, x, y device.View, beta float64, c device.View) error {

@@ -5,6 +5,8 @@ import (
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/kernel/vector"
 	"github.com/lbcomm/lbcomm/matrix"
 )
 
@@ -78,24 +80,12 @@ func (h *hostBuffer[T, W]) Unpack(ctx context.Context, s *slot[T]) error {
 
 func (h *hostBuffer[T, W]) Free() error { return engine.Free(h.comm, h.data) }
 
-func scale[T float](dst, src []T, weight T) {
-	if weight == 1 {
-		copy(dst, src)
-		return
-	}
-	for i, x := range src {
-		dst[i] = weight * x
-	}
-}
+func scale[T float](dst, src []T, weight T) { vector.Scale(dst, weight, src) }
 
 func narrow[T float](dst []engine.BFloat16, src []T, weight T) {
-	for i, x := range src {
-		dst[i] = engine.ToBFloat16(float32(weight * x))
-	}
+	vector.ToBFloat16(elem.Slice[elem.BFloat16Bits](elem.Bytes(dst)), weight, src)
 }
 
 func widen[T float](dst []T, src []engine.BFloat16) {
-	for i, x := range src {
-		dst[i] = T(x.Float32())
-	}
+	vector.FromBFloat16(dst, elem.Slice[elem.BFloat16Bits](elem.Bytes(src)))
 }

@@ -29,11 +29,20 @@ type SyncConfig struct {
 	// summed in float32. Device gradients are converted on the host, so Ready waits
 	// for their stream: that pays only where the network is what limits a step.
 	BFloat16 bool
+	// InPlace lets gradients travel in their own memory, which saves two copies a step
+	// and the buckets' memory. From Ready to Wait a gradient is then the Synchronizer's,
+	// and the program must neither read nor write it. Gradients below 64 KiB are still
+	// fused, since a copy costs them less than a call of their own. BFloat16 must
+	// convert, and so overrides it.
+	InPlace bool
 }
 
 // A Synchronizer averages gradients over the ranks of a communicator while they
 // are still being computed. A step is one Begin, a Ready for each gradient as the
 // backward pass finishes it, and one Wait.
+//
+// To accumulate gradients over micro-batches, pass Begin the samples of them all, add
+// up each one's gradient times its share of them, and call Ready during the last.
 //
 // Gradients are fused into buckets, which start in a fixed order, so ranks may
 // mark theirs in different orders. It has a communicator of its own, so the
@@ -67,6 +76,9 @@ func NewSynchronizer[T float32 | float64](ctx context.Context, c *engine.Comm, g
 		if mine.Problem == "" && g.Stream() != grads[0].Stream() {
 			mine.Problem = fmt.Sprintf("gradients 0 and %d are in different places; all must be on the host, or on one stream", i)
 		}
+	}
+	if i, j, found := matrix.FindOverlap(grads); found && mine.Problem == "" {
+		mine.Problem = fmt.Sprintf("grads[%d] and grads[%d] share memory; register tied weights' gradient once", i, j)
 	}
 	if err := accord.Agree(ctx, c, opSync, mine); err != nil {
 		return nil, err
@@ -122,8 +134,8 @@ func (s *Synchronizer[T]) Begin(ctx context.Context, samples int) (total int, er
 }
 
 // Ready marks a registered gradient as final for this step, and starts the buckets
-// that it completes. It does not wait for other ranks. The gradient has been
-// copied, and stays as it is until Wait.
+// that it completes. It does not wait for other ranks. Unless InPlace is set, the
+// gradient has been copied, and stays as it is until Wait.
 func (s *Synchronizer[T]) Ready(grad *matrix.Dense[T]) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -185,7 +197,8 @@ func (s *Synchronizer[T]) Wait() error {
 		}
 	}
 	for i, request := range s.requests {
-		if err = cmp.Or(err, request.Wait()); err == nil {
+		err = cmp.Or(err, request.Wait()) // even after a failure, so that all let go of their memory
+		if err == nil {
 			err = s.buckets[i].unpack(s.ctx)
 		}
 	}

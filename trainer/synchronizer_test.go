@@ -149,7 +149,10 @@ func checkWeightedMean(t *testing.T, on place, cfg trainer.SyncConfig) {
 	})
 }
 
-var configs = []trainer.SyncConfig{{}, {BucketBytes: 1}, {BucketBytes: 64}, {BFloat16: true}, {BucketBytes: 64, BFloat16: true}}
+var configs = []trainer.SyncConfig{
+	{}, {BucketBytes: 1}, {BucketBytes: 64}, {BFloat16: true}, {BucketBytes: 64, BFloat16: true},
+	{BucketBytes: 1, InPlace: true}, {BucketBytes: 64, InPlace: true}, {BucketBytes: 64, InPlace: true, BFloat16: true},
+}
 
 func TestWeightedMean(t *testing.T) {
 	for _, cfg := range configs {
@@ -193,6 +196,58 @@ func TestBucketsTravelBeforeWait(t *testing.T) {
 			<-finished
 			return errors.Join(err, s.Wait())
 		})
+}
+
+func TestInPlaceFusesBiasesThatLieBetweenWeights(t *testing.T) {
+	grads := slices.Repeat([][2]int{{128, 128}, {1, 128}}, 5)
+	require.NoError(t, lbcomm.RunLocal(testkit.Context(t), 2, engine.Config{}, func(ctx context.Context, m *lbcomm.Manager) error {
+		s, err := trainer.NewSynchronizer(ctx, m.Trainer(), zeros(grads...), trainer.SyncConfig{InPlace: true})
+		if err != nil {
+			return err
+		}
+		_, err = s.Begin(ctx, 1)
+		err = errors.Join(err, s.Wait(), s.Close())
+		assert.EqualValues(t, 5+1, m.Stats().Ops["allreduce"].Calls)
+		return err
+	}))
+}
+
+func TestInPlaceTakesNoMemory(t *testing.T) {
+	run(t, 2, func(ctx context.Context, c *engine.Comm) error {
+		stream := newArena(t)
+		grad, err := matrix.NewDenseOn[float32](stream, 128, 128)
+		if err != nil {
+			return err
+		}
+		used := stream.(*arena).used
+		s, err := trainer.NewSynchronizer(ctx, c, []*dense{grad}, trainer.SyncConfig{InPlace: true})
+		if err != nil {
+			return err
+		}
+		_, err = s.Begin(ctx, 1+c.Rank())
+		err = errors.Join(err, s.Wait())
+		assert.Equal(t, used, stream.(*arena).used)
+		return errors.Join(err, s.Close(), grad.Free())
+	})
+}
+
+// Each sample's gradient is its number. The ranks' micro-batches differ in count and size.
+func TestAccumulationOverMicroBatches(t *testing.T) {
+	microBatches := [][][]float32{{{1, 2, 3}, {4}, {5, 6}}, {{7, 8}}}
+	for _, cfg := range configs {
+		withSync(t, cfg, [][2]int{{4, 5}}, func(ctx context.Context, c *engine.Comm, s *trainer.Synchronizer[float32], grads []*dense) error {
+			mine, micro := microBatches[c.Rank()], zeros([2]int{4, 5})[0]
+			samples := len(slices.Concat(mine...))
+			_, err := s.Begin(ctx, samples)
+			for _, batch := range mine {
+				fill(micro, func(int, int) float32 { return (batch[0] + batch[len(batch)-1]) / 2 })
+				err = errors.Join(err, matrix.AddScaled(grads[0], grads[0], float32(len(batch))/float32(samples), micro))
+			}
+			err = errors.Join(err, s.Ready(grads[0]), s.Wait())
+			assert.InDeltaSlice(t, slices.Repeat([]float32{4.5}, 20), elements(grads[0]), 1e-6)
+			return err
+		})
+	}
 }
 
 func TestReadyFromManyGoroutines(t *testing.T) {
@@ -240,6 +295,8 @@ func TestRegistrationIsCheckedOnAllRanks(t *testing.T) {
 		check(usual, trainer.SyncConfig{BucketBytes: -1}, engine.ErrInvalid, "BucketBytes is -1")
 		check([]*dense{nil, usual[1]}, trainer.SyncConfig{}, engine.ErrInvalid, "grads[0] is nil")
 		check([]*dense{usual[0], usual[0]}, trainer.SyncConfig{}, engine.ErrInvalid, "grads[0] is listed again as grads[1]")
+		memory := make([]float32, 8)
+		check([]*dense{matrix.NewDense(2, 3, memory[:6]), matrix.NewDense(1, 3, memory[5:])}, trainer.SyncConfig{}, engine.ErrInvalid, "grads[0] and grads[1] share memory")
 		return c.Barrier(ctx)
 	})
 	_, err := trainer.NewSynchronizer(testkit.Context(t), nil, zeros(), trainer.SyncConfig{})

@@ -186,3 +186,13 @@ func TestAverageAcrossTrainers(t *testing.T) {
 		return err
 	}))
 }
+
+func TestAverageOfTiedParameters(t *testing.T) {
+	run(t, 2, func(ctx context.Context, c *engine.Comm) error {
+		all := zeros([2]int{300, 4})[0]
+		fill(all, func(int, int) float32 { return float32(2 * c.Rank()) })
+		err := trainer.Average(ctx, c, []*dense{all.Slice(0, 300, 0, 3), all.Slice(0, 300, 1, 4), all.Slice(0, 300, 0, 4)})
+		assert.Equal(t, slices.Repeat([]float32{1}, 1200), elements(all))
+		return err
+	})
+}

@@ -62,6 +62,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(runCommand(), benchCommand(), infoCommand(), reportCommand(), superviseCommand())
+	readDecimals(root)
 	return root
 }
 

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/internal/testkit"
@@ -91,6 +92,16 @@ func TestBadCommandLines(t *testing.T) {
 		"run -n 2 --addr file: prog":             "want HOST:PORT",
 		"run -n 2 --nodes 2 --node-rank 1 p":     "needs --addr",
 	})
+}
+
+func TestEveryNumericFlagIsDecimal(t *testing.T) {
+	for _, cmd := range rootCommand().Commands() {
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+			if flag.Value.Set("010") == nil {
+				require.Regexp(t, `^0?10( B)?$`, flag.Value.String(), flag.Name)
+			}
+		})
+	}
 }
 
 func TestRespell(t *testing.T) {

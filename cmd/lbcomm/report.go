@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lbcomm/lbcomm/cmd/lbcomm/internal/report"
+	"github.com/lbcomm/lbcomm/internal/outfile"
 	"github.com/lbcomm/lbcomm/internal/trace"
 )
 
@@ -22,7 +23,8 @@ func reportCommand() *cobra.Command {
 		Long: `Turn a job's trace into one HTML page that needs no other file: who kept the
 others waiting, a timeline, a traffic map, and time by operation.
 
-Name all the files of a job that wrote one for each host or rank.`,
+Name all the files of a job that wrote one for each host or rank. The parts in
+a directory FILE.ranks are found without that.`,
 		Example: `  lbcomm run -n 4 --trace train.json ./examples/train
   lbcomm report train.json`,
 		DisableFlagsInUseLine: true,
@@ -41,16 +43,17 @@ Name all the files of a job that wrote one for each host or rank.`,
 }
 
 func writeReport(cmd *cobra.Command, files []string, output string) error {
-	var t trace.Trace
-	for _, name := range files {
-		if err := readTrace(&t, name, output); err != nil {
-			return err
-		}
+	if err := checkOutput(output, files); err != nil {
+		return err
+	}
+	t, err := trace.ReadFiles(files...)
+	if err != nil {
+		return err
 	}
 	if t.Truncated {
 		fmt.Fprintf(cmd.ErrOrStderr(), "%s: the trace breaks off or is damaged; the page goes as far as it does\n", cmd.CommandPath())
 	}
-	r := report.New(filepath.Base(files[0]), &t)
+	r := report.New(filepath.Base(files[0]), t)
 	var page bytes.Buffer
 	if err := r.WriteHTML(&page); err != nil {
 		return err
@@ -58,22 +61,17 @@ func writeReport(cmd *cobra.Command, files []string, output string) error {
 	if err := os.WriteFile(output, page.Bytes(), 0o666); err != nil {
 		return err
 	}
-	_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s. %s\nWrote %s\n", r.Verdict, r.Reason, output)
+	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s. %s\nWrote %s\n", r.Verdict, r.Reason, output)
 	return err
 }
 
-func readTrace(t *trace.Trace, name, output string) error {
-	file, err := os.Open(name)
-	if err != nil {
-		return err
+// checkOutput refuses to replace anything but an earlier page.
+func checkOutput(output string, files []string) error {
+	out, _ := os.Stat(output) // what is absent is the same as no file
+	for _, name := range files {
+		if in, err := os.Stat(name); err == nil && os.SameFile(in, out) {
+			return fmt.Errorf("-o %s would overwrite the trace", output)
+		}
 	}
-	defer file.Close()
-	in, _ := file.Stat()
-	if out, err := os.Stat(output); err == nil && os.SameFile(in, out) {
-		return fmt.Errorf("-o %s would overwrite the trace", output)
-	}
-	if err := t.Read(file); err != nil {
-		return fmt.Errorf("%s is %w", name, err)
-	}
-	return nil
+	return outfile.Check(output, "a page from lbcomm report", report.Opening)
 }

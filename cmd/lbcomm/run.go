@@ -24,7 +24,7 @@ which is built once. Everything after PROGRAM is passed to it.
 
 When a rank fails, the job is stopped and that rank's status is returned.
 Ctrl-C goes to the ranks, and a second one kills them. SIGUSR1 prints what
-every rank is doing.`,
+every rank is doing, and goes to the processes that handle it.`,
 		Example: `  lbcomm run -n 4 ./examples/train
   lbcomm run -n 8 --nodes 2 --node-rank 0 --addr node0:29500 ./train -data /data`,
 		DisableFlagsInUseLine: true,
@@ -80,7 +80,7 @@ func runTraced(job launch.Job) error {
 	}
 	job.Trace = path
 	status := launch.Run(job)
-	if err := trace.Mend(path); err != nil {
+	if err := trace.Mend(path, job.NodeRank*job.Ranks, job.Ranks); err != nil {
 		fmt.Fprintln(os.Stderr, "lbcomm: --trace:", err)
 	}
 	return exitWith(status)

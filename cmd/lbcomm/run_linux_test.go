@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -33,6 +34,27 @@ func TestNoDescendantIsLeft(t *testing.T) {
 			job.end()
 			requireGone(t, slices.DeleteFunc(pids, func(pid int) bool { return pid == supervisor }))
 		})
+	}
+}
+
+func TestUserSignalsReachHandlersAndKillNobody(t *testing.T) {
+	rank := filepath.Join(t.TempDir(), "rank")
+	const handler = "#!/bin/sh\nsleep 600 & trap 'echo saved; exit' USR1 USR2; echo $$; wait"
+	require.NoError(t, os.WriteFile(rank, []byte(handler), 0o700))
+	for _, wrapper := range []string{"sh -c 'RANK; echo wrapped'", `bash -c 'trap "echo wrapped" EXIT; setsid RANK; :'`} {
+		if _, err := exec.LookPath(strings.Fields(wrapper)[0]); err != nil {
+			t.Skip(err)
+		}
+		for _, sig := range []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2} {
+			job := start(t, shell(t, "-n 2", strings.Replace(wrapper, "RANK", rank, 1)+" && echo unharmed"))
+			job.readPIDs(2)
+			job.signal(sig)
+			status, rest := job.end()
+			require.Zero(t, status, rest)
+			require.Equal(t, 2, strings.Count(rest, "saved\n"), rest)
+			require.Equal(t, 2, strings.Count(rest, "unharmed\n"), rest)
+			require.Equal(t, sig == syscall.SIGUSR1, strings.Contains(rest, "lbcomm: rank 1: "), rest)
+		}
 	}
 }
 

@@ -133,6 +133,26 @@ func TestLinesStayWhole(t *testing.T) {
 	require.ElementsMatch(t, []string{"[0] error", "[1] error", "[2] error"}, lines(got.stderr))
 }
 
+func TestProgressBarIsShownAsItGoes(t *testing.T) {
+	cmd := shell(t, "-n 1", `printf '\r1%%\r2%%' >&2; read line; echo done`)
+	stdin, err := cmd.StdinPipe()
+	require.NoError(t, err)
+	job := start(t, cmd)
+	shown := make([]byte, 6)
+	_, err = io.ReadFull(job.output, shown)
+	require.NoError(t, err)
+	require.Equal(t, "\r1%\r2%", string(shown))
+	require.NoError(t, stdin.Close())
+	_, rest := job.end()
+	require.Equal(t, "\ndone\n", rest)
+}
+
+func TestLeadingZerosAreDecimal(t *testing.T) {
+	got := succeed(t, shell(t, "-n 010 --nodes 010 --node-rank 09 --addr file:meet", "echo $LBCOMM_RANK/$LBCOMM_SIZE"))
+	require.Len(t, got, 10)
+	require.Contains(t, got, "99/100")
+}
+
 func TestClosedOutputEndsTheJob(t *testing.T) {
 	cmd := shell(t, "-n 2", "exec yes")
 	stdout, err := cmd.StdoutPipe()

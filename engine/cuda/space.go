@@ -62,7 +62,9 @@ func (sp space) Free(m device.Memory) (err error) {
 func (sp space) submit(enqueue func(*gpu.Card, cudriver.Stream) error, views ...device.View) error {
 	h := sp.stream.newHolder()
 	for _, v := range views {
-		h.hold("matrix", extentOf(v.Memory, v.Type))
+		if !v.Empty() {
+			h.hold("matrix", extentOf(v.Memory, v.Type))
+		}
 	}
 	if h.err != nil {
 		return h.release(h.err)
@@ -72,20 +74,23 @@ func (sp space) submit(enqueue func(*gpu.Card, cudriver.Stream) error, views ...
 
 func (sp space) Zero(m device.Memory) error {
 	return sp.submit(func(c *gpu.Card, s cudriver.Stream) error { return c.Zero(cudriver.Ptr(m.Addr), m.Len, s) },
-		device.View{Memory: m, Type: elem.Uint8})
+		device.Packed(m, elem.Uint8, 1, m.Len))
 }
 
 func (sp space) Copy(dst, src device.View) error {
 	return sp.submit(func(c *gpu.Card, s cudriver.Stream) error { return c.CopyView(dst, src, s) }, dst, src)
 }
 
-func (sp space) Add(dst, src device.View, beta float64) error {
-	return sp.submit(func(c *gpu.Card, s cudriver.Stream) error { return c.AddView(dst, src, beta, s) }, dst, src)
+func (sp space) AddScaled(dst, a device.View, alpha float64, b device.View) error {
+	return sp.submit(func(c *gpu.Card, s cudriver.Stream) error { return c.AddScaled(dst, a, alpha, b, s) }, dst, a, b)
 }
 
 func (sp space) Gemm(tA, tB blas.Transpose, alpha float64, a, b device.View, beta float64, c device.View) error {
+	if a.Empty() && beta == 0 {
+		return sp.AddScaled(c, device.View{}, 0, device.View{})
+	}
 	if a.Empty() {
-		return sp.submit(func(card *gpu.Card, s cudriver.Stream) error { return card.AddView(c, device.View{}, beta, s) }, c)
+		return sp.AddScaled(c, device.View{}, beta, c)
 	}
 	if err := sp.stream.device.use(sp.stream.device.card.LoadBLAS); err != nil {
 		return err

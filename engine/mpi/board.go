@@ -45,9 +45,7 @@ func openBoard(comm libmpi.Comm) (*board, error) {
 		return nil, err
 	}
 	memory := offer[0].accept(size * seatBytes)
-	least := []int64{int64(len(memory))}
-	minimum, _ := libmpi.ReductionFor(elem.Int64, elem.Min)
-	if err := comm.AllReduce(elem.Bytes(least), nil, 1, minimum); err != nil || least[0] == 0 {
+	if mapped, err := onAllRanks(comm, memory != nil); !mapped {
 		unmap(memory)
 		return nil, err
 	}

@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/lbcomm/lbcomm/engine/internal/backend"
-	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
 	"github.com/lbcomm/lbcomm/engine/internal/libmpi"
 	"github.com/lbcomm/lbcomm/engine/internal/progress"
 	"github.com/lbcomm/lbcomm/internal/call"
@@ -36,7 +35,7 @@ type carrier struct {
 }
 
 func (j *job) Open(id uint64, m progress.Membership) backend.Carrier {
-	process.users.Add(1)
+	addUsers(1)
 	return &carrier{
 		job: j, id: id, rank: m.Rank, size: len(m.Members), members: m.Members, ordered: m.Ordered,
 		poll: newPoll(j, m), post: post{fabric: j.fabric},
@@ -46,7 +45,7 @@ func (j *job) Open(id uint64, m progress.Membership) backend.Carrier {
 func (c *carrier) Failed() { c.vetoing.Go(c.resign) }
 
 func (c *carrier) Close() error {
-	defer process.users.Add(-1)
+	defer addUsers(-1)
 	c.vetoing.Wait()
 	c.poll.close()
 	c.post.close()
@@ -60,7 +59,7 @@ func (c *carrier) Close() error {
 // connect makes the MPI communicator, and its board if it can have one. That takes
 // collectives which cannot be interrupted, so it waits for the first vote that passes.
 func (c *carrier) connect() error {
-	comm, err := c.job.parent.Subset(c.members, int(diagnosis.Mix(c.id, c.job.firstTag)%c.job.tags))
+	comm, err := c.job.subset(c.id, c.members)
 	if err != nil {
 		return err
 	}

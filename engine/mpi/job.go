@@ -5,47 +5,13 @@ package mpi
 import (
 	"context"
 	"errors"
-	"slices"
-	"sync/atomic"
+	"sync"
 
 	"github.com/lbcomm/lbcomm/engine/internal/backend"
+	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
 	"github.com/lbcomm/lbcomm/engine/internal/libmpi"
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
-
-// A fabric is what all jobs of one list of processes share. It is never freed: a
-// failed communicator leaves messages on it, which MPI would deliver to the next
-// communicator that got its context.
-type fabric struct {
-	parent libmpi.Comm // of the carriers' communicators
-	mail   libmpi.Comm // votes have its even tags, and payloads its odd ones
-	tags   uint64      // of either kind
-
-	jobs, payloads atomic.Uint64
-}
-
-// fabricOf returns the fabric of comm's ranks, which all call it.
-func fabricOf(comm libmpi.Comm) (f *fabric, err error) {
-	process.mu.Lock()
-	known := process.fabrics
-	process.mu.Unlock()
-	if i := slices.IndexFunc(known, func(f *fabric) bool { return f.parent.SameRanks(comm) }); i >= 0 {
-		return known[i], nil
-	}
-	f = &fabric{tags: uint64(libmpi.MaxTag() / 2)}
-	if f.parent, err = comm.Dup(false); err != nil {
-		return nil, err
-	}
-	if f.mail, err = comm.Dup(false); err != nil {
-		return nil, err
-	}
-	process.mu.Lock()
-	defer process.mu.Unlock()
-	process.fabrics = append(process.fabrics, f)
-	return f, nil
-}
-
-func (f *fabric) newPayloadTag() int { return 2*int(f.payloads.Add(1)%f.tags) + 1 }
 
 // job implements backend.Job.
 type job struct {
@@ -65,30 +31,93 @@ func openJob(ctx context.Context, find func() (libmpi.Comm, error)) (backend.Job
 		if !libmpi.ServesAllThreads() {
 			return nil, errors.New("MPI runs without MPI_THREAD_MULTIPLE, which goroutines need: ask for it in MPI_Init_thread")
 		}
-		f, err := fabricOf(comm)
+		own, err := duplicate(ctx, comm)
+		if err != nil {
+			return nil, err
+		}
+		f, number, err := joinFabric(own)
 		if err != nil {
 			return nil, err
 		}
 		spareProcessor()
 		// Steps of the golden ratio keep the tags of successive jobs far apart.
-		return &job{f, f.jobs.Add(1) * (f.tags * 618_034 / 1_000_000)}, nil
+		return &job{f, uint64(number) * (f.tags * 618_034 / 1_000_000)}, nil
 	})
 }
 
+// duplicating has a *sync.Mutex for each libmpi.Comm that jobs have started from.
+var duplicating sync.Map
+
+// duplicate is the only collective on the program's communicator. MPI allows one at
+// a time, and that of an Init which has timed out may still be running.
+func duplicate(ctx context.Context, comm libmpi.Comm) (libmpi.Comm, error) {
+	entry, _ := duplicating.LoadOrStore(comm, new(sync.Mutex))
+	mu := entry.(*sync.Mutex)
+	mu.Lock()
+	defer mu.Unlock()
+	if err := ctx.Err(); err != nil {
+		return libmpi.Comm{}, err
+	}
+	return comm.Dup(false)
+}
+
 // voteTag returns the tag at which a rank takes votes for one of its contexts.
-func (j *job) voteTag(context uint32) int { return 2 * int((j.firstTag+uint64(context))%j.tags) }
+func (j *job) voteTag(context uint32) int {
+	return mailTag(voteTags, (j.firstTag+uint64(context))%j.tags)
+}
 
 func (j *job) Place() (rank, size int) { return j.parent.Place() }
 
+func (*job) Allocated(b []byte) { libmpi.Keep(b) }
+
+func (*job) Freeing(b []byte) { libmpi.Drop(b) }
+
+// subset makes the MPI communicator with that id, which only its members call for.
+func (j *job) subset(id uint64, members []int) (libmpi.Comm, error) {
+	own := diagnosis.Mix(id, j.firstTag)
+	comm, err := j.parent.Subset(members, int(own%j.tags))
+	if err != nil {
+		return libmpi.Comm{}, err
+	}
+	// The tag alone tells apart those that are made at once, and it is short.
+	ids := []int64{int64(own), ^int64(own)}
+	minimum, _ := libmpi.ReductionFor(elem.Int64, elem.Min)
+	err = comm.AllReduce(elem.Bytes(ids), nil, len(ids), minimum)
+	if err == nil && ids[0] != ^ids[1] {
+		err = errors.New("MPI_Comm_create_group has mixed up two communicators that had one tag")
+	}
+	if err != nil {
+		return libmpi.Comm{}, errors.Join(err, comm.Free())
+	}
+	return comm, nil
+}
+
+// startUpID is the id of the communicator on which a job's ranks meet.
+const startUpID = 1<<64 - 1
+
 func (j *job) Broadcast(ctx context.Context, message string) (string, error) {
 	return setUp(ctx, func() (string, error) {
-		length := []int64{int64(len(message))}
-		if err := j.parent.Broadcast(elem.Bytes(length), 0); err != nil {
+		_, size := j.Place()
+		everyone := make([]int, size)
+		for rank := range everyone {
+			everyone[rank] = rank
+		}
+		comm, err := j.subset(startUpID, everyone)
+		if err != nil {
 			return "", err
 		}
-		text := make([]byte, length[0])
-		copy(text, message)
-		err := j.parent.Broadcast(text, 0)
-		return string(text), err
+		text, err := broadcastText(comm, message)
+		return text, errors.Join(err, comm.Free())
 	})
+}
+
+func broadcastText(comm libmpi.Comm, message string) (string, error) {
+	length := []int64{int64(len(message))}
+	if err := comm.Broadcast(elem.Bytes(length), 0); err != nil {
+		return "", err
+	}
+	text := make([]byte, length[0])
+	copy(text, message)
+	err := comm.Broadcast(text, 0)
+	return string(text), err
 }

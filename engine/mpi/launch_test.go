@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"syscall"
@@ -113,4 +114,12 @@ func run(t *testing.T, ranks int, variables ...string) {
 func runWithBothVotes(t *testing.T, ranks int, program string) {
 	t.Run("board", func(t *testing.T) { run(t, ranks, program) })
 	t.Run("messages", func(t *testing.T) { run(t, ranks, program, byMessage) })
+}
+
+// build compiles a program in testdata.
+func build(t *testing.T, name string) (path string) {
+	path = filepath.Join(t.TempDir(), name)
+	out, err := exec.CommandContext(testkit.Context(t), "go", "build", "-tags", "mpi", "-o", path, "./testdata/"+name).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	return path
 }

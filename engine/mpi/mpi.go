@@ -22,7 +22,7 @@
 // float32 and float64, which may then differ in rounding, unless Reproducible is
 // set. Otherwise it carries bytes for lbcomm's kernels.
 //
-// MPI must be version 3 or later, with MPI_THREAD_MULTIPLE. docs/clusters.md lists
+// MPI must be version 3 or later, with MPI_THREAD_MULTIPLE. docs/mpi.md lists
 // the rules that this back end gives up.
 package mpi
 
@@ -40,16 +40,18 @@ import (
 type Handle int32
 
 // Adopt is engine.Init with this back end for a program that has started MPI
-// itself. The ranks of comm call it, and keep their numbers. The result's traffic
-// is apart from comm's, which the program may go on to use or free. The program
-// calls MPI_Finalize, after it has closed the result and all derived from it.
+// itself. It is a collective on comm, whose ranks keep their numbers; calls on
+// different communicators may run at once. The result's traffic is apart from
+// comm's, which the program may go on to use or free. The program calls
+// MPI_Finalize, after it has closed the result and all derived from it.
 func Adopt(ctx context.Context, comm Handle, cfg engine.Config) (*engine.Comm, error) {
 	c, err := backend.Adopt(ctx, cfg, comm.open)
 	return c.(*engine.Comm), err
 }
 
 // Raw is a collective that returns a new MPI communicator of c's ranks, in c's
-// order, for other libraries. The caller frees it with MPI_Comm_free.
+// order, for other libraries. The caller frees it with MPI_Comm_free. Calls on it
+// must use C's memory: over RDMA, MPI does not notice when Go frees pages.
 func Raw(ctx context.Context, c *engine.Comm) (Handle, error) {
 	port, spec := call.Of(c), call.Spec{Verb: call.Barrier, Name: "mpi.Raw", Uncounted: true}
 	source, ok := port.Attachment(backend.CarrierKey{}, func() call.Closer { return noCarrier{} }).(handleSource)

@@ -9,8 +9,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -183,8 +181,18 @@ var foreign = define("foreign", func(ctx context.Context) error {
 })
 
 func TestAnotherLaunchersJobIsRefused(t *testing.T) {
-	run(t, 1, foreign, "LBCOMM_RANK=1", "LBCOMM_SIZE=2")
+	self, err := os.Executable()
+	require.NoError(t, err)
+	output, err := launch(t, 1, []string{foreign}, "env", "LBCOMM_RANK=1", "LBCOMM_SIZE=2", self)
+	require.NoError(t, err, output)
 }
+
+var unsized = define("unsized", func(ctx context.Context) error {
+	_, err := engine.Init(ctx, engine.Config{Backend: "mpi", Launcher: "pals"})
+	return failsWith(err, engine.ErrInvalid, "PALS_RANKID=2", "LBCOMM_SIZE")
+})
+
+func TestRankWithoutASizeDoesNotRunAlone(t *testing.T) { run(t, 1, unsized, "PALS_RANKID=2") }
 
 func TestSettingsThatRuleOutMPI(t *testing.T) {
 	ctx := testkit.Context(t)
@@ -197,11 +205,10 @@ func TestSettingsThatRuleOutMPI(t *testing.T) {
 }
 
 func TestProgramThatUsesMPIItself(t *testing.T) {
-	host := filepath.Join(t.TempDir(), "host")
-	out, err := exec.CommandContext(testkit.Context(t), "go", "build", "-tags", "mpi", "-o", host, "./testdata/host").CombinedOutput()
-	require.NoError(t, err, "%s", out)
-
+	host := build(t, "host")
 	output, err := launch(t, 4, nil, host)
+	require.NoError(t, err, output)
+	output, err = launch(t, 2, nil, host, "init")
 	require.NoError(t, err, output)
 	output, err = launch(t, 1, nil, host, "single")
 	require.Error(t, err, output)

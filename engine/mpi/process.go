@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
-	"sync/atomic"
 
 	"github.com/lbcomm/lbcomm/engine/internal/backend"
 	"github.com/lbcomm/lbcomm/engine/internal/libmpi"
@@ -30,17 +29,41 @@ func (h Handle) open(ctx context.Context) (backend.Job, error) {
 		if !libmpi.Started() {
 			return libmpi.Comm{}, errors.New("MPI has not been started: call MPI_Init_thread first, or use engine.Init")
 		}
+		libmpi.RepairHandlers()
 		return libmpi.FromHandle(int32(h))
 	})
 }
 
 // process is this process's use of MPI.
 var process struct {
-	users atomic.Int64 // open carriers, and set-up calls that have not returned
+	mu  sync.Mutex
+	end func() error // set while MPI is this package's to finalise
+}
 
-	mu      sync.Mutex   // guards the rest
-	end     func() error // set while MPI is this package's to finalise
-	fabrics []*fabric
+// users counts open carriers, and set-up calls that have not returned. While there
+// is none, MPI may be finalised.
+var users struct {
+	sync.Mutex
+	count int
+}
+
+func addUsers(n int) (count int) {
+	users.Lock()
+	defer users.Unlock()
+	users.count += n
+	return users.count
+}
+
+// whileInUse makes a test safe to outlive its carrier: it passes once there is no user.
+func whileInUse(test func() (bool, error)) func() (bool, error) {
+	return func() (bool, error) {
+		users.Lock()
+		defer users.Unlock()
+		if users.count == 0 {
+			return true, nil
+		}
+		return test()
+	}
 }
 
 // start starts MPI unless it runs. MPI wants to end on the thread that started
@@ -74,7 +97,7 @@ func finalize() error {
 	if !libmpi.Started() || libmpi.Ended() {
 		return nil
 	}
-	if n := process.users.Load(); n > 0 {
+	if n := addUsers(0); n > 0 {
 		return fmt.Errorf("mpi.Finalize: %d communicators are open or still starting: close them first", n)
 	}
 	process.mu.Lock()
@@ -91,11 +114,11 @@ func finalize() error {
 func setUp[T any](ctx context.Context, calls func() (T, error)) (T, error) {
 	var result, none T
 	ended := make(chan error, 1)
-	process.users.Add(1)
+	addUsers(1)
 	go func() {
 		var err error
 		result, err = calls()
-		process.users.Add(-1)
+		addUsers(-1)
 		ended <- err
 	}()
 	select {

@@ -16,6 +16,11 @@ import (
 // gatherUpTo is the most bytes of all ranks together that each reduces by itself.
 const gatherUpTo = 32 << 10
 
+// reorderUpTo is the most bytes for which an MPI_Allreduce is taken to sum the whole
+// vector on every rank. Some releases of UCC and MPICH do that in an order that
+// differs between ranks. Beyond it, one rank sums each element, to save bandwidth.
+const reorderUpTo = 64 << 10
+
 // piece returns how many bytes a rank takes from each other at a time. That makes
 // 4 MiB of scratch memory at most, or beyond 1,024 ranks 4 KiB for each.
 func (c *carrier) piece() int { return min(max(4<<20/c.size&^63, 4<<10), 256<<10) }
@@ -31,8 +36,13 @@ func (c *carrier) reduce(k *progress.Call, all flags) error {
 	if rounds && c.ordered || scatters && all&(someInPlace|someHuge) != 0 {
 		native = false
 	}
+	byMPI := c.reduceByMPI
+	small := len(k.Src)*c.size <= gatherUpTo
+	if rounds && k.Verb == call.AllReduce && c.size > 2 && len(k.Src) <= reorderUpTo {
+		native, byMPI = native && !small, c.reduceAndBroadcast
+	}
 	if native {
-		err := c.reduceByMPI(k, r, all)
+		err := byMPI(k, r, all)
 		if op != k.Op {
 			c.divide(k)
 		}
@@ -41,7 +51,7 @@ func (c *carrier) reduce(k *progress.Call, all flags) error {
 	switch {
 	case scatters:
 		return c.foldAndScatter(k)
-	case len(k.Src)*c.size <= gatherUpTo:
+	case small:
 		return c.gatherAndFold(k)
 	default:
 		return c.foldAndGather(k)
@@ -78,6 +88,18 @@ func (c *carrier) reduceByMPI(k *progress.Call, r libmpi.Reduction, all flags) e
 		}
 		return c.comm.AllReduce(dst, src, n, r)
 	})
+}
+
+// reduceAndBroadcast is an allreduce that gives all ranks the same bits.
+func (c *carrier) reduceAndBroadcast(k *progress.Call, r libmpi.Reduction, _ flags) error {
+	dst, src := k.Dst, unlessInPlace(k, k.Src)
+	if c.rank != 0 {
+		dst, src = nil, k.Src
+	}
+	if err := c.comm.Reduce(dst, src, k.Count, r, 0); err != nil {
+		return err
+	}
+	return c.comm.Broadcast(k.Dst, 0)
 }
 
 // Adding −0 changes no number, not even +0.

@@ -191,14 +191,14 @@ func (p *poll) resign() {
 	if p.end(); p.board != nil {
 		return
 	}
-	start := time.Now()
+	patient := within(grace)
 	slots := make([]*libmpi.Slot, len(p.rounds))
 	for i, r := range p.rounds {
 		slots[i] = libmpi.NewSlot()
 		_, _ = slots[i].Swap(p.fabric.mail, veto.words(), r.to, libmpi.Nobody, 1) // without it, peers leave after grace
 	}
 	for _, slot := range slots {
-		_, _ = await(idle(slot), func() bool { return time.Since(start) < grace })
+		_, _ = await(idle(slot), patient)
 		slot.Free()
 	}
 }

@@ -26,3 +26,11 @@ func await(test func() (bool, error), patient func() bool) (done bool, err error
 func idle(slot *libmpi.Slot) func() (bool, error) {
 	return func() (bool, error) { return slot.Test(quickTests / 16) }
 }
+
+func forever() bool { return true }
+
+// within is patient for so long.
+func within(d time.Duration) func() bool {
+	start := time.Now()
+	return func() bool { return time.Since(start) < d }
+}

@@ -30,7 +30,7 @@ var (
 )
 
 func main() {
-	flag.IntVar(&subgrid.Primary, "primary", 0, "ranks in the primary grid; all of them means no split (default half)")
+	cli.IntVar(&subgrid.Primary, "primary", 0, "ranks in the primary grid; all of them means no split (default half)")
 	flag.BoolVar(&subgrid.TwoModels, "two-models", false, "send weights to the secondary grid, not activations and errors")
 	flag.BoolVar(&subgrid.Async, "async", false, "transfer between the grids in the background")
 	flag.BoolVar(&subgrid.TopologyAware, "topology-aware", false, "interleave the ranks of the two grids")

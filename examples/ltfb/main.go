@@ -11,7 +11,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"slices"
 
@@ -25,8 +24,8 @@ import (
 
 var (
 	rounds      = cli.Positive("rounds", 10, "matches, each after an epoch of training")
-	trainerSize = flag.Int("trainer-size", 0, "ranks in a trainer (default 2, or 1 if their number is odd)")
-	victim      = flag.Int("kill", -1, "`rank` that kills itself halfway through; run with --keep-going")
+	trainerSize = cli.Int("trainer-size", 0, "ranks in a trainer (default 2, or 1 if their number is odd)")
+	victim      = cli.Int("kill", -1, "`rank` that kills itself halfway through; run with --keep-going")
 )
 
 func main() { cli.Main("ltfb", run) }

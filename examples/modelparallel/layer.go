@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 
 	"gonum.org/v1/gonum/blas"
@@ -81,13 +82,7 @@ func (l *layer[T]) forward(ctx context.Context) error {
 	if err := l.multiply(ctx, blas.NoTrans, blas.NoTrans, l.x, l.weights.value, l.y); err != nil {
 		return err
 	}
-	bias := local(l.bias.value)
-	for _, y := range localRows(l.y) {
-		for j := range y {
-			y[j] += bias[j]
-		}
-	}
-	return nil
+	return matrix.AddScaled(l.y, l.y, 1, l.bias.value)
 }
 
 // gradients computes the parameters' gradients from dy. Ranks that hold the same
@@ -109,8 +104,7 @@ func (l *layer[T]) gradients(ctx context.Context) ([]*async.Request, error) {
 	}, nil
 }
 
-func (l *layer[T]) update(rate float64) {
-	for _, p := range []parameter[T]{l.weights, l.bias} {
-		nn.Descend(local(p.value), local(p.velocity), local(p.grad), T(rate))
-	}
+func (l *layer[T]) update(rate float64) error {
+	descend := func(p parameter[T]) error { return nn.Descend(p.value, p.velocity, p.grad, T(rate)) }
+	return errors.Join(descend(l.weights), descend(l.bias))
 }

@@ -8,7 +8,6 @@ package main
 
 import (
 	"context"
-	"flag"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/examples/internal/cli"
@@ -23,7 +22,7 @@ const batchSize = 128
 var (
 	epochs = cli.Positive("epochs", 10, "passes over the training set")
 	rate   = cli.Positive("rate", 0.08, "peak learning rate")
-	height = flag.Int("height", 0, "rows of the process grid (default: near the square root of its size)")
+	height = cli.Int("height", 0, "rows of the process grid (default: near the square root of its size)")
 )
 
 func main() { cli.Main("modelparallel", run) }

@@ -40,14 +40,13 @@ func (m model[T]) forward(ctx context.Context, batch fashion.Set) (score nn.Scor
 	for i, l := range m {
 		l.resize(batch.Len())
 		if i == 0 {
-			err = l.x.Fill(func(i, j int) T { return nn.Brightness[T](batch.Images[i*fashion.Pixels+j]) })
+			readPixels(l.x, batch)
 		} else {
-			err = matrix.Redistribute(ctx, l.x, m[i-1].y)
+			if err := matrix.Redistribute(ctx, l.x, m[i-1].y); err != nil {
+				return score, err
+			}
+			nn.Rectify(local(l.x))
 		}
-		if err != nil {
-			return score, err
-		}
-		nn.Rectify(local(l.x)) // which leaves pixels as they are
 		if err := l.forward(ctx); err != nil {
 			return score, err
 		}
@@ -58,6 +57,17 @@ func (m model[T]) forward(ctx context.Context, batch fashion.Set) (score nn.Scor
 		score = nn.Total(score, nn.CrossEntropy(logits, int(batch.Labels[i]), 1/T(batch.Len())))
 	}
 	return score, nil
+}
+
+// readPixels fills this rank's part of x with a batch's images.
+func readPixels[T nn.Float](x *matrix.Dist[T], batch fashion.Set) {
+	first, step := x.GlobalCol(0), x.GlobalCol(1)-x.GlobalCol(0)
+	for i, row := range localRows(x) {
+		image := batch.Images[i*fashion.Pixels:]
+		for j := range row {
+			row[j] = nn.Brightness[T](image[first+j*step])
+		}
+	}
 }
 
 func (m model[T]) backward(ctx context.Context) error {
@@ -91,7 +101,9 @@ func (m model[T]) step(ctx context.Context, batch fashion.Set, rate float64) (nn
 		return score, err
 	}
 	for _, l := range m {
-		l.update(rate)
+		if err := l.update(rate); err != nil {
+			return score, err
+		}
 	}
 	return score, nil
 }

@@ -31,7 +31,7 @@ var (
 	epochs      = cli.Positive("epochs", 10, "passes over the training set")
 	rate        = cli.Positive("rate", 0.08, "peak learning rate")
 	useGPU      = flag.Bool("gpu", false, "keep the matrices on a GPU")
-	trainerSize = flag.Int("trainer-size", 0, "ranks in a trainer (default 2, or all if their number is odd)")
+	trainerSize = cli.Int("trainer-size", 0, "ranks in a trainer (default 2, or all if their number is odd)")
 )
 
 func main() { cli.Main("train", run) }

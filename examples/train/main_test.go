@@ -32,7 +32,7 @@ func TestFourRanksLearnTheSameEveryTime(t *testing.T) {
 func TestGPU(t *testing.T) {
 	output, err := launch.Job(t, 4, "-gpu")
 	if err != nil && strings.Contains(output, cuda.ErrUnavailable.Error()) {
-		t.Skip(output)
+		t.Skip("needs a GPU:", cuda.ErrUnavailable)
 	}
 	require.NoError(t, err, output)
 	assert.GreaterOrEqual(t, launch.Accuracy(t, output), 0.79)

@@ -96,6 +96,10 @@ type Port interface {
 	// for something else than a call.
 	Alive() context.Context
 
+	// Aborted returns the communicator's error if a rank has aborted it. Unlike
+	// Comm.Err, it does not count as the program's having seen a failure.
+	Aborted() error
+
 	// Fail fails the communicator as an error from the body of s would, unless it
 	// has failed already, and returns its error.
 	Fail(s Spec, cause error) error
@@ -113,11 +117,16 @@ type Port interface {
 	// Attachment returns the value stored under key, made by create on first use.
 	// Its Close runs when the communicator closes, after its calls have ended. On a
 	// nil or closed one it is never stored, so create must acquire nothing.
+	// One that holds the Port keeps the garbage collector from closing the communicator.
 	Attachment(key any, create func() Closer) Closer
 
 	// SetRole says which of the barrier counters this communicator adds to.
 	// Derived communicators do not inherit it.
 	SetRole(r Role)
+
+	// SetPairwise says that the communicator carries only messages between named
+	// ranks. A lost rank then fails those that need it, and not the communicator.
+	SetPairwise()
 
 	// NewFamily moves the communicator into a new family, which communicators
 	// derived from it afterwards join.

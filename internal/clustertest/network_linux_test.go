@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -157,4 +158,52 @@ func TestCutLinkEndsInATimeoutThatNamesTheOtherSide(t *testing.T) {
 		assert.Contains(t, output, "timed out")
 		assert.Contains(t, output, "not responding")
 	}
+}
+
+// forgetful has a host drop the packets of connections that have been idle for 3 s.
+const forgetful = `nft 'add table inet f; add chain inet f in { type filter hook input priority 0; };
+		add rule inet f in iif eth0 meta l4proto tcp ct state invalid drop' &&
+	cd /proc/sys/net/netfilter && echo 0 >nf_conntrack_tcp_loose && echo 3 >nf_conntrack_tcp_timeout_established`
+
+func TestIdleJobOutlivesAFirewallsMemory(t *testing.T) {
+	slow(t)
+	needs(t, "nft")
+	for _, variables := range []string{"LBCOMM_TLS=off", "LBCOMM_TLS=on"} {
+		t.Run(variables, func(t *testing.T) {
+			c := newCluster(t, "a", "b")
+			if p := c.on("b", forgetful); p.cmd.Wait() != nil {
+				t.Skipf("this kernel does not track connections: %s", p)
+			}
+			const idle = 5 * time.Second
+			variables += " LBCOMM_ADDR=a:7000 LBCOMM_TIMEOUT=20 LBCOMM_LOG=debug"
+			job := []*process{c.rank("a", 0, 3, variables, "resume"), c.rank("b", 1, 3, variables, "resume")}
+			job[0].prints(`"guest": 1`)
+			time.Sleep(idle) // in the rendezvous
+			job = append(job, c.rank("a", 2, 3, variables, "resume"))
+			for _, p := range job {
+				p.prints("idle")
+			}
+			time.Sleep(idle)
+			c.write("resume", "")
+			c.ran("a b a", job...)
+		})
+	}
+}
+
+// The hosts give up on a connection after one unanswered probe, unless it says otherwise.
+func TestUnansweredProbesProveNoDeath(t *testing.T) {
+	slow(t)
+	c := newCluster(t, "a", "b")
+	for _, host := range []string{"a", "b"} {
+		c.on(host, "echo 1 >/proc/sys/net/ipv4/tcp_keepalive_probes").succeeds()
+	}
+	job := c.byHand("a b", "LBCOMM_ADDR=a:7000", "resume")
+	for _, p := range job {
+		p.prints("idle")
+	}
+	c.must("ip link set to-b nomaster")
+	c.on("a", `until ss -Htno | grep -Eq 'keepalive,[^,]*,[3-9]'; do sleep 0.1; done`).succeeds()
+	c.must("ip link set to-b master switch")
+	c.write("resume", "")
+	c.ran("a b", job...)
 }

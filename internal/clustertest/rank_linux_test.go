@@ -15,7 +15,7 @@ import (
 )
 
 // The test binary is also the program that the tests launch, as "$RANK_PROGRAM MODE".
-var modes = map[string]func(context.Context) error{"check": check, "loop": loop}
+var modes = map[string]func(context.Context) error{"check": check, "loop": loop, "resume": resume}
 
 func TestMain(m *testing.M) {
 	if len(os.Args) != 2 || modes[os.Args[1]] == nil {
@@ -64,6 +64,27 @@ func loop(ctx context.Context) error {
 		err = c.Barrier(ctx)
 	}
 	return err
+}
+
+// resume exchanges data, stays idle until the file "resume" is there, and exchanges again.
+func resume(ctx context.Context) error {
+	c, err := engine.Init(ctx, engine.Config{})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	if err := exchange(ctx, c); err != nil {
+		return err
+	}
+	fmt.Println("idle")
+	for _, err := os.Stat("resume"); err != nil; _, err = os.Stat("resume") {
+		time.Sleep(20 * time.Millisecond)
+	}
+	if err := exchange(ctx, c); err != nil {
+		return err
+	}
+	fmt.Println(describe(c))
+	return nil
 }
 
 func exchange(ctx context.Context, c *engine.Comm) error {

@@ -34,9 +34,10 @@ type Space interface {
 	// one element, and none in common.
 	Copy(dst, src View) error
 
-	// Add sets dst to src + beta·dst, and does not read dst if beta is 0. The
-	// views are as for Copy, of Float32 or Float64.
-	Add(dst, src View, beta float64) error
+	// AddScaled sets dst to a + alpha·b, with the product rounded before the sum, or
+	// to alpha·b if a is the zero View. The views have one shape and are not empty, and
+	// their type is Float32 or Float64. dst may be exactly a or b. A step of b may be 0.
+	AddScaled(dst, a View, alpha float64, b View) error
 
 	// Gemm sets c to alpha·op(a)·op(b) + beta·c at the full precision of the type,
 	// Float32 or Float64, and does not read c if beta is 0. tA and tB are NoTrans

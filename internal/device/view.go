@@ -26,7 +26,7 @@ func (m Memory) Slice(offset, n int) Memory {
 }
 
 // View is a matrix whose element (i, j) lies i·RowStep + j·ColStep elements into
-// Memory, which ends with the last of them. Steps are positive.
+// Memory, which ends with the last of them. Steps are positive, unless a method says otherwise.
 type View struct {
 	Memory
 	Type             elem.Type
@@ -64,21 +64,47 @@ func (v View) Select(rows, cols Range) View {
 	return part
 }
 
-// Overlaps reports whether two row-major views of one type and Space may share an
-// element. It is exact if their RowSteps are equal, as for parts of one matrix.
+// Overlaps reports whether two row-major views of one type and Space share an element.
 func (v View) Overlaps(w View) bool {
-	offset, overlap := elem.Distance(v.Bytes, w.Bytes)
-	if v.Bytes == nil {
-		offset = int(w.Addr - v.Addr)
-		overlap = v.Len > 0 && w.Len > 0 && offset < v.Len && -offset < w.Len
-	}
-	size := v.Type.Size()
-	if !overlap || v.RowStep != w.RowStep || offset%size != 0 {
-		return overlap
-	}
+	offset := v.Distance(w)
 	if offset < 0 {
 		v, w, offset = w, v, -offset
 	}
-	col := offset / size % v.RowStep // of w's first element, in v's columns
-	return col < v.Cols || col+w.Cols > v.RowStep
+	if v.Len == 0 || w.Len == 0 || offset >= v.Len {
+		return false
+	}
+	size := v.Type.Size()
+	step, width := v.RowStep*size, v.Cols*size
+	for i, first := 0, offset; i < w.Rows && first < v.Len; i, first = i+1, first+w.RowStep*size {
+		if col := first % step; col < width || col+w.Cols*size > step {
+			return true
+		}
+		if v.RowStep == w.RowStep {
+			break // every row of w falls in the same columns of v
+		}
+	}
+	return false
+}
+
+// Distance returns how many bytes after v the view w starts, in the same Space.
+func (v View) Distance(w View) int {
+	offset, _ := elem.Distance(v.Bytes, w.Bytes)
+	return offset + int(w.Addr-v.Addr)
+}
+
+// Is reports whether two views of one type and Space are the same elements in the same order.
+func (v View) Is(w View) bool {
+	return v.Distance(w) == 0 && v.Rows == w.Rows && v.Cols == w.Cols &&
+		(v.Rows == 1 || v.RowStep == w.RowStep) && (v.Cols == 1 || v.ColStep == w.ColStep)
+}
+
+// Repeat returns v with the given shape, where a dimension of 1 grows by a step of 0.
+func (v View) Repeat(rows, cols int) View {
+	if v.Rows != rows {
+		v.Rows, v.RowStep = rows, 0
+	}
+	if v.Cols != cols {
+		v.Cols, v.ColStep = cols, 0
+	}
+	return v
 }

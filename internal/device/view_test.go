@@ -12,12 +12,20 @@ import (
 func TestOverlapOfPartsOfOneMatrixIsExact(t *testing.T) {
 	const rows, cols = 5, 6
 	rapid.Check(t, func(t *rapid.T) {
-		draw := func(n int) Range {
+		draw := func(n, step int) Range {
 			first := rapid.IntRange(0, n).Draw(t, "first")
-			return Range{first, 1, rapid.IntRange(0, n-first).Draw(t, "count")}
+			return Range{first, step, rapid.IntRange(0, (n-first+step-1)/step).Draw(t, "count")}
 		}
-		meet := func(a, b Range) bool { return max(a.First, b.First) < min(a.First+a.Count, b.First+b.Count) }
-		rowsV, colsV, rowsW, colsW := draw(rows), draw(cols), draw(rows), draw(cols)
+		meet := func(a, b Range) bool {
+			for i := range a.Count * b.Count {
+				if a.First+i%a.Count*a.Step == b.First+i/a.Count*b.Step {
+					return true
+				}
+			}
+			return false
+		}
+		steps := rapid.IntRange(1, 3)
+		rowsV, colsV, rowsW, colsW := draw(rows, steps.Draw(t, "step")), draw(cols, 1), draw(rows, steps.Draw(t, "step")), draw(cols, 1)
 		for _, m := range []Memory{HostMemory(make([]byte, 4*rows*cols)), {Addr: 4096, Len: 4 * rows * cols}} {
 			all := Packed(m, elem.Float32, rows, cols)
 			require.Equal(t, meet(rowsV, rowsW) && meet(colsV, colsW), all.Select(rowsV, colsV).Overlaps(all.Select(rowsW, colsW)))

@@ -10,11 +10,17 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/lbcomm/lbcomm/internal/outfile"
 )
 
 const (
 	opening = `{"displayTimeUnit":"ns","traceEvents":[`
 	closing = "]}\n"
+	// magic is how every trace starts, and no other tool's.
+	magic = opening + `{"ph":"M","name":"` + versionEvent + `"`
 
 	// lockWait bounds the wait for a turn at the file. Its holder may be frozen.
 	lockWait = 5 * time.Second
@@ -22,6 +28,7 @@ const (
 
 var (
 	errBusy     = fmt.Errorf("another process has kept it locked for %v", lockWait)
+	errNoLocks  = errors.New("cannot be locked (with %r in its name, each rank has a file of its own)")
 	errReplaced = errors.New("another job has replaced it")
 )
 
@@ -29,13 +36,14 @@ var (
 // JSON: a header line, a line for each event, and the closing.
 type file struct {
 	*os.File
-	private bool // no other rank has it, so it needs no lock
+	private bool      // no other rank has it, so it needs no lock
+	id      uuid.UUID // of the job that began the trace
 	header  []byte
 }
 
-// headers holds, by path, the header of each trace that this process has written
+// written holds, by path, the id of each trace that this process has written
 // to. A process that joins one job after another adds them all to one trace.
-var headers sync.Map
+var written sync.Map
 
 func expand(pattern string, rank int, host string) string {
 	return strings.NewReplacer("%r", strconv.Itoa(rank), "%h", host).Replace(pattern)
@@ -43,50 +51,76 @@ func expand(pattern string, rank int, host string) string {
 
 func isPattern(path string) bool { return expand(path, 0, "") != path }
 
-func openRegular(path string, flags int) (*os.File, error) {
+func isPerRank(pattern string) bool { return strings.Contains(pattern, "%r") }
+
+func headerOf(id uuid.UUID) []byte {
+	return event{Phase: "M", Name: versionEvent, Args: args{Version: Version, Job: id.String()}}.appendTo([]byte(opening))
+}
+
+func checkIsTrace(path string) error { return outfile.Check(path, "a trace", magic) }
+
+func openFile(path string, flags int) (*file, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
-	return os.OpenFile(path, os.O_RDWR|flags, 0o666)
-}
-
-// join opens a job's trace. The first rank to do so replaces what the file held.
-func join(o Options) (*file, error) {
-	path := expand(o.Path, o.Rank, o.Host)
-	opened, err := openRegular(path, os.O_CREATE)
+	opened, err := os.OpenFile(path, os.O_RDWR|flags, 0o666)
 	if err != nil {
 		return nil, err
 	}
-	f := &file{File: opened, private: strings.Contains(o.Path, "%r")}
-	fresh := event{Phase: "M", Name: versionEvent, Args: args{Version: Version, Job: o.Job.String()}}.appendTo([]byte(opening))
-	err = f.inTurn(func() error {
-		if earlier, ok := headers.Load(path); ok && f.startsWith(earlier.([]byte)) {
-			f.header = earlier.([]byte)
-			return nil
-		}
-		f.header = fresh
-		if headers.Store(path, fresh); f.startsWith(fresh) {
-			return nil
-		}
-		return f.endWith(fresh, 0)
-	})
+	return &file{File: opened}, nil
+}
+
+// join opens the trace of that id at path.
+func join(path string, id uuid.UUID, private bool) (*file, error) {
+	f, err := openFile(path, os.O_CREATE)
 	if err != nil {
+		return nil, err
+	}
+	f.private = private
+	if err := f.inTurn(func() error { return f.begin(id) }); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
+}
+
+// begin replaces an earlier trace, unless this process has written to it or another
+// rank has begun. It needs a turn.
+func (f *file) begin(id uuid.UUID) error {
+	if earlier, ok := written.Load(f.Name()); ok && f.startsWith(headerOf(earlier.(uuid.UUID))) {
+		id = earlier.(uuid.UUID)
+	}
+	f.id, f.header = id, headerOf(id)
+	if !f.startsWith(f.header) {
+		if err := checkIsTrace(f.Name()); err != nil {
+			return err
+		}
+		if err := f.endWith(f.header, 0); err != nil {
+			return err
+		}
+		removeStaleParts(f.Name(), f.header)
+	}
+	written.Store(f.Name(), id)
+	return nil
 }
 
 func (f *file) inTurn(write func() error) error {
 	if f.private {
 		return write()
 	}
+	if err := f.lock(); err != nil {
+		return err
+	}
+	return errors.Join(write(), unlock(f.File))
+}
+
+func (f *file) lock() error {
 	deadline := Now() + lockWait
 	for pause := 50 * time.Microsecond; ; pause = min(2*pause, 5*time.Millisecond) {
-		switch locked, err := tryLock(f.File); {
+		switch locked, err := tryLock(f.File, exclusiveLock); {
 		case err != nil:
-			return fmt.Errorf("cannot lock %s (with %%r in its name, each rank has a file of its own): %w", f.Name(), err)
+			return fmt.Errorf("%s %w: %w", f.Name(), errNoLocks, err)
 		case locked:
-			return errors.Join(write(), unlock(f.File))
+			return nil
 		case Now() > deadline:
 			return fmt.Errorf("%s: %w", f.Name(), errBusy)
 		}
@@ -142,43 +176,4 @@ func (f *file) lastEventEnd() (int64, error) {
 		end = start
 	}
 	return 0, errors.Join(err, fmt.Errorf("%s has lost its first line", f.Name()))
-}
-
-// Clear empties the trace at path before a job, and so shows that it can be
-// written. It spares a file that holds anything else, and leaves a path with %r
-// or %h to the ranks, as does Mend.
-func Clear(path string) error {
-	if isPattern(path) {
-		return nil
-	}
-	f, err := openRegular(path, os.O_CREATE)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	start, err := io.ReadAll(io.LimitReader(f, int64(len(opening))))
-	if err != nil {
-		return err
-	}
-	if !strings.HasPrefix(opening, string(start)) {
-		return fmt.Errorf("%s is not a trace, and is left alone: name another file, or delete it", path)
-	}
-	return f.Truncate(0)
-}
-
-// Mend makes the trace at path valid JSON again if its last writer was killed.
-func Mend(path string) error {
-	if isPattern(path) {
-		return nil
-	}
-	opened, err := openRegular(path, 0)
-	if err != nil {
-		return err
-	}
-	defer opened.Close()
-	f := file{File: opened, header: []byte(opening)}
-	if !f.startsWith(f.header) {
-		return fmt.Errorf("no rank has written to %s", path)
-	}
-	return f.extend(nil)
 }

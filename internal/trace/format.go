@@ -20,6 +20,7 @@ const (
 	versionEvent = "lbcomm_trace"
 	joinEvent    = "lbcomm_join"
 	leaveEvent   = "lbcomm_leave"
+	memberEvent  = "lbcomm_member"
 	trafficEvent = "lbcomm_traffic"
 	droppedEvent = "lbcomm_dropped"
 )

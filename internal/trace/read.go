@@ -8,8 +8,11 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 	"unique"
 )
@@ -32,6 +35,7 @@ type Trace struct {
 // Rank is one rank's part of a Trace. Calls and Spans are in the order of their starts.
 type Rank struct {
 	Host    string
+	Comms   []uint64 // the IDs of its communicators; the first release's traces have none
 	Calls   []Call
 	Spans   []Interval
 	Sent    map[int]int64 // bytes on the wire, by peer
@@ -48,19 +52,72 @@ type Interval struct {
 	Depth      int
 }
 
-var errNotTrace = errors.New("not a trace: want a file from `lbcomm run --trace` or LBCOMM_TRACE")
+var (
+	errNotTrace = errors.New("not a trace: want a file from `lbcomm run --trace` or LBCOMM_TRACE")
+	errOtherJob = errors.New("a trace of another job than the files before it")
+)
+
+// ReadFiles reads the files of one job, each with the parts that lie beside it, and
+// none twice.
+func ReadFiles(paths ...string) (*Trace, error) {
+	t, done := new(Trace), map[string]bool{}
+	for _, path := range paths {
+		// A shell's wildcard finds a directory of parts after its trace.
+		if owner, ok := strings.CutSuffix(path, partsSuffix); ok && done[filepath.Clean(owner)] {
+			continue
+		}
+		if err := t.readFile(path, done); err != nil {
+			return nil, err
+		}
+		parts, err := partsOf(path)
+		if err != nil {
+			return nil, err
+		}
+		for _, part := range parts {
+			if err := t.readFile(part, done); err != nil && !errors.Is(err, errOtherJob) && !errors.Is(err, errNotTrace) {
+				return nil, err
+			}
+		}
+	}
+	t.order()
+	return t, nil
+}
+
+func (t *Trace) readFile(path string, done map[string]bool) error {
+	if done[filepath.Clean(path)] {
+		return nil
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := t.readUnordered(f); err != nil {
+		return fmt.Errorf("%s is %w", path, err)
+	}
+	done[filepath.Clean(path)] = true
+	return nil
+}
 
 // Read adds a file to t. All files must come from one job.
 func (t *Trace) Read(r io.Reader) error {
+	defer t.order()
+	return t.readUnordered(r)
+}
+
+func (t *Trace) readUnordered(r io.Reader) error {
 	in := json.NewDecoder(bufio.NewReaderSize(r, 1<<16))
 	if err := t.readHeader(in); err != nil {
 		return err
 	}
 	t.Truncated = !t.readEvents(in) || t.Truncated
+	return nil
+}
+
+func (t *Trace) order() {
 	for i := range t.Ranks {
 		t.Ranks[i].order()
 	}
-	return nil
 }
 
 // readHeader reads up to and including the first event.
@@ -91,8 +148,9 @@ func (t *Trace) readHeader(in *json.Decoder) error {
 	if header.Args.Version != Version {
 		return fmt.Errorf("a trace of version %d; this lbcomm reads version %d", header.Args.Version, Version)
 	}
-	if t.job = cmp.Or(t.job, header.Args.Job); t.job != header.Args.Job {
-		return errors.New("a trace of another job than the files before it")
+	t.job = cmp.Or(t.job, header.Args.Job)
+	if t.job != header.Args.Job {
+		return errOtherJob
 	}
 	return nil
 }
@@ -126,6 +184,11 @@ func duration(microseconds float64) time.Duration {
 	return time.Duration(math.Round(microseconds * 1e3))
 }
 
+func (a *args) commID() uint64 {
+	id, _ := strconv.ParseUint(a.CommID, 16, 64) // at worst, communicators are mixed up
+	return id
+}
+
 // shared returns the one copy of a name that millions of events may have.
 func shared(name string) string { return unique.Make(name).Value() }
 
@@ -137,9 +200,8 @@ func (t *Trace) add(e *event) {
 	end := start + duration(e.Duration)
 	switch {
 	case e.Category == callCategory:
-		id, _ := strconv.ParseUint(a.CommID, 16, 64) // at worst, communicators are mixed up
 		rank.Calls = append(rank.Calls, Call{
-			Op: shared(e.Name), Comm: Comm{id, shared(a.Comm)}, Seq: a.Seq, Peer: *cmp.Or(a.Peer, new(NoPeer)), Tag: a.Tag,
+			Op: shared(e.Name), Comm: Comm{a.commID(), shared(a.Comm)}, Seq: a.Seq, Peer: *cmp.Or(a.Peer, new(NoPeer)), Tag: a.Tag,
 			Start: start, End: end, Wait: duration(a.Wait), Sent: a.Sent, Received: a.Received, Err: a.Err, Unfinished: e.Phase == "i",
 		})
 	case e.Category == spanCategory:
@@ -149,6 +211,8 @@ func (t *Trace) add(e *event) {
 	case e.Name == joinEvent:
 		rank.Host = a.Host
 		rank.Joined++
+	case e.Name == memberEvent:
+		rank.Comms = append(rank.Comms, a.commID())
 	case e.Name == leaveEvent:
 		rank.Left++
 	case e.Name == droppedEvent:

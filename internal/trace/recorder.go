@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,9 +41,10 @@ type Options struct {
 // A record is a call, unless one of the other fields is set.
 type record struct {
 	Call
-	isSpan  bool
-	lane    int           // of a span
-	traffic map[int]int64 // bytes sent since the last such record, by peer
+	isMember bool // of Comm
+	isSpan   bool
+	lane     int           // of a span
+	traffic  map[int]int64 // bytes sent since the last such record, by peer
 }
 
 // Recorder writes one rank's part of a trace, on a goroutine of its own. It is
@@ -70,12 +72,25 @@ type Recorder struct {
 	spare   []record
 }
 
-// Open joins a job's trace.
+// Open joins the trace of a job whose ranks are all in this process.
 func Open(o Options) (*Recorder, error) {
-	f, err := join(o)
+	f, err := join(expand(o.Path, o.Rank, o.Host), o.Job, isPerRank(o.Path))
 	if err != nil {
 		return nil, err
 	}
+	return start(o, f), nil
+}
+
+// OpenTogether joins the trace of any job, all of whose ranks call it at once.
+func OpenTogether(o Options, allGather AllGather) (*Recorder, error) {
+	f, err := joinTogether(o, allGather)
+	if err != nil {
+		return nil, err
+	}
+	return start(o, f), nil
+}
+
+func start(o Options, f *file) *Recorder {
 	ctx, stop := context.WithCancel(context.Background())
 	r := &Recorder{
 		log: o.Logger, salt: binary.LittleEndian.Uint64(o.Job[:]), file: f, encoder: encoder{rank: o.Rank, offset: o.Offset},
@@ -87,7 +102,7 @@ func Open(o Options) (*Recorder, error) {
 	r.encoder.metadata(joinEvent, 0, args{Size: o.Size, Host: o.Host})
 	r.write()
 	go r.run(ctx)
-	return r, nil
+	return r
 }
 
 // Call records a call, with times from Now.
@@ -96,6 +111,11 @@ func (r *Recorder) Call(c *Call) {
 	entry.Comm.ID ^= r.salt
 	entry.Comm.Name, entry.Err = cut(c.Comm.Name), cut(c.Err)
 	r.add(&entry)
+}
+
+// Member records that the rank belongs to a communicator, on which it may never make a call.
+func (r *Recorder) Member(commID uint64) {
+	r.add(&record{Call: Call{Comm: Comm{ID: commID ^ r.salt}}, isMember: true})
 }
 
 // Traffic records the bytes sent to each peer since it was last called, and keeps the map.
@@ -207,6 +227,8 @@ func (r *Recorder) drain(ctx context.Context) {
 		switch entry := &batch[i]; {
 		case entry.traffic != nil:
 			r.encoder.metadata(trafficEvent, 0, args{To: entry.traffic})
+		case entry.isMember:
+			r.encoder.metadata(memberEvent, 0, args{CommID: strconv.FormatUint(entry.Comm.ID, 16)})
 		case entry.isSpan:
 			r.encoder.span(&entry.Call, entry.lane)
 		default:

@@ -149,15 +149,28 @@ func TestAWriteCutAnywhereIsReadMendedAndCleared(t *testing.T) {
 		require.Equal(t, cut <= len(text)-len(closing), got.Truncated)
 		if cut%16 == 0 || cut > len(text)-8 {
 			require.NoError(t, os.WriteFile(o.Path, text[:cut], 0o600))
-			require.NoError(t, Mend(o.Path))
+			require.NoError(t, Mend(o.Path, 0, 1))
 			load(t, o.Path)
 		}
 	}
 	for _, cut := range []int{0, 5, len(text)} {
 		require.NoError(t, os.WriteFile(o.Path, text[:cut], 0o600))
 		require.NoError(t, Clear(o.Path))
-		require.ErrorContains(t, Mend(o.Path), "no rank has written")
+		require.ErrorContains(t, Mend(o.Path, 0, 1), "no rank has written")
 	}
+}
+
+func TestFilesOfAPatternAreMended(t *testing.T) {
+	o := options(t)
+	o.Path, o.Rank, o.Size = o.Path+".%h.%r", 1, 2
+	o.Host, _ = os.Hostname()
+	open(t, o).Close()
+	path := expand(o.Path, o.Rank, o.Host)
+	info, err := os.Stat(path)
+	require.NoError(t, err)
+	require.NoError(t, os.Truncate(path, info.Size()-10))
+	require.NoError(t, Mend(o.Path, 0, 2))
+	assert.Equal(t, 1, load(t, path).Ranks[1].Joined)
 }
 
 func TestOnlyThisProcessesEarlierJobsStay(t *testing.T) {
@@ -169,7 +182,7 @@ func TestOnlyThisProcessesEarlierJobsStay(t *testing.T) {
 	open(t, o).Close()
 	assert.Equal(t, 2, load(t, o.Path).Ranks[0].Joined)
 
-	headers.Delete(o.Path)
+	written.Delete(o.Path)
 	open(t, o).Close()
 	first.Close()
 	assert.Equal(t, 1, load(t, o.Path).Ranks[0].Joined)

@@ -2,6 +2,7 @@ package kfac
 
 import (
 	"context"
+	"math"
 
 	"gonum.org/v1/gonum/blas"
 
@@ -17,37 +18,55 @@ type applier[T float] struct {
 	model     model[T]
 	layers    []workspace[T]
 	installed bool // there are inverses
+
+	// Room for any one layer's intermediate results.
+	product, result           []T
+	doubleGrad, doubleProduct []float64
+	doubleInverses            [2][]float64
 }
 
 type workspace[T float] struct {
-	grad []T // the weights' gradient above the bias's
+	grad *matrix.Dense[T] // the weights' gradient itself, or a copy of it above the bias's
 
-	// The rest is nil if another rank preconditions the layer.
-	inverses [2]*matrix.Dense[T]
-	product  *matrix.Dense[T]
+	// One of these is set if this rank preconditions the layer.
+	own    *inversePair[T]
+	double *inversePair[float64]
+
+	leastTrusted float64 // for own, in a float32 model
 }
 
-// multiply replaces the gradient D with A⁻¹·D·G⁻¹.
-func (w workspace[T]) multiply() error {
-	rows, cols := w.product.Dims()
-	grad := matrix.NewDense(rows, cols, w.grad)
-	if err := matrix.LocalGemm(blas.NoTrans, blas.NoTrans, 1, w.inverses[inputFactor], grad, 0, w.product); err != nil {
+// inversePair is A⁻¹ and G⁻¹, in full.
+type inversePair[F float] [2]*matrix.Dense[F]
+
+// loadPair returns a layer's inverses, in the memory of old unless that is nil.
+func loadPair[F float](old *inversePair[F], triangles []F, p placement) *inversePair[F] {
+	if old == nil {
+		old = new(inversePair[F])
+		for f, order := range p.orders {
+			old[f] = matrix.NewDense[F](order, order, nil)
+		}
+	}
+	for f, inverse := range old {
+		expand(inverse, triangle(triangles, 0, p, f))
+	}
+	return old
+}
+
+// multiply sets dst, which may be the gradient D, to A⁻¹·D·G⁻¹.
+func (p *inversePair[F]) multiply(dst, grad *matrix.Dense[F], room *[]F) error {
+	product := scratch(room, shapeOf(grad))
+	if err := matrix.LocalGemm(blas.NoTrans, blas.NoTrans, 1, p[inputFactor], grad, 0, product); err != nil {
 		return err
 	}
-	return matrix.LocalGemm(blas.NoTrans, blas.NoTrans, 1, w.product, w.inverses[errorFactor], 0, grad)
+	return matrix.LocalGemm(blas.NoTrans, blas.NoTrans, 1, product, p[errorFactor], 0, dst)
 }
 
 func newApplier[T float](side *engine.Comm, cfg Config, m model[T]) *applier[T] {
 	a := &applier[T]{side: side, cfg: cfg, model: m, layers: make([]workspace[T], len(m))}
 	for i, l := range m {
-		w, orders := &a.layers[i], l.orders()
-		w.grad = make([]T, orders[inputFactor]*orders[errorFactor])
-		if cfg.SpreadPreconditioning && a.owner(i) != side.Rank() {
-			continue
-		}
-		w.product = matrix.NewDense[T](orders[inputFactor], orders[errorFactor], nil)
-		for f, order := range orders {
-			w.inverses[f] = matrix.NewDense[T](order, order, nil)
+		a.layers[i].grad = l.WeightGrad
+		if l.Bias != nil {
+			a.layers[i].grad = matrix.NewDense[T](l.orders()[inputFactor], l.orders()[errorFactor], nil)
 		}
 	}
 	return a
@@ -55,11 +74,16 @@ func newApplier[T float](side *engine.Comm, cfg Config, m model[T]) *applier[T] 
 
 func (a *applier[T]) owner(layer int) int { return layer % a.side.Size() }
 
-func (a *applier[T]) install(inverses []T, l layout) {
-	for i, w := range a.layers {
-		for f, inverse := range w.inverses {
-			if inverse != nil {
-				expand(inverse, triangle(inverses, 0, l.layers[i], f))
+func (a *applier[T]) install(v *inverses[T]) {
+	for i := range a.layers {
+		switch w := &a.layers[i]; {
+		case a.cfg.SpreadPreconditioning && a.owner(i) != a.side.Rank():
+		case v.isDouble(i):
+			w.own, w.double = nil, loadPair(w.double, v.doubles, v.doubleLayout.layers[i])
+		default:
+			w.own, w.double = loadPair(w.own, v.data, v.layout.layers[i]), nil
+			if !isDouble[T]() {
+				w.leastTrusted = leastTrusted(w.own)
 			}
 		}
 	}
@@ -69,35 +93,73 @@ func (a *applier[T]) install(inverses []T, l layout) {
 func (a *applier[T]) apply(ctx context.Context, rate float64) error {
 	var broadcasts []*async.Request
 	for i, w := range a.layers {
-		pack(w.grad[:0], a.model[i].grads())
-		if a.installed && w.product != nil {
-			if err := w.multiply(); err != nil {
-				return err
-			}
+		if stacked, _ := w.grad.Raw(); a.model[i].Bias != nil {
+			pack(stacked[:0], a.model[i].grads())
+		}
+		if err := a.precondition(w); err != nil {
+			return err
 		}
 		if a.installed && a.cfg.SpreadPreconditioning {
-			broadcasts = append(broadcasts, engine.IBroadcast(ctx, a.side, w.grad, a.owner(i)))
+			broadcasts = append(broadcasts, matrix.IBroadcast(ctx, a.side, w.grad, a.owner(i)))
 		}
 	}
 	if err := async.WaitAll(broadcasts...); err != nil {
 		return err
 	}
 	for i, w := range a.layers {
-		in, out := a.model[i].Weights.Dims()
-		a.scale(w.grad[:in*out], rate)
-		a.scale(w.grad[in*out:], rate)
-		unpack(a.model[i].grads(), w.grad)
+		top := 0
+		for _, part := range a.model[i].grads() {
+			rows, cols := part.Dims()
+			if err := a.scale(part, w.grad.Slice(top, top+rows, 0, cols), rate); err != nil {
+				return err
+			}
+			top += rows
+		}
 	}
 	return nil
 }
 
-// scale applies Scale, or less if the step would be longer than MaxStep.
-func (a *applier[T]) scale(grad []T, rate float64) {
+func (a *applier[T]) precondition(w workspace[T]) error {
+	switch {
+	case w.double != nil:
+		return a.multiplyInDouble(w.double, w.grad)
+	case w.own == nil:
+		return nil
+	case isDouble[T]():
+		return w.own.multiply(w.grad, w.grad, &a.product)
+	}
+	result := scratch(&a.result, shapeOf(w.grad))
+	if err := w.own.multiply(result, w.grad, &a.product); err != nil {
+		return err
+	}
+	if norm(result) >= w.leastTrusted*norm(w.grad) {
+		convert(w.grad, result)
+		return nil
+	}
+	// The inverses are precise enough, but the products' sums were not.
+	var widened inversePair[float64]
+	for f, inverse := range w.own {
+		widened[f] = scratch(&a.doubleInverses[f], shapeOf(inverse))
+		convert(widened[f], inverse)
+	}
+	return a.multiplyInDouble(&widened, w.grad)
+}
+
+func (a *applier[T]) multiplyInDouble(inverses *inversePair[float64], grad *matrix.Dense[T]) error {
+	double := scratch(&a.doubleGrad, shapeOf(grad))
+	convert(double, grad)
+	err := inverses.multiply(double, double, &a.doubleProduct)
+	convert(grad, double)
+	return err
+}
+
+// scale sets dst to Scale times grad, or less if the step would be longer than MaxStep.
+func (a *applier[T]) scale(dst, grad *matrix.Dense[T], rate float64) error {
 	factor := a.cfg.Scale
-	if length := rate * norm(grad); factor*length > a.cfg.MaxStep {
-		factor = a.cfg.MaxStep / length
+	if !math.IsInf(a.cfg.MaxStep, 1) {
+		if length := rate * norm(grad); factor*length > a.cfg.MaxStep {
+			factor = a.cfg.MaxStep / length
+		}
 	}
-	for i := range grad {
-		grad[i] *= T(factor)
-	}
+	return matrix.Scale(dst, T(factor), grad)
 }

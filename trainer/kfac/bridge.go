@@ -2,7 +2,6 @@ package kfac
 
 import (
 	"context"
-	"slices"
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
@@ -48,7 +47,7 @@ func (b *bridge[T]) settle(ctx context.Context) error {
 	return b.finish(ctx)
 }
 
-func (b *bridge[T]) startAllToAll(ctx context.Context, dst, src []T, recv, send engine.Blocks) {
+func startAllToAll[T, F float](ctx context.Context, b *bridge[T], dst, src []F, recv, send engine.Blocks) {
 	b.start(ctx, func(ctx context.Context) *async.Request { return engine.IAllToAllV(ctx, b.both, dst, src, recv, send) })
 }
 
@@ -58,10 +57,10 @@ func (b *bridge[T]) noBlocks() engine.Blocks {
 
 // startCopy sends the whole of buffer from one side to the other: rank i of the
 // receiving side gets it from rank i mod n of the sending one.
-func (b *bridge[T]) startCopy(ctx context.Context, buffer []T, from, to []int) {
+func startCopy[T, F float](ctx context.Context, b *bridge[T], buffer []F, from, to []int) {
 	recv, send := b.noBlocks(), b.noBlocks()
 	send.Offsets = make([]int, b.both.Size())
-	var dst, src []T
+	var dst, src []F
 	for i, receiver := range to {
 		switch sender := from[i%len(from)]; b.both.Rank() {
 		case sender:
@@ -70,18 +69,26 @@ func (b *bridge[T]) startCopy(ctx context.Context, buffer []T, from, to []int) {
 			dst, recv.Counts[sender] = buffer, len(buffer)
 		}
 	}
-	b.startAllToAll(ctx, dst, src, recv, send)
+	startAllToAll(ctx, b, dst, src, recv, send)
 }
 
 // moveWeights copies packed weights to the secondary ranks.
 func (b *bridge[T]) moveWeights(ctx context.Context, weights []T) error {
-	b.startCopy(ctx, weights, b.primary, b.secondary)
+	startCopy(ctx, b, weights, b.primary, b.secondary)
 	return b.settle(ctx)
 }
 
 // startInverses begins copying inverses to the primary ranks.
 func (b *bridge[T]) startInverses(ctx context.Context, inverses []T) {
-	b.startCopy(ctx, inverses, b.secondary, b.primary)
+	startCopy(ctx, b, inverses, b.secondary, b.primary)
+}
+
+// moveDoubles copies the float64 inverses of a float32 model, if there are any, to the primary ranks.
+func (b *bridge[T]) moveDoubles(ctx context.Context, doubles []float64) error {
+	if len(doubles) > 0 {
+		startCopy(ctx, b, doubles, b.secondary, b.primary)
+	}
+	return b.finish(ctx)
 }
 
 // sendRecords deals the primary ranks' records, however many each has, to the
@@ -96,7 +103,7 @@ func (b *bridge[T]) sendRecords(ctx context.Context, records []T, recordLen int)
 		send.Counts[rank] = recordLen * overlap(held, b.side.Rank(), j, len(b.secondary))
 	}
 	b.startCounts(ctx, held)
-	b.startAllToAll(ctx, nil, records, b.noBlocks(), send)
+	startAllToAll(ctx, b, nil, records, b.noBlocks(), send)
 	return b.settle(ctx)
 }
 
@@ -112,8 +119,8 @@ func (b *bridge[T]) receiveRecords(ctx context.Context, buffer []T, recordLen in
 		recv.Counts[rank] = recordLen * overlap(held, i, b.side.Rank(), len(b.secondary))
 	}
 	n := sum(recv.Counts)
-	records := slices.Grow(buffer[:0], n)[:n]
-	b.startAllToAll(ctx, records, nil, recv, b.noBlocks())
+	records := resized(buffer, n)
+	startAllToAll(ctx, b, records, nil, recv, b.noBlocks())
 	return records, b.finish(ctx)
 }
 

@@ -3,11 +3,10 @@ package kfac
 import (
 	"fmt"
 	"math"
+	"slices"
 
-	"gonum.org/v1/gonum/blas"
-	"gonum.org/v1/gonum/blas/blas64"
-	"gonum.org/v1/gonum/lapack/lapack64"
-
+	"github.com/lbcomm/lbcomm/internal/kernel/gemm"
+	"github.com/lbcomm/lbcomm/internal/kernel/vector"
 	"github.com/lbcomm/lbcomm/matrix"
 )
 
@@ -54,36 +53,36 @@ func unpack[T float](parts []*matrix.Dense[T], src []T) {
 
 func triangleLen(order int) int { return order * (order + 1) / 2 }
 
-// gram sets the triangle dst to xᵀx. It multiplies panels, because gonum's Gemm
-// is vectorised and parallel, and its Syrk is neither.
-func gram[T float](dst []T, x *matrix.Dense[T]) error {
-	const height = 64
-	rows, order := x.Dims()
-	scratch := matrix.NewDense[T](min(height, order), order, nil)
-	for top := 0; top < order; top += height {
-		bottom := min(top+height, order)
-		panel := scratch.Slice(0, bottom-top, top, order)
-		err := matrix.LocalGemm(blas.Trans, blas.NoTrans, 1, x.Slice(0, rows, top, bottom), x.Slice(0, rows, top, order), 0, panel)
-		if err != nil {
-			return err
-		}
-		for i := range bottom - top {
-			dst = dst[copy(dst, row(panel, i)[i:]):]
-		}
+// compact sets a triangle from the square matrix m.
+func compact[T, F float](triangle []T, m *matrix.Dense[F]) {
+	for i := range shapeOf(m).rows {
+		upper := row(m, i)[i:]
+		vector.Convert(triangle[:len(upper)], upper)
+		triangle = triangle[len(upper):]
 	}
-	return nil
 }
 
-// expand sets the square matrix dst from a triangle.
-func expand[T float](dst *matrix.Dense[T], triangle []T) {
-	data, stride := dst.Raw()
-	order := shapeOf(dst).rows
-	for i := range order {
-		for j, v := range triangle[:order-i] {
-			data[i*stride+i+j], data[(i+j)*stride+i] = v, v
-		}
-		triangle = triangle[order-i:]
+// expandUpper undoes compact, and leaves the lower triangle of m alone.
+func expandUpper[T float](m *matrix.Dense[T], triangle []T) {
+	for i := range shapeOf(m).rows {
+		triangle = triangle[copy(row(m, i)[i:], triangle):]
 	}
+}
+
+// expand sets all of m from a triangle.
+func expand[T float](m *matrix.Dense[T], triangle []T) {
+	expandUpper(m, triangle)
+	data, stride := m.Raw()
+	gemm.Mirror(gemm.Upper, gemm.RowMajor(data, shapeOf(m).rows, shapeOf(m).cols, stride))
+}
+
+// resized returns n elements of undefined content, in s if that has room.
+func resized[T float](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }
+
+// scratch returns a matrix of undefined content in room, which grows if it must.
+func scratch[T float](room *[]T, s shape) *matrix.Dense[T] {
+	*room = resized(*room, s.rows*s.cols)
+	return matrix.NewDense(s.rows, s.cols, *room)
 }
 
 func meanDiagonal(triangle []float64, order int) (mean float64) {
@@ -94,36 +93,26 @@ func meanDiagonal(triangle []float64, order int) (mean float64) {
 	return mean
 }
 
-// invert sets the triangle dst to the inverse of the triangle src plus damping
-// times the identity, and reports whether that matrix is positive definite.
-// scratch has room for it in full.
-func invert[T float](dst []T, src []float64, order int, damping float64, scratch []float64) bool {
-	if !finite(meanDiagonal(src, order)) {
-		return false
-	}
-	for i := range order {
-		upper := scratch[i*order+i : (i+1)*order]
-		src = src[copy(upper, src):]
-		upper[0] += damping
-	}
-	root, ok := lapack64.Potrf(blas64.Symmetric{Uplo: blas.Upper, N: order, Stride: order, Data: scratch})
-	if ok {
-		_, ok = lapack64.Potri(root)
-	}
-	for i := 0; ok && i < order; i++ {
-		for j, v := range scratch[i*order+i : (i+1)*order] {
-			dst[j] = T(v)
-		}
-		ok = finite(float64(dst[0])) // it may overflow T
-		dst = dst[order-i:]
-	}
-	return ok
-}
-
-func norm[T float](x []T) float64 {
+// frobenius returns the Frobenius norm of a symmetric matrix.
+func frobenius[T float](triangle []T, order int) float64 {
 	var sum float64
-	for _, v := range x {
-		sum += float64(v) * float64(v)
+	for n := order; n > 0; n-- {
+		sum += vector.SumOfSquares(triangle[:1]) + 2*vector.SumOfSquares(triangle[1:n])
+		triangle = triangle[n:]
 	}
 	return math.Sqrt(sum)
+}
+
+func norm[T float](m *matrix.Dense[T]) float64 {
+	var sum float64
+	for i := range shapeOf(m).rows {
+		sum += vector.SumOfSquares(row(m, i))
+	}
+	return math.Sqrt(sum)
+}
+
+func convert[D, S float](dst *matrix.Dense[D], src *matrix.Dense[S]) {
+	for i := range shapeOf(dst).rows {
+		vector.Convert(row(dst, i), row(src, i))
+	}
 }

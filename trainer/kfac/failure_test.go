@@ -73,7 +73,7 @@ func TestIndefiniteFactorNamesItsLayerEverywhere(t *testing.T) {
 		want           string
 	}{
 		"NaN":              {[]float32{0, 0}, []float32{0, float32(math.NaN())}, `layer 1 "head": the error factor`},
-		"overflow":         {[]float32{0, 1e30}, []float32{0, 0}, `layer 1 "head": the input factor`},
+		"infinity":         {[]float32{0, float32(math.Inf(1))}, []float32{0, 0}, `layer 1 "head": the input factor`},
 		"damping vanishes": {[]float32{1 << 40, 1 << 40}, []float32{0, 0}, `layer 1 "head": the input factor`},
 	} {
 		passes := func(ctx context.Context) (samples, error) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/lbcomm"
+	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer/internal/accord"
 )
 
@@ -17,12 +18,11 @@ const op = "kfac"
 // ErrNotPositiveDefinite is wrapped by the error for a damped factor that has no
 // Cholesky factorisation. All ranks get it from the same Step: the one in which
 // the inverse would have taken effect.
-var ErrNotPositiveDefinite = errors.New("not positive definite")
+var ErrNotPositiveDefinite = matrix.ErrNotPositiveDefinite
 
 // Preconditioner is one rank's part of K-FAC for one model.
 type Preconditioner[T float32 | float64] struct {
 	model     model[T]
-	layout    layout
 	schedule  schedule
 	twoModels bool
 
@@ -32,9 +32,10 @@ type Preconditioner[T float32 | float64] struct {
 	applier  *applier[T]  // nil on the secondary grid
 	bridge   *bridge[T]   // nil if the trainer is unsplit
 
-	records, weights, inverses []T
-	due                        bool // inverses are under way, for the next compute step
-	err                        error
+	records, weights []T
+	inverses         inverses[T]
+	due              bool // inverses are under way, for the next compute step
+	err              error
 }
 
 // New returns a Preconditioner for the trainer as m has it split now. All its
@@ -71,10 +72,11 @@ func (p *Preconditioner[T]) init(ctx context.Context, m *lbcomm.Manager, cfg Con
 	if err := agree(ctx, p.all, p.model, cfg); err != nil {
 		return err
 	}
-	p.schedule, p.layout = newSchedule(cfg), newLayout(p.model, inverters, cfg.InvertOnRoot)
-	p.inverses = make([]T, p.layout.total)
+	l := newLayout(p.model, inverters, cfg.InvertOnRoot)
+	p.schedule = newSchedule(cfg)
+	p.inverses = inverses[T]{layout: l, data: make([]T, l.total)}
 	if role != lbcomm.PrimaryGrid {
-		p.inverter = newInverter[T](p.side, cfg, p.layout)
+		p.inverter = newInverter[T](p.side, cfg, l)
 	}
 	if role != lbcomm.SecondaryGrid {
 		p.applier = newApplier(p.side, cfg, p.model)

@@ -73,6 +73,20 @@ func (m model[T]) validate() error {
 				m.label(i), shapeOf(l.Bias), shapeOf(l.BiasGrad), bias)
 		}
 	}
+	return m.checkOverlap()
+}
+
+// checkOverlap refuses gradients that share memory, as tied weights' do: each would
+// overwrite what the other's factors made of it.
+func (m model[T]) checkOverlap() error {
+	var grads []*matrix.Dense[T]
+	for _, l := range m {
+		grads = append(grads, l.WeightGrad, l.BiasGrad)
+	}
+	if i, j, found := matrix.FindOverlap(grads); found {
+		names := [2]string{"WeightGrad", "BiasGrad"}
+		return fmt.Errorf("%s of %s shares memory with %s of %s; want gradients of their own", names[i%2], m.label(i/2), names[j%2], m.label(j/2))
+	}
 	return nil
 }
 
@@ -96,9 +110,11 @@ func (m model[T]) weights() (parts []*matrix.Dense[T]) {
 	return parts
 }
 
-// A record is one sample as it enters the factors: for each layer the inputs,
-// a one if there is a bias, and the gradient of the sample's own loss.
-func (m model[T]) recordLen() (n int) {
+// A record is one sample as it enters the factors: for each layer the inputs, a one if
+// there is a bias, and the errors. It ends with the number of samples that its rank had,
+// which turns those errors into the gradient of the sample's own loss.
+func (m model[T]) recordLen() int {
+	n := 1
 	for _, l := range m {
 		n += l.orders()[inputFactor] + l.orders()[errorFactor]
 	}
@@ -127,10 +143,9 @@ func (m model[T]) appendRecords(dst []T, samples []Samples[T]) ([]T, error) {
 			if m[i].Bias != nil {
 				dst = append(dst, 1)
 			}
-			for _, e := range row(s.Errors, r) {
-				dst = append(dst, e*T(n))
-			}
+			dst = append(dst, row(s.Errors, r)...)
 		}
+		dst = append(dst, T(n))
 	}
 	return dst, nil
 }

@@ -14,7 +14,7 @@ const (
 	rate      = 0.05
 )
 
-// The first layer spans two of the panels in which factors are formed.
+// The first layer spans two of the panels in which factors are inverted.
 var widths = []int{67, 5, 4, 3}
 
 type layer struct {

@@ -3,7 +3,6 @@ package kfac
 import (
 	"context"
 	"fmt"
-	"math"
 
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/matrix"
@@ -159,14 +158,14 @@ func (p *Preconditioner[T]) invert(ctx context.Context, plan plan) error {
 			return err
 		}
 	}
-	return p.inverter.invert(ctx, p.inverses, plan.damping)
+	return p.inverter.invert(ctx, &p.inverses, plan.damping)
 }
 
 // expectInverses notes that this compute step makes inverses. With Async they
 // cross over as soon as they exist, and otherwise when they are collected.
 func (p *Preconditioner[T]) expectInverses(ctx context.Context, plan plan) {
 	if p.due = plan.invert; p.due && p.bridge.async {
-		p.bridge.startInverses(ctx, p.inverses)
+		p.bridge.startInverses(ctx, p.inverses.data)
 	}
 }
 
@@ -177,9 +176,16 @@ func (p *Preconditioner[T]) collect(ctx context.Context) error {
 	}
 	p.due = false
 	if !p.bridge.async {
-		p.bridge.startInverses(ctx, p.inverses)
+		p.bridge.startInverses(ctx, p.inverses.data)
 	}
 	if err := p.bridge.finish(ctx); err != nil {
+		return err
+	}
+	// Only now does the primary grid know which layers need float64.
+	if p.bridge.onPrimary {
+		p.inverses.placeDoubles()
+	}
+	if err := p.bridge.moveDoubles(ctx, p.inverses.doubles); err != nil {
 		return err
 	}
 	return p.install()
@@ -187,16 +193,16 @@ func (p *Preconditioner[T]) collect(ctx context.Context) error {
 
 // install checks the inverses, and puts them to use if this rank trains.
 func (p *Preconditioner[T]) install() error {
-	for i, place := range p.layout.layers {
+	for i := range p.model {
 		for f, name := range []string{inputFactor: "input", errorFactor: "error"} {
-			if math.IsNaN(float64(p.inverses[place.starts[f]])) {
+			if p.inverses.failed(i, f) {
 				return fmt.Errorf("%s: the %s factor is %w: its samples are not finite, or its damping is too small",
 					p.model.label(i), name, ErrNotPositiveDefinite)
 			}
 		}
 	}
 	if p.applier != nil {
-		p.applier.install(p.inverses, p.layout)
+		p.applier.install(&p.inverses)
 	}
 	return nil
 }

@@ -70,16 +70,24 @@ type Match struct {
 // [engine.ErrMismatch] on all ranks, and leaves m sound. On any other error Run
 // closes the Manager, which takes this rank's trainer out of the tournament. The
 // trainer's other ranks get [engine.ErrPeerLost], as they do when a rank dies.
+// It does the same if one of cfg's functions panics or ends its goroutine.
 func Run[T engine.Number](ctx context.Context, m *lbcomm.Manager, cfg Config[T]) (*lbcomm.Manager, error) {
 	if m == nil {
 		return nil, accord.Invalid(op, "the Manager is nil")
 	}
 	t := &tournament[T]{Config: cfg, field: field{m: m}}
+	returned := false
+	defer func() {
+		t.release()
+		if !returned {
+			_ = t.m.Close() // it may be a successor, which the caller cannot reach
+		}
+	}()
 	refusal, err := t.check(ctx)
 	if err == nil && refusal == nil {
 		err = t.play(ctx)
 	}
-	t.release()
+	returned = true
 	switch {
 	case err != nil, refusal != nil && t.m != m: // nobody else could close a successor
 		return nil, errors.Join(cmp.Or(err, refusal), t.m.Close())

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -132,10 +133,12 @@ func TestMatchesFollowASerialTournament(t *testing.T) {
 	}
 }
 
-// A rank of trainer 1 fails in each call that it gets in turn: Train, both
-// Scores and OnMatch of each round, and the last Train.
+// callsPerRound counts Train, both Scores and OnMatch.
+const callsPerRound = 4
+
+// A rank of trainer 1 fails in each call that it gets in turn, the last Train too.
 func TestOthersCarryOnWhenATrainerFails(t *testing.T) {
-	const rounds, callsPerRound = 2, 4
+	const rounds = 2
 	boom := errors.New("boom")
 	for failAt := range rounds*callsPerRound + 1 {
 		t.Run(fmt.Sprint("call ", failAt), func(t *testing.T) {
@@ -145,7 +148,7 @@ func TestOthersCarryOnWhenATrainerFails(t *testing.T) {
 				victim := 2 + failAt%2
 				cfg := p.config(rounds)
 				if me == victim {
-					cfg = failing(cfg, failAt, boom)
+					cfg = failing(cfg, failAt, func() error { return boom })
 				}
 				left, err := Run(ctx, m, cfg)
 				p.assertWhole(t, m)
@@ -169,10 +172,10 @@ func TestOthersCarryOnWhenATrainerFails(t *testing.T) {
 }
 
 // failing returns cfg with functions that fail at the given call among them.
-func failing(cfg Config[float64], at int, err error) Config[float64] {
+func failing(cfg Config[float64], at int, fail func() error) Config[float64] {
 	next := func() error {
 		if at--; at < 0 {
-			return err
+			return fail()
 		}
 		return nil
 	}
@@ -187,8 +190,58 @@ func failing(cfg Config[float64], at int, err error) Config[float64] {
 		score, err := cfg.Score(ctx, m)
 		return score, errors.Join(err, next())
 	}
-	bad.OnMatch = func(context.Context, *lbcomm.Manager, Match) error { return next() }
+	bad.OnMatch = func(ctx context.Context, m *lbcomm.Manager, match Match) error {
+		return errors.Join(cfg.OnMatch(ctx, m, match), next())
+	}
 	return bad
+}
+
+// Trainer 0 leaves at once, so the caller of Run no longer has the Manager in force
+// when trainer 1 stops in each of its later calls in turn.
+func TestOthersCarryOnWhenAFunctionDoesNotReturn(t *testing.T) {
+	const rounds = 2
+	for name, stop := range map[string]func() error{
+		"panic":  func() error { panic("boom") },
+		"Goexit": func() error { runtime.Goexit(); return nil },
+	} {
+		for stopAt := range rounds*callsPerRound + 1 {
+			t.Run(fmt.Sprint(name, " in call ", stopAt), func(t *testing.T) {
+				t.Parallel()
+				var ranks sync.WaitGroup // RunLocal would close what a rank leaves open
+				ranks.Add(5)
+				run(t, 5, 1, func(ctx context.Context, m *lbcomm.Manager) error {
+					defer ranks.Wait()
+					defer ranks.Done()
+					p := newModel(m)
+					switch cfg := p.config(rounds); m.TrainerIndex() {
+					case 0:
+						_, err := Run(ctx, m, failing(cfg, 0, func() error { return assert.AnError }))
+						assert.ErrorIs(t, err, assert.AnError)
+					case 1:
+						kept := 1.0
+						cfg.OnMatch = func(context.Context, *lbcomm.Manager, Match) error { kept = p.origin.At(0, 0); return nil }
+						var caller sync.WaitGroup
+						caller.Go(func() {
+							defer func() { assert.Equal(t, name == "panic", recover() == "boom") }()
+							_, err := Run(ctx, m, failing(cfg, stopAt, stop))
+							t.Errorf("Run returned %v", err)
+						})
+						caller.Wait()
+						assert.Equal(t, kept, p.origin.At(0, 0), "State must not stay the partner's")
+						p.assertWhole(t, m)
+						return m.Close()
+					default:
+						left, err := Run(ctx, m, cfg)
+						if assert.NoError(t, err) {
+							assert.Equal(t, 3, left.NumTrainers())
+						}
+						return left.Close()
+					}
+					return nil
+				})
+			})
+		}
+	}
 }
 
 func TestStepIsRepeatedWhenARankLeavesDuringIt(t *testing.T) {

@@ -62,6 +62,12 @@ func (t *tournament[T]) match(ctx context.Context, round int) (match Match, err 
 	if err := copyAll(ctx, t.own, t.State); err != nil {
 		return match, err
 	}
+	// After an error or a panic too, the caller keeps the model that it trained.
+	defer func() {
+		if !match.Adopted {
+			err = cmp.Or(err, copyAll(context.WithoutCancel(ctx), t.State, t.own))
+		}
+	}()
 	err = t.together(ctx, func(c *engine.Comm) error {
 		match.Partner = partners(t.Seed, round, t.m.NumTrainers())[t.m.TrainerIndex()]
 		return t.swap(ctx, c, match.Partner)
@@ -70,11 +76,8 @@ func (t *tournament[T]) match(ctx context.Context, round int) (match Match, err 
 	if err == nil && match.Partner != t.m.TrainerIndex() {
 		match.PartnerScore, err = t.score(ctx)
 	}
-	if match.Adopted = err == nil && beats(match.PartnerScore, match.Score); match.Adopted {
-		return match, nil
-	}
-	// After an error too, the caller keeps the model that it trained.
-	return match, cmp.Or(err, copyAll(context.WithoutCancel(ctx), t.State, t.own))
+	match.Adopted = err == nil && beats(match.PartnerScore, match.Score)
+	return match, err
 }
 
 // swap sends this rank's own model to its counterpart, and receives that one's into State.

@@ -15,6 +15,10 @@ type Job interface {
 	Broadcast(ctx context.Context, message string) (string, error)
 	// Open returns the carrier of the communicator with that id. It is local.
 	Open(id uint64, m progress.Membership) Carrier
+	// Allocated follows an Alloc, and Freeing comes before a Free of what starts with b.
+	// In between, the back end may keep the buffer registered with the network.
+	Allocated(b []byte)
+	Freeing(b []byte)
 }
 
 // Carrier is closed with its communicator, once its calls have ended.

@@ -19,7 +19,7 @@ const (
 	// Unix is a *net.UnixConn to a peer of the same user and network
 	// namespace, on Linux. Nothing has been read ahead.
 	Unix
-	// TCP is a *net.TCPConn with no delay, keep-alive or deadline, and nothing
+	// TCP is a *net.TCPConn with keep-alive, no delay or deadline, and nothing
 	// read ahead. With Options.TLS it is a *tls.Conn between nodes.
 	TCP
 )

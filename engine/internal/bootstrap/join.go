@@ -49,7 +49,9 @@ type Options struct {
 	// uses MPI needs it, because the launcher's only PMI session is then MPI's.
 	Broadcast BroadcastFunc
 
-	launched bool // the job is the one that `lbcomm run` started
+	launched bool   // the job is the one that `lbcomm run` started
+	jobID    string // see launcher.Place
+	instance uint32
 }
 
 func (o Options) withDefaults() Options {
@@ -115,9 +117,9 @@ func meet(ctx context.Context, point rendezvous.Point, o Options) (*Job, error) 
 	}
 	var j *Job
 	table, err := rendezvous.Attend(ctx, rendezvous.Meeting{
-		Point: point, Token: o.Token, WarnAfter: o.WarnAfter, Logger: o.Logger, Exits: exits,
+		Point: point, Token: o.Token, WarnAfter: o.WarnAfter, Logger: o.Logger, Exits: exits, Instance: o.instance,
 		Self: rendezvous.Registration{
-			Rank: o.Rank, Size: o.Size, Machine: machine, Process: thisProcess, PID: os.Getpid(), Agreed: o.Agreed,
+			Rank: o.Rank, Size: o.Size, Machine: machine, Process: thisProcess, PID: os.Getpid(), JobID: o.jobID, Agreed: o.Agreed,
 		},
 		Listen: func(p rendezvous.Plan) (rendezvous.Contact, error) {
 			j = newJob(p.Job, o.Rank, o)

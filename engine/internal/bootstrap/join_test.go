@@ -385,6 +385,34 @@ func TestRenumberedRanksShareTheLaunchersToken(t *testing.T) {
 	assert.NoError(t, wait()[0])
 }
 
+func TestRanksOfDifferentJobsDoNotMix(t *testing.T) {
+	t.Setenv("SLURM_STEP_NUM_TASKS", "3")
+	for second, want := range map[string]string{"41": "", "42": `job id must be the same on all ranks, but is "4`} {
+		t.Setenv("SLURM_JOB_ID", "41")
+		t.Setenv("SLURM_PROCID", "0")
+		ranks := ranksOf(t, 3)
+		ranks[0].Size, ranks[1].Size = 0, 0 // rank 2 is numbered by hand
+		await := watch(t, &ranks[0])
+		wait := background(testkit.Context(t), t, ranks[0])
+		await(1, "registered")
+		t.Setenv("SLURM_JOB_ID", second)
+		t.Setenv("SLURM_PROCID", "1")
+		_, errs := tryJoin(testkit.Context(t), t, ranks[1:])
+		if errs = append(errs, wait()...); want == "" {
+			assert.NoError(t, errors.Join(errs...))
+		} else {
+			requireFailure(t, errs, fault.Mismatch, []int{0, 1}, want)
+		}
+	}
+}
+
+func TestAddressWithoutALauncherIsWarnedOf(t *testing.T) {
+	o := Options{Addr: ranksOf(t, 1)[0].Addr}
+	await := watch(t, &o)
+	join(t, []Options{o})
+	await(1, "set LBCOMM_RANK and LBCOMM_SIZE")
+}
+
 // BenchmarkJoin has one process do the work of the coordinator and of all the ranks.
 func BenchmarkJoin(b *testing.B) {
 	const n = 256

@@ -38,7 +38,7 @@ func TestInheritedListenerServesEveryJoin(t *testing.T) {
 	join(t, at(freeAddr(t, "127.0.0.1"), ranks)) // the descriptor is for another address
 }
 
-func TestJoinAfterAFailedPMISessionSaysSo(t *testing.T) {
+func TestAnAddressServesWhereThePMISessionFailed(t *testing.T) {
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
 	require.NoError(t, err)
 	defer unix.Close(ends[0])
@@ -46,10 +46,13 @@ func TestJoinAfterAFailedPMISessionSaysSo(t *testing.T) {
 	t.Setenv("PMI_FD", strconv.Itoa(ends[0]))
 	t.Setenv("PMI_RANK", "1")
 	t.Setenv("PMI_SIZE", "2")
-	for _, want := range []string{"PMI init", "an earlier Init used up"} {
+	for _, want := range []string{"PMI init", "set LBCOMM_ADDR"} {
 		_, err := Join(testkit.Context(t), Options{})
 		assert.ErrorContains(t, err, want)
 	}
+	ranks := ranksOf(t, 2)
+	ranks[1].Size = 0
+	join(t, ranks)
 }
 
 func TestNoDescriptorOutlivesAJob(t *testing.T) {
@@ -73,4 +76,11 @@ func TestNoDescriptorOutlivesAJob(t *testing.T) {
 	}
 	assert.Equal(t, before, count())
 	openJobs.Range(func(id, _ any) bool { return assert.Fail(t, "a job is still registered", "%v", id) })
+}
+
+func TestLibrariesThatNeedThePMISession(t *testing.T) {
+	for _, path := range []string{"/lib/libmpi.so.12.4", "/opt/cray/libmpi_gnu_91.so.12", "/lib/libmpich.so.12", "/lib/libpmi2.so.0"} {
+		assert.Regexp(t, mpiLibrary, path)
+	}
+	assert.NotRegexp(t, mpiLibrary, "/opt/mpi/lib/libmpir.so")
 }

@@ -71,7 +71,7 @@ func TestMismatchBlamesAllButTheLargestFaction(t *testing.T) {
 
 func TestSuspectsPreferWhatRanksSayOfThemselves(t *testing.T) {
 	ranks, text := Accuse(Suspects(5, []Report{
-		{Rank: 0, Entered: true, Waiting: true, Suspects: []Suspect{{1, "was late"}, {2, "was late"}, {9, NotResponding}}},
+		{Rank: 0, Entered: true, Waiting: true, Suspects: []Suspect{{Rank: 1, Why: "was late"}, {Rank: 2, Why: "was late"}, {Rank: 9, Why: NotResponding}}},
 		{Rank: 1, Entered: true},
 		{Rank: 2, Doing: "a barrier"},
 		{Rank: 3, Presence: Silent},
@@ -99,7 +99,7 @@ func TestFollowingUpOnReports(t *testing.T) {
 // Rank 8 was late when rank 10 last asked, and has since come to wait for rank 7.
 func TestHearsayIsCheckedBeforeAnybodyIsBlamed(t *testing.T) {
 	ranks := map[int]Report{
-		10: {Rank: 10, Entered: true, Waiting: true, Awaits: []int{8}, Suspects: []Suspect{{8, "is late"}}},
+		10: {Rank: 10, Entered: true, Waiting: true, Awaits: []int{8}, Suspects: []Suspect{{Rank: 8, Why: "is late"}}},
 		8:  {Rank: 8, Entered: true, Waiting: true, Awaits: []int{7}},
 		7:  {Rank: 7, Presence: Silent},
 	}
@@ -109,5 +109,5 @@ func TestHearsayIsCheckedBeforeAnybodyIsBlamed(t *testing.T) {
 			reports = Merge(reports, []Report{ranks[rank]})
 		}
 	}
-	assert.Equal(t, []Suspect{{7, NotResponding}}, Suspects(1, reports))
+	assert.Equal(t, []Suspect{{Rank: 7, Why: NotResponding}}, Suspects(1, reports))
 }

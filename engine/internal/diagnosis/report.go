@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/vote"
 )
 
 // Call is a collective as one rank made it.
@@ -36,6 +37,9 @@ type Report struct {
 	Doing    string       // the calls that it is in, on any communicator
 	Awaits   []int        // the rank that its own wait is blocked on, if any
 	Suspects []Suspect    // whom it blames for that wait
+
+	Blocked *Wait // a call that it cannot leave, on any communicator
+	Chain   Chain `json:"-"` // where that leads, as Follow found
 
 	// Broken is why its links to the rank that asks have ended, if any has.
 	Broken string
@@ -84,7 +88,10 @@ func CountSilent(reports []Report) (n int) {
 // Leads returns the ranks to ask next about call seq: those suspected on hearsay,
 // which may be out of date, or else those that others wait for.
 func Leads(seq uint64, reports []Report) (ranks []int) {
-	named, _ := Accuse(Suspects(seq, reports))
+	var named []int
+	for _, s := range Suspects(seq, reports) {
+		named = append(named, s.Rank)
+	}
 	if named == nil {
 		for _, r := range reports {
 			named = append(named, r.Awaits...)
@@ -102,53 +109,36 @@ func Leads(seq uint64, reports []Report) (ranks []int) {
 type Suspect struct {
 	Rank int
 	Why  string // completes "rank 3 …"
-}
-
-// A faction is the ranks that made a call in the same way.
-type faction struct {
-	call  Call
-	ranks []int
+	// Behind are the ranks that keep it waiting in turn, and so take the blame.
+	Behind []int `json:",omitzero"`
 }
 
 // Mismatch returns the fault of call seq if the reports, ascending by rank,
-// disagree on it. It blames all but the largest faction, or all on a tie.
+// disagree on it.
 func Mismatch(seq uint64, reports []Report) *fault.Fault {
-	var factions []faction
-	for _, r := range reports {
-		if r.Call == nil {
-			continue
-		}
-		i := slices.IndexFunc(factions, func(f faction) bool { return f.call.Signature == r.Call.Signature })
-		if i < 0 {
-			i, factions = len(factions), append(factions, faction{call: *r.Call})
-		}
-		factions[i].ranks = append(factions[i].ranks, r.Rank)
-		factions[i].call.Site = cmp.Or(factions[i].call.Site, r.Call.Site)
+	reports = slices.DeleteFunc(slices.Clone(reports), func(r Report) bool { return r.Call == nil })
+	signatures, sites := make([]Signature, len(reports)), make(map[Signature]string)
+	for i, r := range reports {
+		signatures[i] = r.Call.Signature
+		sites[signatures[i]] = cmp.Or(sites[signatures[i]], r.Call.Site)
 	}
-	if len(factions) < 2 {
+	d := vote.Count(signatures, func(i int) int { return reports[i].Rank })
+	if d == nil {
 		return nil
 	}
-	slices.SortStableFunc(factions, func(a, b faction) int { return len(a.ranks) - len(b.ranks) })
-	last := len(factions) - 1
-	tie := len(factions[last].ranks) == len(factions[last-1].ranks)
-
-	var blamed []int
-	var clauses []string
-	for i, f := range factions {
-		other := &factions[last].call.Signature
-		if i == last {
-			other = &factions[0].call.Signature
+	smallest, largest := &signatures[d.Factions[0].First], &signatures[d.Factions[len(d.Factions)-1].First]
+	clauses := make([]string, len(d.Factions))
+	for i, f := range d.Factions {
+		own, other := &signatures[f.First], largest
+		if own == other {
+			other = smallest
 		}
-		if i < last || tie {
-			blamed = append(blamed, f.ranks...)
+		clauses[i] = fault.RankList(f.Ranks) + " " + own.contrast(other, i == 0)
+		if site := sites[*own]; site != "" {
+			clauses[i] += " (" + site + ")"
 		}
-		clause := fault.RankList(f.ranks) + " " + f.call.contrast(other, i == 0)
-		if f.call.Site != "" {
-			clause += " (" + f.call.Site + ")"
-		}
-		clauses = append(clauses, clause)
 	}
-	return fault.New(fault.Mismatch, blamed, "%s", strings.Join(clauses, ", ")).In(factions[last].call.Operation(), seq)
+	return fault.New(fault.Mismatch, d.Blamed, "%s", strings.Join(clauses, ", ")).In(largest.Operation(), seq)
 }
 
 // Dispute is Mismatch where the reports do not show the disagreement that the
@@ -174,14 +164,16 @@ func Suspects(seq uint64, reports []Report) []Suspect {
 	for _, r := range reports {
 		switch {
 		case r.Presence == Silent:
-			firstHand = append(firstHand, Suspect{r.Rank, NotResponding})
+			firstHand = append(firstHand, Suspect{Rank: r.Rank, Why: NotResponding})
 		case r.Entered || r.Waiting:
 			cleared[r.Rank] = true
 			hearsay = append(hearsay, r.Suspects...)
 		case r.Presence == Departed:
-			firstHand = append(firstHand, Suspect{r.Rank, "has closed"})
+			firstHand = append(firstHand, Suspect{Rank: r.Rank, Why: "has closed"})
+		case r.Chain.Text != "":
+			firstHand = append(firstHand, Suspect{r.Rank, Elsewhere(omission, r.Doing) + ": " + r.Chain.Text, r.Chain.Ranks})
 		default:
-			firstHand = append(firstHand, Suspect{r.Rank, Elsewhere(omission, r.Doing)})
+			firstHand = append(firstHand, Suspect{Rank: r.Rank, Why: Elsewhere(omission, r.Doing)})
 		}
 	}
 	return distinct(slices.Concat(firstHand, slices.DeleteFunc(hearsay, func(s Suspect) bool { return cleared[s.Rank] })))
@@ -205,7 +197,7 @@ func Elsewhere(omission, doing string) string {
 	return why
 }
 
-// Accuse returns the suspects' ranks, and a sentence that says what each does.
+// Accuse returns the ranks at fault, ascending, and a sentence that says what each suspect does.
 func Accuse(suspects []Suspect) (ranks []int, text string) {
 	var reasons []string
 	byReason := make(map[string][]int)
@@ -214,12 +206,17 @@ func Accuse(suspects []Suspect) (ranks []int, text string) {
 			reasons = append(reasons, s.Why)
 		}
 		byReason[s.Why] = append(byReason[s.Why], s.Rank)
-		ranks = append(ranks, s.Rank)
+		if s.Behind != nil {
+			ranks = append(ranks, s.Behind...)
+		} else {
+			ranks = append(ranks, s.Rank)
+		}
 	}
 	for i, why := range reasons {
 		if reasons[i] = fault.RankList(byReason[why]) + " " + why; len(byReason[why]) > 1 {
 			reasons[i] = "each of " + reasons[i]
 		}
 	}
-	return ranks, strings.Join(reasons, "; ")
+	slices.Sort(ranks)
+	return slices.Compact(ranks), strings.Join(reasons, "; ")
 }

@@ -82,17 +82,21 @@ func fold(t elem.Type, op elem.Op, sources [][]byte, ranks int) []byte {
 func strided(t elem.Type) Kernel {
 	return Kernel{Run: func(memory Memory, _ cudriver.Geometry, params []byte) {
 		m := elem.Slice[gpu.Strided](params)[0]
-		size := int(m.Size)
 		for k := range m.Rows * m.Cols {
-			i, j := k/m.Cols, k%m.Cols
-			dst, src := memory(cudriver.Ptr(m.Dst+i*m.DstRowStep+j*m.DstColStep), size), make([]byte, size)
-			if m.Src != 0 {
-				src = memory(cudriver.Ptr(m.Src+i*m.SrcRowStep+j*m.SrcColStep), size)
+			element := func(o gpu.Operand) (v device.View) {
+				if o.Addr != 0 {
+					at := cudriver.Ptr(o.Addr + k/m.Cols*o.RowStep + k%m.Cols*o.ColStep)
+					v = device.View{Memory: device.HostMemory(memory(at, int(m.Size))), Type: t, Rows: 1, Cols: 1, RowStep: 1, ColStep: 1}
+				}
+				return v
 			}
-			if t == elem.Invalid {
-				copy(dst, src)
-			} else {
-				_ = device.Host.Add(device.Packed(device.HostMemory(dst), t, 1, 1), device.Packed(device.HostMemory(src), t, 1, 1), m.Beta) // never fails
+			switch dst := element(m.Dst); {
+			case t == elem.Invalid:
+				copy(dst.Bytes, element(m.A).Bytes)
+			case m.B.Addr == 0:
+				clear(dst.Bytes)
+			default:
+				_ = device.Host.AddScaled(dst, element(m.A), m.Alpha, element(m.B)) // never fails
 			}
 		}
 	}}

@@ -32,6 +32,11 @@ type Fault struct {
 	Ranks []int  // the world ranks at fault, ascending
 	Text  string
 	Cause error `json:"-"` // known only on the rank where it began
+
+	// First is the failure on which a rank closed or exited, if that brought this one about.
+	First *Fault `json:",omitzero"`
+	// Finished is how many collectives the rank that announced it had completed.
+	Finished uint64 `json:",omitzero"`
 }
 
 // maxText keeps a user's long cause from outgrowing a control message.
@@ -61,6 +66,17 @@ func (f *Fault) Because(cause error) *Fault {
 	caused := *f
 	caused.Cause = cause
 	return &caused
+}
+
+// After returns f, a rank's departure, as the consequence of the failure on which
+// it left, whose ranks take the blame. With nil it returns f.
+func (f *Fault) After(first *Fault) *Fault {
+	if first == nil {
+		return f
+	}
+	later := *f
+	later.Ranks, later.Text, later.First = first.Ranks, f.Text+" after a failure: "+first.Text, first
+	return &later
 }
 
 // RankList spells ascending ranks for a message: "rank 2", "ranks 0,1,4-9".

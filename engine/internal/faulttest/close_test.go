@@ -15,6 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/engine/internal/progress"
+	"github.com/lbcomm/lbcomm/internal/testkit"
 )
 
 func TestWhatWasSentOutlivesItsSender(t *testing.T) {
@@ -188,4 +190,99 @@ func TestCloseAfterAFailureDoesNotWaitForAFrozenRank(t *testing.T) {
 			r.blames(r.world.Barrier(r.ctx), engine.ErrAborted, 0)
 		}
 	})
+}
+
+// The rank that exits is done before the others have begun.
+func TestExitDoesNotFailWhatTheRankHadClosed(t *testing.T) {
+	job{size: 4}.onBoth(t, func(r *rank) {
+		open, x := r.dup("open"), slices.Repeat([]uint8{pick[uint8](r, 0, 7, 0)}, 60<<10)
+		if r.me == 0 {
+			require.NoError(r, engine.Broadcast(r.ctx, r.world, x[:8], 0))
+			require.NoError(r, engine.Send(r.ctx, r.world, x, 1, 0))
+			require.NoError(r, r.world.Close())
+			r.exit()
+		}
+		r.until("the loss", func() bool { return open.Err() != nil })
+		r.blames(open.Err(), engine.ErrPeerLost, 0)
+		require.NoError(r, engine.Broadcast(r.ctx, r.world, x[:8], 0))
+		assert.EqualValues(r, 7, x[7])
+		if r.me == 1 {
+			_, err := engine.Recv(r.ctx, r.world, x, 0, 0)
+			require.NoError(r, err)
+			assert.EqualValues(r, 7, x[len(x)-1])
+		}
+		r.meet(0)
+		r.blames(r.world.Barrier(r.ctx), engine.ErrPeerLost, 0)
+		r.meet(0)
+	})
+}
+
+// The root is frozen until the news has come, so rank 2 still has most of its block to send.
+func TestCallSucceedsIfTheRankThatGoesHadFinishedIt(t *testing.T) {
+	t.Parallel()
+	if isRank() {
+		progress.AnswerWait = testkit.Deadline
+	}
+	for name, leave := range map[string]func(*rank){
+		"exits":       (*rank).exit,
+		"aborts":      func(r *rank) { r.world.Abort(nil) },
+		"is mistaken": func(r *rank) { r.blames(engine.Broadcast(r.ctx, r.world, []int{0}, 9), engine.ErrInvalid, 0) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			job{size: 3}.onBoth(t, func(r *rank) {
+				require.NoError(r, engine.AllToAll(r.ctx, r.world, make([]int, 3), make([]int, 3))) // makes the links
+				r.meet()
+				blocks, all := engine.Blocks{Counts: []int{1, 1, mebi}}, make([]int, 2+mebi)
+				mine := slices.Repeat([]int{r.me + 1}, blocks.Counts[r.me])
+				failed := func() bool { return r.world.Err() != nil }
+				switch r.me {
+				case 0:
+					r.await("started")
+					require.NoError(r, engine.GatherV(r.ctx, r.world, nil, mine, blocks, 1))
+					leave(r)
+				case 1:
+					request := engine.IGatherV(r.ctx, r.world, all, mine, blocks, 1)
+					r.freeze()
+					require.NoError(r, request.Wait())
+					assert.Equal(r, []int{1, 2, 3}, slices.Compact(all))
+				case 2:
+					thaw := r.frozen(1)
+					request := engine.IGatherV(r.ctx, r.world, nil, mine, blocks, 1)
+					r.post("started", "")
+					r.until("the failure", failed)
+					thaw()
+					require.NoError(r, request.Wait())
+				}
+				r.until("the failure", failed)
+				r.meet(0)
+			})
+		})
+	}
+}
+
+func TestCloseSaysWhatAPeerHasNotTaken(t *testing.T) {
+	t.Parallel()
+	for _, tls := range []bool{false, true} {
+		t.Run(fmt.Sprint("tls ", tls), func(t *testing.T) {
+			t.Parallel()
+			job{size: 2, nodes: 2, config: engine.Config{TLS: tls}}.run(t, func(r *rank) {
+				c := r.dup("c")
+				r.whileFrozen(1, func() {
+					for range 4 {
+						require.NoError(r, engine.Send(r.ctx, c, make([]byte, 256<<10), 1, 0))
+					}
+					ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
+					defer cancel()
+					_, err := c.Probe(ctx, 1, 0) // which cuts the wait of Close short
+					r.blames(err, context.DeadlineExceeded, 1)
+					for _, closing := range []*engine.Comm{c, r.world} {
+						err = closing.Close()
+						r.blames(err, context.DeadlineExceeded, 1)
+						assert.Regexp(r, `^close on "\w+": \d+ bytes that were sent have not been delivered to rank 1`, err.Error())
+					}
+					r.comms = nil
+				})
+			})
+		})
+	}
 }

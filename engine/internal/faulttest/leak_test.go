@@ -146,17 +146,19 @@ func TestRanksHoldNothingThatHasAName(t *testing.T) {
 	})
 }
 
-// A limit on the size of files stands in for a machine that refuses the memory.
-func TestRefusedSharedMemoryIsAnErrorThatSaysWhy(t *testing.T) {
-	t.Parallel()
-	job{size: 2}.run(t, func(r *rank) {
-		if r.me == 1 {
-			require.NoError(r, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 4096, Max: 4096}))
+func TestShrinksLeaveNothingBehind(t *testing.T) {
+	job{size: 2, busy: true}.run(t, func(r *rank) {
+		shrink := func(times int) {
+			for range times {
+				c, err := r.world.Shrink(r.ctx)
+				require.NoError(r, err)
+				require.NoError(r, c.Close())
+			}
 		}
-		r.meet()
-		err := allReduce[int](r, r.world, mebi, engine.Sum)
-		r.blames(err, engine.ErrPeerLost, 0, 1)
-		assert.Regexp(r, "on rank 1, setting up the link: .*file too large", err.Error())
+		shrink(300)
+		heap := liveHeap()
+		shrink(1000)
+		assert.Less(r, liveHeap()-heap, 64<<10)
 		r.meet()
 	})
 }

@@ -174,25 +174,30 @@ COMBINE(bfloat16, BFloat16)
 COMBINE(float32, float)
 COMBINE(float64, double)
 
-// Strided is two matrices of one shape. Their steps are in bytes.
+// Operand is a matrix. Its steps are in bytes.
+struct Operand {
+  u64 addr, rowStep, colStep;
+  __device__ u64 element(u64 i, u64 j) const { return addr + i * rowStep + j * colStep; }
+};
+
+// Strided is up to three matrices of one shape.
 struct Strided {
   u64 rows, cols;
-  u64 dst, dstRowStep, dstColStep;
-  u64 src, srcRowStep, srcColStep;
-  u64 size;     // copy_strided: the bytes in an element
-  u64 word;     // copy_strided: the bytes in one access, to which elements are aligned
-  double beta;  // add_*
+  Operand dst, a, b;
+  u64 size;      // copy_strided: the bytes in an element
+  u64 word;      // copy_strided: the bytes in one access, to which elements are aligned
+  double alpha;  // add_*
 };
 
 template <typename Visit> __device__ void forEach(const Strided &m, Visit visit) {
   for (u64 k = thread(); k < m.rows * m.cols; k += threads()) {
     const u64 i = k / m.cols, j = k - i * m.cols;
-    visit(m.dst + i * m.dstRowStep + j * m.dstColStep, m.src + i * m.srcRowStep + j * m.srcColStep);
+    visit(m.dst.element(i, j), m.a.element(i, j), m.b.element(i, j));
   }
 }
 
 extern "C" __global__ void copy_strided(const Strided m) {
-  forEach(m, [&](u64 dst, u64 src) {
+  forEach(m, [&](u64 dst, u64 src, u64) {
 #pragma unroll 1
     for (u64 b = 0; b < m.size; b += m.word) {
       if (m.word == 8) at<u64>(dst + b) = at<u64>(src + b);
@@ -203,11 +208,11 @@ extern "C" __global__ void copy_strided(const Strided m) {
   });
 }
 
-// Sets dst to src + beta·dst. It reads no dst if beta is 0, and no src if there is none.
+// Sets dst to a + alpha·b. An operand without an address is left out.
 template <typename T> __device__ void add(const Strided &m) {
-  forEach(m, [&](u64 dst, u64 src) {
-    const T x = m.src ? at<T>(src) : T(0);
-    at<T>(dst) = m.beta == 0 ? x : x + T(m.beta) * at<T>(dst);
+  forEach(m, [&](u64 dst, u64 a, u64 b) {
+    const T scaled = m.b.addr ? T(m.alpha) * at<T>(b) : T(0);
+    at<T>(dst) = m.a.addr ? at<T>(a) + scaled : scaled;
   });
 }
 

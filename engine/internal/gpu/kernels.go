@@ -130,33 +130,36 @@ func geometry(threads, jobs int) cudriver.Geometry {
 
 // Strided is the argument of the matrix kernels. kernels.cu describes it.
 type Strided struct {
-	Rows, Cols                  uint64
-	Dst, DstRowStep, DstColStep uint64
-	Src, SrcRowStep, SrcColStep uint64
-	Size, Word                  uint64
-	Beta                        float64
+	Rows, Cols uint64
+	Dst, A, B  Operand
+	Size, Word uint64
+	Alpha      float64
 }
+
+// Operand is a matrix in a Strided. Its steps are in bytes.
+type Operand struct{ Addr, RowStep, ColStep uint64 }
 
 // CopyView queues device.Space's Copy.
 func (c *Card) CopyView(dst, src device.View, s cudriver.Stream) error {
 	if dst.Contiguous() && src.Contiguous() {
 		return c.Copy(cudriver.Ptr(dst.Addr), cudriver.Ptr(src.Addr), dst.PackedLen(), s)
 	}
-	return c.launchStrided(c.kernels.copyStrided, dst, src, 0, s)
+	return c.launchStrided(c.kernels.copyStrided, dst, src, 0, device.View{}, s)
 }
 
-// AddView queues device.Space's Add. The zero View as src stands for zeros.
-func (c *Card) AddView(dst, src device.View, beta float64, s cudriver.Stream) error {
-	return c.launchStrided(c.kernels.add[dst.Type], dst, src, beta, s)
+// AddScaled queues device.Space's AddScaled. The zero View as b stands for zeros.
+func (c *Card) AddScaled(dst, a device.View, alpha float64, b device.View, s cudriver.Stream) error {
+	return c.launchStrided(c.kernels.add[dst.Type], dst, a, alpha, b, s)
 }
 
-func (c *Card) launchStrided(f cudriver.Function, dst, src device.View, beta float64, s cudriver.Stream) error {
+func (c *Card) launchStrided(f cudriver.Function, dst, a device.View, alpha float64, b device.View, s cudriver.Stream) error {
 	size := dst.Type.Size()
+	operand := func(v device.View) Operand {
+		return Operand{uint64(v.Addr), uint64(v.RowStep * size), uint64(v.ColStep * size)}
+	}
 	m := &Strided{
-		Rows: uint64(dst.Rows), Cols: uint64(dst.Cols),
-		Dst: uint64(dst.Addr), DstRowStep: uint64(dst.RowStep * size), DstColStep: uint64(dst.ColStep * size),
-		Src: uint64(src.Addr), SrcRowStep: uint64(src.RowStep * size), SrcColStep: uint64(src.ColStep * size),
-		Size: uint64(size), Word: uint64(Component(dst.Type).Size()), Beta: beta,
+		Rows: uint64(dst.Rows), Cols: uint64(dst.Cols), Dst: operand(dst), A: operand(a), B: operand(b),
+		Size: uint64(size), Word: uint64(Component(dst.Type).Size()), Alpha: alpha,
 	}
 	return c.Launch(f, geometry(dst.Rows*dst.Cols, 1), bytesOf(m), s)
 }

@@ -8,7 +8,7 @@ import time
 
 import torch
 import torch.distributed as dist
-import torch.multiprocessing as mp
+from torch.multiprocessing.spawn import start_processes
 
 WARM_UP: int = 3
 ROUNDS: dict[int, int] = {1 << 10: 300, 1 << 20: 200, 16 << 20: 40, 256 << 20: 15}
@@ -35,4 +35,4 @@ if __name__ == "__main__":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     with tempfile.TemporaryDirectory() as folder:
         count = int(sys.argv[1])
-        mp.spawn(measure, args=(count, os.path.join(folder, "store")), nprocs=count)
+        start_processes(measure, args=(count, os.path.join(folder, "store")), nprocs=count)

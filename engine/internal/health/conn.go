@@ -23,7 +23,10 @@ type conn struct {
 }
 
 func (c *conn) hasNews() bool {
-	return slices.ContainsFunc(c.queue, func(m *message) bool { return len(m.Notices) > 0 || m.Question != nil && m.ID == 0 })
+	hasCause := func(c closure) bool { return c.Cause != nil }
+	return slices.ContainsFunc(c.queue, func(m *message) bool {
+		return len(m.Notices) > 0 || m.Question != nil && m.ID == 0 || m.Status != nil && slices.ContainsFunc(m.Status.Closed, hasCause)
+	})
 }
 
 func (c *conn) close() {
@@ -50,7 +53,7 @@ func (m *Monitor) Accept(connection net.Conn, from int) {
 
 // greetLocked starts a connection with the latest news, which it has missed.
 func (m *Monitor) greetLocked(c *conn) {
-	m.enqueueLocked(c, &message{Notices: slices.Clone(m.latest), Leaving: m.leaving})
+	m.enqueueLocked(c, &message{Notices: slices.Clone(m.latest), Status: m.status.snapshot(), Leaving: m.leaving})
 }
 
 func (m *Monitor) connsLocked(yield func(*conn) bool) {
@@ -138,6 +141,9 @@ func (m *Monitor) read(c *conn) {
 
 		m.mu.Lock()
 		c.peer.greeted = true
+		if msg.Status != nil {
+			c.peer.status.merge(msg.Status)
+		}
 		switch {
 		case msg.Leaving:
 			c.peer.markGone(0)
@@ -163,19 +169,19 @@ func (m *Monitor) drop(c *conn, cause error) {
 	c.close()
 	close(c.dropped)
 	p.conns = slices.DeleteFunc(p.conns, func(other *conn) bool { return other == c })
-	lost := false
+	var lost *Loss
 	switch {
 	case len(p.conns) > 0 || p.isGone() || m.leaving:
 	case os.IsTimeout(cause) || errors.Is(cause, syscall.EHOSTUNREACH) || errors.Is(cause, syscall.ENETUNREACH):
 		p.greeted = false // the network is cut, which is only silence
 	case p.greeted:
-		lost = true
+		lost = p.loss()
 	case c.net == nil:
 		p.markGone(lastWords)
 	}
 	m.signalLocked()
 	m.mu.Unlock()
-	if lost {
-		m.hear(notice{Lost: p.rank}, nil)
+	if lost != nil {
+		m.hear(notice{Lost: lost}, nil)
 	}
 }

@@ -31,7 +31,7 @@ func (m *memory) add(comm uint64, f *fault.Fault) {
 }
 
 // Announce tells the job that a communicator has failed. Each rank keeps the
-// first failure that it hears of.
+// first failure that it hears of. A later one is news only if fewer calls had finished.
 func (m *Monitor) Announce(comm uint64, f *fault.Fault) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -50,8 +50,12 @@ func (m *Monitor) recordLocked(n notice) bool {
 	switch {
 	case n.Fault != nil && m.heard.faults[n.Comm] == nil:
 		m.heard.add(n.Comm, n.Fault)
-	case n.Fault == nil && n.Lost >= 0 && n.Lost < m.size && !m.peerLocked(n.Lost).lost:
-		p := m.peerLocked(n.Lost)
+	case n.Fault != nil && n.Fault.Finished < m.heard.faults[n.Comm].Finished:
+		first := *m.heard.faults[n.Comm]
+		first.Finished = n.Fault.Finished
+		m.heard.faults[n.Comm] = &first
+	case n.Fault == nil && n.Lost != nil && n.Lost.Rank >= 0 && n.Lost.Rank < m.size && !m.peerLocked(n.Lost.Rank).lost:
+		p := m.peerLocked(n.Lost.Rank)
 		p.lost = true
 		p.markGone(0)
 		m.signalLocked()

@@ -15,6 +15,8 @@ import (
 type Question struct {
 	Comm uint64
 	Seq  uint64 `json:",omitzero"`
+	// Context is how the reader numbers the communicator, in a question on messages.
+	Context uint32 `json:",omitzero"`
 	// Disputed is two ranks that disagree on call Seq, for the reader to judge.
 	Disputed []int `json:",omitzero"`
 	// Testament is the last calls, up to Seq, of a rank that closes. It wants no answer.
@@ -28,17 +30,17 @@ type Answer struct {
 	Vote Vote `json:",omitzero"`
 }
 
-// A notice is news for the whole job: a failed communicator, or without a
-// Fault, a lost rank.
+// A notice is news for the whole job: a failed communicator, or a lost rank.
 type notice struct {
 	Comm  uint64       `json:",omitzero"`
 	Fault *fault.Fault `json:",omitzero"`
-	Lost  int          `json:",omitzero"`
+	Lost  *Loss        `json:",omitzero"`
 }
 
 // A message is one unit on a control connection. Any one greets its reader.
 type message struct {
 	Notices  []notice  `json:",omitzero"`
+	Status   *status   `json:",omitzero"`
 	Leaving  bool      `json:",omitzero"`
 	ID       uint64    `json:",omitzero"` // pairs an Answer with its Question
 	Question *Question `json:",omitzero"`

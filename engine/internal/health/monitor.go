@@ -23,7 +23,7 @@ import (
 type Handler interface {
 	Answer(from int, q *Question) Answer
 	Failed(comm uint64, f *fault.Fault)
-	Lost(rank int)
+	Lost(l *Loss)
 }
 
 // Dialer connects to a rank. It fails only if ctx ends or the rank is gone.
@@ -57,6 +57,7 @@ type Monitor struct {
 	mu      sync.Mutex    // guards all below, and every peer and conn
 	changed chan struct{} // closed on any change to a conn; made by who waits
 	peers   map[int]*peer
+	status  status // this rank's
 	heard   memory
 	latest  []notice // oldest first
 	asked   map[uint64]chan *Answer
@@ -68,6 +69,7 @@ type peer struct {
 	rank    int
 	conns   []*conn // two, if both ends dialled at once
 	greeted bool    // it has promised to say when it leaves
+	status  status
 	lost    bool
 	gone    chan struct{} // closed when it is lost, has left or refuses connections
 	settled time.Time     // when nothing more can be heard from it

@@ -38,7 +38,7 @@ func (n *node) Answer(from int, q *Question) Answer {
 	return Answer{Report: diagnosis.Report{Doing: fmt.Sprint(from, " asks ", q.Seq)}}
 }
 func (n *node) Failed(_ uint64, f *fault.Fault) { n.note(f.Text) }
-func (n *node) Lost(rank int)                   { n.note(fmt.Sprint("lost ", rank)) }
+func (n *node) Lost(l *Loss)                    { n.note(fmt.Sprint("lost ", l.Rank)) }
 
 func (n *node) note(text string) {
 	n.mu.Lock()
@@ -230,7 +230,8 @@ func TestLongMessageIsRefusedUnread(t *testing.T) {
 func FuzzControlMessages(f *testing.F) {
 	for _, m := range []*message{
 		{Leaving: true},
-		{Notices: []notice{{Lost: 1}, {Comm: 1, Fault: failure("x")}}},
+		{Status: &status{Version: 1, Cause: failure("x"), Closed: []closure{{Comm: 1}}}},
+		{Notices: []notice{{Lost: &Loss{Rank: 1}}, {Comm: 1, Fault: failure("x")}}},
 		{ID: 1, Question: &Question{Seq: 2, Disputed: []int{0, 1}, Proposal: &Proposal{Survivors: []Survivor{{1, 2}}}}},
 		{ID: 1, Answer: &Answer{Report: diagnosis.Report{Call: &diagnosis.Call{Site: "a.go:1"}, Suspects: []diagnosis.Suspect{{Rank: 1}}}}},
 	} {
@@ -249,7 +250,7 @@ func FuzzControlMessages(f *testing.F) {
 			diagnosis.Accuse(diagnosis.Suspects(1, reports))
 			synctest.Wait()
 			for _, heard := range n.latest {
-				require.True(t, heard.Fault != nil || heard.Lost == 0 || heard.Lost == 1)
+				require.True(t, heard.Fault != nil || heard.Lost.Rank == 0 || heard.Lost.Rank == 1)
 			}
 		})
 	})

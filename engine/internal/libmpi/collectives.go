@@ -15,32 +15,38 @@ import (
 
 // Broadcast is MPI_Bcast.
 func (c Comm) Broadcast(buf []byte, root int) error {
-	return check("MPI_Bcast", C.lb_bcast(c.c, chars(buf), C.int(len(buf)), C.int(root)))
+	defer release(buf)
+	return check("MPI_Bcast", C.lb_bcast(c.c, acquire(buf), C.int(len(buf)), C.int(root)))
 }
 
 // AllGather is MPI_Allgather.
 func (c Comm) AllGather(dst, src []byte, n int) error {
-	return check("MPI_Allgather", C.lb_allgather(c.c, chars(dst), chars(src), C.int(n)))
+	defer release(dst, src)
+	return check("MPI_Allgather", C.lb_allgather(c.c, acquire(dst), acquire(src), C.int(n)))
 }
 
 // AllGatherV is MPI_Allgatherv in place.
 func (c Comm) AllGatherV(buf []byte, counts, offsets []int32) error {
-	return check("MPI_Allgatherv", C.lb_allgatherv(c.c, chars(buf), ints(counts), ints(offsets)))
+	defer release(buf)
+	return check("MPI_Allgatherv", C.lb_allgatherv(c.c, acquire(buf), ints(counts), ints(offsets)))
 }
 
 // Gather is MPI_Gather.
 func (c Comm) Gather(dst, src []byte, n, root int) error {
-	return check("MPI_Gather", C.lb_gather(c.c, chars(dst), chars(src), C.int(n), C.int(root)))
+	defer release(dst, src)
+	return check("MPI_Gather", C.lb_gather(c.c, acquire(dst), acquire(src), C.int(n), C.int(root)))
 }
 
 // Scatter is MPI_Scatter. It is in place with a nil dst.
 func (c Comm) Scatter(dst, src []byte, n, root int) error {
-	return check("MPI_Scatter", C.lb_scatter(c.c, chars(dst), chars(src), C.int(n), C.int(root)))
+	defer release(dst, src)
+	return check("MPI_Scatter", C.lb_scatter(c.c, acquire(dst), acquire(src), C.int(n), C.int(root)))
 }
 
 // AllToAll is MPI_Alltoall.
 func (c Comm) AllToAll(dst, src []byte, n int) error {
-	return check("MPI_Alltoall", C.lb_alltoall(c.c, chars(dst), chars(src), C.int(n)))
+	defer release(dst, src)
+	return check("MPI_Alltoall", C.lb_alltoall(c.c, acquire(dst), acquire(src), C.int(n)))
 }
 
 // A Reduction is an MPI datatype and operator.
@@ -70,22 +76,26 @@ func ReductionFor(t elem.Type, op elem.Op) (r Reduction, ok bool) {
 
 // AllReduce is MPI_Allreduce on n elements.
 func (c Comm) AllReduce(dst, src []byte, n int, r Reduction) error {
-	return check("MPI_Allreduce", C.lb_allreduce(c.c, chars(dst), chars(src), C.int(n), r.typ, r.op))
+	defer release(dst, src)
+	return check("MPI_Allreduce", C.lb_allreduce(c.c, acquire(dst), acquire(src), C.int(n), r.typ, r.op))
 }
 
 // Reduce is MPI_Reduce on n elements.
 func (c Comm) Reduce(dst, src []byte, n int, r Reduction, root int) error {
-	return check("MPI_Reduce", C.lb_reduce(c.c, chars(dst), chars(src), C.int(n), r.typ, r.op, C.int(root)))
+	defer release(dst, src)
+	return check("MPI_Reduce", C.lb_reduce(c.c, acquire(dst), acquire(src), C.int(n), r.typ, r.op, C.int(root)))
 }
 
 // ReduceScatter is MPI_Reduce_scatter_block on blocks of n elements, not in place.
 func (c Comm) ReduceScatter(dst, src []byte, n int, r Reduction) error {
-	return check("MPI_Reduce_scatter_block", C.lb_reduce_scatter_block(c.c, chars(dst), chars(src), C.int(n), r.typ, r.op))
+	defer release(dst, src)
+	return check("MPI_Reduce_scatter_block", C.lb_reduce_scatter_block(c.c, acquire(dst), acquire(src), C.int(n), r.typ, r.op))
 }
 
 // ReduceScatterV is MPI_Reduce_scatter, not in place.
 func (c Comm) ReduceScatterV(dst, src []byte, counts []int32, r Reduction) error {
-	return check("MPI_Reduce_scatter", C.lb_reduce_scatter(c.c, chars(dst), chars(src), ints(counts), r.typ, r.op))
+	defer release(dst, src)
+	return check("MPI_Reduce_scatter", C.lb_reduce_scatter(c.c, acquire(dst), acquire(src), ints(counts), r.typ, r.op))
 }
 
 // A Part is one message of an Exchange.
@@ -98,7 +108,8 @@ func NewPart(peer, offset, n int) Part {
 
 // Exchange receives parts of dst and sends parts of src, all at once.
 func (c Comm) Exchange(dst []byte, receives []Part, src []byte, sends []Part) error {
+	defer release(dst, src)
 	return check("MPI_Isend or MPI_Irecv", C.lb_exchange(c.c,
-		chars(dst), (*C.lb_part)(unsafe.SliceData(receives)), C.int(len(receives)),
-		chars(src), (*C.lb_part)(unsafe.SliceData(sends)), C.int(len(sends))))
+		acquire(dst), (*C.lb_part)(unsafe.SliceData(receives)), C.int(len(receives)),
+		acquire(src), (*C.lb_part)(unsafe.SliceData(sends)), C.int(len(sends))))
 }

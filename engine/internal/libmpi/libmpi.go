@@ -2,6 +2,7 @@
 
 package libmpi
 
+// #cgo linux LDFLAGS: -ldl
 // #include "shim.h"
 import "C"
 
@@ -41,10 +42,25 @@ func Ended() bool {
 }
 
 // Init starts MPI for use by all threads.
-func Init() error { return check("MPI_Init_thread", C.lb_init()) }
+func Init() error {
+	C.lb_save_handlers()
+	defer C.lb_repair_handlers(1)
+	return check("MPI_Init_thread", C.lb_init())
+}
 
 // Finalize ends MPI. It is for the thread that called Init.
-func Finalize() error { return check("MPI_Finalize", C.lb_finalize()) }
+func Finalize() error {
+	C.lb_save_handlers()
+	defer C.lb_repair_handlers(1)
+	return check("MPI_Finalize", C.lb_finalize())
+}
+
+// The program may start MPI itself, so this is the last time that the handlers are surely Go's.
+func init() { C.lb_save_handlers() }
+
+// RepairHandlers makes the signal handlers fit for Go. It is for MPI that the program
+// has started, and for the plug-ins that MPI loads with a new communicator.
+func RepairHandlers() { C.lb_repair_handlers(0) }
 
 // ServesAllThreads reports whether MPI runs with MPI_THREAD_MULTIPLE.
 func ServesAllThreads() bool {
@@ -93,6 +109,7 @@ func (c Comm) Dup(fatal bool) (dup Comm, err error) {
 	if fatal {
 		flag = 1
 	}
+	defer RepairHandlers()
 	err = check("MPI_Comm_dup", C.lb_dup(c.c, flag, &dup.c))
 	return dup, err
 }
@@ -104,6 +121,7 @@ func (c Comm) Subset(ranks []int, tag int) (subset Comm, err error) {
 	for i, rank := range ranks {
 		narrow[i] = int32(rank)
 	}
+	defer RepairHandlers()
 	err = check("MPI_Comm_create_group", C.lb_subset(c.c, C.int(len(ranks)), ints(narrow), C.int(tag), &subset.c))
 	return subset, err
 }
@@ -115,6 +133,3 @@ func (c Comm) Progress() error { return check("MPI_Iprobe", C.lb_progress(c.c)) 
 func (c Comm) Free() error { return check("MPI_Comm_free", C.lb_free(c.c)) }
 
 func ints(s []int32) *C.int { return (*C.int)(unsafe.SliceData(s)) }
-
-// chars returns the address of b, which is null only if b is nil.
-func chars(b []byte) *C.char { return (*C.char)(unsafe.Pointer(unsafe.SliceData(b))) }

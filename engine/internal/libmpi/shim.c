@@ -2,21 +2,13 @@
 
 #include "shim.h"
 
-#include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define TRY(call) do { int code = (call); if (code != MPI_SUCCESS) return code; } while (0)
 
-// Go turns these signals into panics and reports, so they must keep its handlers.
-int lb_init(void) {
-    enum { N = 5 };
-    const int signals[N] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
-    struct sigaction handlers[N];
-    for (int i = 0; i < N; i++) sigaction(signals[i], NULL, &handlers[i]);
-    int provided, code = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
-    for (int i = 0; i < N; i++) sigaction(signals[i], &handlers[i], NULL);
-    return code;
-}
+int lb_init(void) { return MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &(int){0}); }
 
 // Since 4.1 MPICH takes leave of its launcher in an atexit handler, for want of
 // which Hydra kills the slower ranks. Go's exit runs no such handler.
@@ -83,6 +75,16 @@ int lb_progress(lb_comm comm) {
     return MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, (MPI_Comm)comm, &found, MPI_STATUS_IGNORE);
 }
 
+// A hook on munmap invalidates the range before it asks the kernel, or another thread
+// could map it in between. Linux then refuses an unaligned address, and the pages stay.
+// That address also keeps Open MPI from reporting that a buffer in use has been freed.
+void lb_invalidate(uintptr_t start, uintptr_t end) {
+#ifdef __linux__
+    uintptr_t offsets = getpagesize() - 1, first = (start & ~offsets) + 1, last = (end - 1) | offsets;
+    munmap((void *)first, last - first + 1);
+#endif
+}
+
 static void *or_in_place(char *buf) { return buf ? buf : MPI_IN_PLACE; }
 
 static MPI_Datatype datatype(int type) {
@@ -133,11 +135,18 @@ int lb_exchange(lb_comm comm, char *dst, const lb_part *receives, int nreceives,
     int n = 0, code = MPI_SUCCESS;
     MPI_Request *requests = malloc((1 + nreceives + nsends) * sizeof *requests);
     if (!requests) return MPI_ERR_NO_MEM;
-    for (const lb_part *p = receives; p < receives + nreceives && code == MPI_SUCCESS; p++)
-        code = MPI_Irecv(dst + p->offset, p->length, MPI_BYTE, p->peer, 0, (MPI_Comm)comm, &requests[n++]);
+    for (const lb_part *p = receives; p < receives + nreceives && code == MPI_SUCCESS; p++) {
+        code = MPI_Irecv(dst + p->offset, p->length, MPI_BYTE, p->peer, 0, (MPI_Comm)comm, &requests[n]);
+        n += code == MPI_SUCCESS;
+    }
+    int posted = n, i = 0;
     for (const lb_part *p = sends; p < sends + nsends && code == MPI_SUCCESS; p++)
         code = MPI_Isend(src + p->offset, p->length, MPI_BYTE, p->peer, 0, (MPI_Comm)comm, &requests[n++]);
-    for (int i = 0; i < n && code == MPI_SUCCESS; i++) code = MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+    for (; i < n && code == MPI_SUCCESS; i++) code = MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+    for (; i < posted; i++) { // after an error, or MPI would write dst later
+        MPI_Cancel(&requests[i]);
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+    }
     free(requests);
     return code;
 }
@@ -172,3 +181,8 @@ int lb_test(lb_slot *slot, int tries) {
 }
 
 int lb_cancel_receive(lb_slot *slot) { return slot->receive == MPI_REQUEST_NULL ? MPI_SUCCESS : MPI_Cancel(&slot->receive); }
+
+void lb_abandon_send(lb_slot *slot) {
+    MPI_Request_free(&slot->send);
+    slot->send = MPI_REQUEST_NULL;
+}

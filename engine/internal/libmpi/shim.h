@@ -18,6 +18,11 @@ typedef struct {
     int done; // the verdict of the latest lb_test
 } lb_slot;
 
+void lb_save_handlers(void);
+// lb_repair_handlers gives Go back its signals, and every other handler SA_ONSTACK.
+// Unless only MPI has run since the save, it replaces no handler outside MPI's libraries.
+void lb_repair_handlers(int only_mpi_ran);
+
 int lb_init(void);
 int lb_finalize(void);
 lb_comm lb_world(void);
@@ -31,6 +36,8 @@ int lb_dup(lb_comm comm, int fatal, lb_comm *dup);
 int lb_subset(lb_comm comm, int n, const int *ranks, int tag, lb_comm *subset);
 int lb_free(lb_comm comm);
 int lb_progress(lb_comm comm);
+// lb_invalidate drops every cached registration of the pages from start to end.
+void lb_invalidate(uintptr_t start, uintptr_t end);
 
 // A null src means that the call is in place.
 int lb_bcast(lb_comm comm, char *buf, int n, int root);
@@ -57,3 +64,4 @@ int lb_receive(lb_slot *slot, lb_comm comm, char *buf, int n, int from, int tag)
 int lb_swap(lb_slot *slot, lb_comm comm, int to, int to_tag, int from, int from_tag, int tries);
 int lb_test(lb_slot *slot, int tries);
 int lb_cancel_receive(lb_slot *slot);
+void lb_abandon_send(lb_slot *slot);

@@ -18,7 +18,8 @@ import (
 // A Slot holds a non-blocking send, a receive, or one of each.
 type Slot struct {
 	c       *C.lb_slot
-	pinner  runtime.Pinner // for the buffer, whose address MPI keeps
+	buf     []byte
+	pinner  runtime.Pinner // for buf, whose address MPI keeps
 	pending bool
 }
 
@@ -35,8 +36,9 @@ func (s *Slot) hold(buf []byte) *C.char {
 	if s.pending = true; len(buf) == 0 {
 		return nil
 	}
+	s.buf = buf
 	s.pinner.Pin(&buf[0])
-	return chars(buf)
+	return acquire(buf)
 }
 
 // Send starts MPI_Isend.
@@ -62,14 +64,25 @@ func (s *Slot) Words() [2]uint64 { return [2]uint64{uint64(s.c.in[0]), uint64(s.
 func (s *Slot) Test(tries int) (done bool, err error) { return s.tested(C.lb_test(s.c, C.int(tries))) }
 
 func (s *Slot) tested(code C.int) (done bool, err error) {
-	if s.pending = code != C.MPI_SUCCESS || s.c.done == 0; !s.pending {
-		s.pinner.Unpin()
+	s.pending = code != C.MPI_SUCCESS || s.c.done == 0
+	if !s.pending {
+		s.dropBuffer()
 	}
 	return !s.pending, check("MPI_Test", code)
 }
 
-// Idle reports whether MPI has let go of the Slot.
-func (s *Slot) Idle() bool { return !s.pending }
+func (s *Slot) dropBuffer() {
+	release(s.buf)
+	s.buf = nil
+	s.pinner.Unpin()
+}
+
+// AbandonSend makes the Slot idle. It is for a send of which no receive will read more.
+func (s *Slot) AbandonSend() {
+	C.lb_abandon_send(s.c)
+	s.pending = false
+	s.dropBuffer()
+}
 
 // CancelReceive withdraws the receive, unless it has matched. Test tells when it has ended.
 func (s *Slot) CancelReceive() error { return check("MPI_Cancel", C.lb_cancel_receive(s.c)) }

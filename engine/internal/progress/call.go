@@ -8,8 +8,11 @@ import (
 )
 
 const (
-	// Any is the peer or tag of a receive that takes any.
-	Any = -1
+	// AnySource is the peer of a receive that takes any. It lies far from the
+	// ranks, since -1 is what "no such rank" and an off-by-one come to.
+	AnySource = math.MinInt32
+	// AnyTag is the tag of a receive that takes any.
+	AnyTag = -1
 	// MaxTag is the largest tag.
 	MaxTag = math.MaxInt32
 )

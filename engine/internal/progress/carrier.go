@@ -29,8 +29,10 @@ type Carrier interface {
 type Flight interface {
 	// Test advances it without waiting.
 	Test() (done bool, err error)
-	// End takes back the buffer, whether or not Test has reported done.
+	// End is called once Test has reported done.
 	End()
+	// Cancel is called otherwise, without the lock. It waits until the caller may have the buffer back.
+	Cancel()
 }
 
 // A Passage is a collective in a Carrier's hands.
@@ -48,7 +50,7 @@ func (p *Passage) Stalled(ctx context.Context, rank int) (failed bool) {
 	if g.closed && !p.deserted {
 		// The others may yet take up a call that this rank is about to leave.
 		p.deserted = true
-		f := fault.New(fault.PeerLost, g.self(), "rank %d has closed the communicator", e.job.Rank)
+		f := fault.New(fault.PeerLost, g.self(), "rank %d has closed the communicator", e.job.Rank).After(e.cause.first)
 		e.monitor.Announce(g.id, f.In(p.Operation(), p.seq))
 	}
 	if g.halted {
@@ -81,7 +83,7 @@ func (p *Passage) Resumed() {
 // runCarried is runLoaded for a Carrier's collective, which mostly has its turn at once.
 func (g *Group) runCarried(ctx context.Context, o *op) error {
 	o.composed, o.began = true, trace.Now()
-	if g.calls.len() > 0 || g.halted || ctx.Err() != nil {
+	if g.calls.len() > 0 || g.halted || g.deferred.fault != nil || ctx.Err() != nil {
 		g.beginLoaded(ctx, o)
 		g.e.mu.Unlock()
 		return (*Turn)(o).Carry(ctx)
@@ -151,6 +153,21 @@ func (o *op) land() {
 	o.flight.End()
 	o.flight = nil
 	o.group.e.flights--
+}
+
+// cancelFlight ends o with f once the Carrier has let go of its buffer. That may
+// take a frozen peer to thaw, so the rank's other operations go on meanwhile.
+func (g *Group) cancelFlight(o *op, f *fault.Fault) {
+	flight := o.flight
+	o.flight = nil
+	g.e.flights--
+	g.unlist(o)
+	g.cancelling.Go(func() {
+		flight.Cancel()
+		g.e.mu.Lock()
+		defer g.e.mu.Unlock()
+		g.publish(o, f)
+	})
 }
 
 // advanceFlights ends the messages of q whose payload has moved.

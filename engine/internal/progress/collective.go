@@ -37,9 +37,9 @@ func (g *Group) number(o *op) {
 
 // enqueue lets a collective wait its turn, or ends it if the group has failed.
 func (g *Group) enqueue(o *op) {
-	if g.fault != nil {
+	if f := g.failure(); f != nil {
 		g.recorder.add(o)
-		g.finish(o, g.fault)
+		g.finish(o, f)
 	} else {
 		g.calls.push(o)
 	}

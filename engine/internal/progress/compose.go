@@ -82,6 +82,7 @@ func (t *Turn) End(f *fault.Fault) (err error) {
 		g.recorder.add(g.calls.take(0))
 	}
 	g.hasTurn = false
+	g.reviewDeferral()
 	if g.turnOver != nil {
 		close(g.turnOver)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine/internal/bootstrap/socket"
 	"github.com/lbcomm/lbcomm/engine/internal/sys"
 	"github.com/lbcomm/lbcomm/engine/internal/transport"
+	"github.com/lbcomm/lbcomm/engine/internal/transport/shm"
 )
 
 // What a connection is for.
@@ -34,17 +35,23 @@ func (e *Endpoint) SharesMemory(rank int) bool {
 	return e.job.Peers[rank].Node == e.job.Peers[e.job.Rank].Node && (sys.Available || e.inProcess(rank))
 }
 
-// connect dials a rank by the first route that leads to it. Since silence proves
-// nothing, it keeps trying until all refuse or ctx ends. It takes no lock.
-func (e *Endpoint) connect(ctx context.Context, rank int, purpose byte) (net.Conn, bootstrap.Route, error) {
-	route := bootstrap.TCP
+// bestRoute returns the route to try first.
+func (e *Endpoint) bestRoute(rank int, purpose byte) bootstrap.Route {
 	switch {
 	case purpose == forTCPLink:
+		return bootstrap.TCP
 	case e.inProcess(rank):
-		route = bootstrap.InProcess
+		return bootstrap.InProcess
 	case e.SharesMemory(rank):
-		route = bootstrap.Unix
+		return bootstrap.Unix
+	default:
+		return bootstrap.TCP
 	}
+}
+
+// connect dials a rank by the first route, from the given one on, that leads to it. Since
+// silence proves nothing, it keeps trying until all refuse or ctx ends. It takes no lock.
+func (e *Endpoint) connect(ctx context.Context, rank int, route bootstrap.Route, purpose byte) (net.Conn, bootstrap.Route, error) {
 	for attempt := 1; ; attempt++ {
 		conn, err := e.job.Dial(ctx, rank, route, purpose)
 		refused := errors.Is(err, bootstrap.ErrRefused)
@@ -66,38 +73,41 @@ func (e *Endpoint) connect(ctx context.Context, rank int, purpose byte) (net.Con
 }
 
 func (e *Endpoint) dialHealth(ctx context.Context, rank int) (net.Conn, error) {
-	conn, _, err := e.connect(ctx, rank, forHealth)
+	conn, _, err := e.connect(ctx, rank, e.bestRoute(rank, forHealth), forHealth)
 	return conn, err
 }
 
 // dial starts to set up a link that has its first frame to send.
 func (e *Endpoint) dial(l *link) {
 	l.state = dialling
-	e.workers.Go(func() {
-		verdict := []byte{declined}
-		conn, route, err := e.connect(e.ctx, l.peer, l.purpose)
-		if err == nil {
-			defer socket.CloseAtEnd(e.ctx, conn)()
-			_, err = io.ReadFull(conn, verdict)
-		}
-		e.mu.Lock()
-		won := err == nil && verdict[0] == accepted
-		switch {
-		case won:
-			l.state = opening
-		case l.state != dialling: // the peer's connection has arrived
-		case err != nil:
-			l.state, l.err = dead, err
-		default:
-			l.state = yielded
-		}
-		e.mu.Unlock()
-		if won {
-			e.establish(l, conn, route, true)
-		} else if conn != nil {
-			_ = conn.Close()
-		}
-	})
+	e.workers.Go(func() { e.dialBy(l, e.bestRoute(l.peer, l.purpose)) })
+}
+
+// dialBy does the work of dial. It takes the lock.
+func (e *Endpoint) dialBy(l *link, route bootstrap.Route) {
+	verdict := []byte{declined}
+	conn, route, err := e.connect(e.ctx, l.peer, route, l.purpose)
+	if err == nil {
+		defer socket.CloseAtEnd(e.ctx, conn)()
+		_, err = io.ReadFull(conn, verdict)
+	}
+	e.mu.Lock()
+	won := err == nil && verdict[0] == accepted
+	switch {
+	case won:
+		l.state = opening
+	case l.state != dialling: // the peer's connection has arrived
+	case err != nil:
+		l.state, l.err = dead, err
+	default:
+		l.state = yielded
+	}
+	e.mu.Unlock()
+	if won {
+		e.establish(l, conn, route, true)
+	} else if conn != nil {
+		_ = conn.Close()
+	}
 }
 
 // accept serves an authenticated connection. It takes the lock.
@@ -130,10 +140,15 @@ func (e *Endpoint) establish(l *link, conn net.Conn, route bootstrap.Route, dial
 	if route == bootstrap.TCP {
 		opened, err = e.tcp.Open(conn)
 		if l.purpose == forNearLink {
-			e.Logger.Warn("a peer on this node is out of reach of shared memory; using TCP", zap.Int("peer", l.peer))
+			e.warnOfTCP(l.peer, nil)
 		}
 	} else {
 		opened, err = e.shm.Open(conn, dialler)
+	}
+	if errors.Is(err, shm.ErrUnavailable) {
+		e.warnOfTCP(l.peer, err)
+		e.fallBackToTCP(l, conn, dialler)
+		return
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -145,4 +160,28 @@ func (e *Endpoint) establish(l *link, conn net.Conn, route bootstrap.Route, dial
 	e.install(l, opened)
 	e.Logger.Debug("linked", zap.Int("peer", l.peer), zap.String("transport", l.transportName()))
 	e.wake()
+}
+
+// fallBackToTCP replaces a connection over which no memory could be shared. The
+// acceptor closes it once it is ready for the dialler's next. It takes the lock.
+func (e *Endpoint) fallBackToTCP(l *link, conn net.Conn, dialler bool) {
+	next := yielded
+	if dialler {
+		_, _ = io.Copy(io.Discard, conn) // however it ends, the next dial tells what became of the peer
+		next = dialling
+	}
+	e.mu.Lock()
+	l.state = next
+	e.mu.Unlock()
+	_ = conn.Close()
+	if dialler {
+		e.dialBy(l, bootstrap.TCP)
+	}
+}
+
+// warnOfTCP warns once, as what holds for one peer mostly holds for all. cause may be nil.
+func (e *Endpoint) warnOfTCP(peer int, cause error) {
+	e.warnedOfTCP.Do(func() {
+		e.Logger.Warn("a peer on this node is out of reach of shared memory; using TCP", zap.Int("peer", peer), zap.Error(cause))
+	})
 }

@@ -9,7 +9,6 @@ package progress
 import (
 	"context"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -37,14 +36,15 @@ type Options struct {
 // Endpoint is one rank of a job. It lasts until its last Group closes.
 type Endpoint struct {
 	Options
-	job        *bootstrap.Job
-	monitor    *health.Monitor
-	shm        *shm.Sender
-	tcp        *tcp.Network
-	ctx        context.Context // ends the workers
-	cancel     context.CancelFunc
-	workers    sync.WaitGroup
-	stopStatus func()
+	job         *bootstrap.Job
+	monitor     *health.Monitor
+	shm         *shm.Sender
+	tcp         *tcp.Network
+	ctx         context.Context // ends the workers
+	cancel      context.CancelFunc
+	workers     sync.WaitGroup
+	stopStatus  func()
+	warnedOfTCP sync.Once
 
 	waiters                     atomic.Int32
 	wakeWaiters, wakeBackground chan struct{}
@@ -54,7 +54,10 @@ type Endpoint struct {
 	mu          sync.Mutex
 	groups      map[uint32]*Group // by context
 	lastContext uint32
-	lost        []int // world ranks
+	dropped     drops
+	lost        []*health.Loss
+	cause       cause
+	awaited     []*op // those that a goroutine is blocked on
 	links       map[linkKey]*link
 	open        []*link   // those that can carry frames
 	busy        []*Group  // those with an operation to advance
@@ -82,10 +85,10 @@ func New(job *bootstrap.Job, options Options) (*Endpoint, *Group) {
 	e := &Endpoint{
 		Options: options, job: job,
 		wakeWaiters: make(chan struct{}, 1), wakeBackground: make(chan struct{}, 1),
-		groups: make(map[uint32]*Group), links: make(map[linkKey]*link),
+		groups: make(map[uint32]*Group), links: make(map[linkKey]*link), dropped: make(drops),
 	}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
-	e.shm, e.tcp = shm.NewSender(e.wake), tcp.NewNetwork(e.wake)
+	e.shm, e.tcp = shm.NewSender(e.wake, e.Logger), tcp.NewNetwork(e.wake)
 	e.monitor = health.New(job.Rank, len(job.Peers), e.dialHealth, (*witness)(e))
 	goroutines := 0
 	for rank := range job.Peers {
@@ -126,66 +129,5 @@ func (e *Endpoint) FailLike(culprit *Endpoint, f *fault.Fault) {
 		} else {
 			g.fail(f)
 		}
-	}
-}
-
-const (
-	// farewellWait bounds the wait for peers to note that this rank is leaving.
-	farewellWait = time.Second
-	// lingerWait bounds the wait for peers to take what was sent. Only one that
-	// is frozen or cut off takes so long. That is likely if a group has failed or a
-	// message has timed out, and the link has not been used since.
-	lingerWait, doubtfulLingerWait = 30 * time.Second, time.Second
-)
-
-func (l *link) doubt() { l.doubtedAt = 1 + l.sent }
-
-// shutDown ends the Endpoint. It is called once, without the lock.
-func (e *Endpoint) shutDown() {
-	e.stopStatus()
-	e.closeTrace()
-	ctx, cancel := context.WithTimeout(e.ctx, farewellWait)
-	defer cancel()
-	e.monitor.Leave(ctx)
-	e.linger()
-
-	e.cancel()
-	_ = e.job.Close()
-	e.monitor.Close()
-	e.workers.Wait()
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for _, l := range slices.Clone(e.open) {
-		e.retire(l, context.Canceled)
-	}
-	e.shm.Close()
-	e.tcp.Close()
-	e.spareOps, e.scratch = nil, nil
-}
-
-// linger waits, without the lock, until closing the links would lose nothing.
-func (e *Endpoint) linger() {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	start := time.Now()
-	e.retryFor(lingerWait, func() bool {
-		e.drain() // a peer that is closing too needs this rank to read
-		delivered := true
-		for _, l := range e.open {
-			givenUp := l.doubtedAt > l.sent && time.Since(start) > doubtfulLingerWait
-			delivered = (l.Shutdown() || givenUp) && delivered
-		}
-		return delivered
-	})
-}
-
-// retryFor repeats attempt, releasing the lock between tries, until it succeeds
-// or the limit has passed. It serves closing, where no wake-up is to be had.
-func (e *Endpoint) retryFor(limit time.Duration, attempt func() bool) {
-	deadline := time.Now().Add(limit)
-	for pause := 50 * time.Microsecond; !attempt() && time.Now().Before(deadline); pause = min(2*pause, 5*time.Millisecond) {
-		e.mu.Unlock()
-		time.Sleep(pause)
-		e.mu.Lock()
 	}
 }

@@ -1,11 +1,14 @@
 package progress
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
+	"github.com/lbcomm/lbcomm/engine/internal/health"
 )
 
 // halt stops all of the group's traffic, for good.
@@ -20,19 +23,24 @@ func (g *Group) halt() {
 	}
 }
 
-// fail ends every operation with f, unless the group has failed already.
+// fail ends every operation with f or an earlier fault that was deferred, unless
+// the group has failed already.
 func (g *Group) fail(f *fault.Fault) {
 	if g.fault != nil {
 		return
 	}
 	g.halt()
-	if g.fault = f; f.Kind != fault.Closed {
+	f = cmp.Or(g.deferred.fault, f)
+	g.fault, g.deferred = f, deferral{}
+	if f.Kind == fault.TimedOut {
 		for _, l := range g.e.open {
-			l.doubt()
+			if slices.Contains(f.Ranks, l.peer) {
+				l.doubt()
+			}
 		}
-		if g.Carrier != nil {
-			g.Carrier.Failed()
-		}
+	}
+	if f.Kind != fault.Closed && g.Carrier != nil {
+		g.Carrier.Failed()
 	}
 	g.die()
 	if g.inner != nil {
@@ -57,24 +65,63 @@ func (g *Group) fail(f *fault.Fault) {
 
 // condemn fails the group on all its ranks.
 func (g *Group) condemn(f *fault.Fault) {
-	if g.fault == nil {
-		if len(g.Members) > 1 {
-			g.e.monitor.Announce(g.id, f)
+	if g.fault != nil {
+		return
+	}
+	if len(g.Members) > 1 {
+		news := *cmp.Or(g.deferred.fault, f)
+		news.Finished = g.finished()
+		if news.Seq > 0 {
+			news.Finished = min(news.Finished, news.Seq-1)
 		}
-		g.fail(f)
+		g.e.monitor.Announce(g.id, &news)
+	}
+	g.fail(f)
+}
+
+// noteLost fails the group if a rank was lost while it was a member.
+func (g *Group) noteLost(loss *health.Loss) {
+	if !g.pairwise && g.suffers(loss) {
+		g.hear(g.e.lossFault(loss), math.MaxUint64) // nobody knows how far it had come
 	}
 }
 
-func (g *Group) noteLost(rank int) {
-	if slices.Contains(g.Members, rank) {
-		peer := g.e.job.Peers[rank]
-		g.fail(fault.New(fault.PeerLost, []int{rank}, "rank %d (process %d on %s) was lost", rank, peer.PID, peer.Host))
-	}
+// SetPairwise says that the group carries only messages between named ranks, so
+// that a lost rank fails only those that need it.
+func (g *Group) SetPairwise() {
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	g.pairwise = true
 }
 
-// explain returns the error of a call that f ended. The calls that one failure
-// ends share one error.
+func (g *Group) suffers(loss *health.Loss) bool {
+	return slices.Contains(g.Members, loss.Rank) && !slices.Contains(loss.Closed, g.id)
+}
+
+func (e *Endpoint) lossFault(loss *health.Loss) *fault.Fault {
+	peer := e.job.Peers[loss.Rank]
+	return fault.New(fault.PeerLost, []int{loss.Rank}, "rank %d (process %d on %s) was lost", loss.Rank, peer.PID, peer.Host).After(loss.Cause)
+}
+
+// lossOf returns nil unless a world rank was lost.
+func (e *Endpoint) lossOf(rank int) *health.Loss {
+	if i := slices.IndexFunc(e.lost, func(l *health.Loss) bool { return l.Rank == rank }); i >= 0 {
+		return e.lost[i]
+	}
+	return nil
+}
+
+func (e *Endpoint) isLost(rank int) bool { return e.lossOf(rank) != nil }
+
+// hasGone reports whether a world rank has left the job or was lost.
+func (e *Endpoint) hasGone(rank int) bool { return e.isLost(rank) || e.monitor.Left(rank) }
+
+// explain returns the user's error for a call that f ended. The calls that one
+// failure ends share one error.
 func (g *Group) explain(f *fault.Fault, op string, seq uint64) error {
+	if f == g.failure() || f.Kind == fault.PeerLost { // a message that timed out alone may have been a mere poll
+		g.noteCause(f.In(op, seq))
+	}
 	if f != g.fault || f.Op == "" && op != "" {
 		return g.e.Explain(g.Name, f.In(op, seq))
 	}
@@ -91,12 +138,24 @@ const announceWait = 500 * time.Millisecond
 // is called without the lock.
 func (e *Endpoint) announced(err error) error {
 	if err != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), announceWait)
-		defer cancel()
-		e.monitor.Flush(ctx)
+		e.flushNews()
 		e.flushTrace()
 	}
 	return err
+}
+
+// flushNews is called without the lock.
+func (e *Endpoint) flushNews() {
+	ctx, cancel := context.WithTimeout(context.Background(), announceWait)
+	defer cancel()
+	e.monitor.Flush(ctx)
+}
+
+// Abort fails the group on all its ranks, unless it has failed already.
+func (g *Group) Abort(f *fault.Fault) {
+	g.decide(f)
+	g.e.flushNews()
+	g.e.flushTrace()
 }
 
 // Fail fails the group on all its ranks, unless it has failed already, and
@@ -117,12 +176,23 @@ func (g *Group) Fail(f *fault.Fault, op string, collective bool) error {
 // Alive returns a context that ends when the group fails or closes.
 func (g *Group) Alive() context.Context { return g.alive }
 
+// Aborted returns the group's error if a rank has aborted it. Unlike Err, it does
+// not count as the program's having seen a failure.
+func (g *Group) Aborted() error {
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	if g.fault == nil || g.fault.Kind != fault.Aborted {
+		return nil
+	}
+	return g.e.Explain(g.Name, g.fault)
+}
+
 // Err returns why the group has failed or that it has closed, or nil.
 func (g *Group) Err() error {
 	var err error
 	g.e.mu.Lock()
-	if g.fault != nil {
-		err = g.explain(g.fault, "", 0)
+	if f := g.failure(); f != nil {
+		err = g.explain(f, "", 0)
 	}
 	g.e.mu.Unlock()
 	return g.e.announced(err)

@@ -3,6 +3,7 @@ package progress
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
@@ -35,21 +36,24 @@ type Group struct {
 	id      uint64 // the same on all members
 	context uint32 // how frames address the group at this rank
 
-	streams map[*link]*stream
-	byRank  []*stream // nil until the group is open; filled on first use
-	isNode  bool
-	listed  bool // it is in e.busy
+	streams  map[*link]*stream
+	byRank   []*stream // nil until the group is open; filled on first use
+	isNode   bool
+	pairwise bool // it outlives the loss of a member
+	listed   bool // it is in e.busy
 
-	calls     queue[*op]    // collectives that have not ended
-	inner     *op           // the running part of a composed call
-	turnOver  chan struct{} // while a body has its turn: nil, or made by a Close that waits
-	hasTurn   bool
-	started   uint64 // the number of the newest collective
-	recorder  recorder
-	topology  *schedule.Topology
-	recent    recentCalls
-	plans     planCache
-	borrowers []*stream // those that may still read the running collective's buffers
+	calls    queue[*op]    // collectives that have not ended
+	inner    *op           // the running part of a composed call
+	turnOver chan struct{} // while a body has its turn: nil, or made by a Close that waits
+
+	cancelling sync.WaitGroup // failed messages whose buffers the Carrier still has
+	hasTurn    bool
+	started    uint64 // the number of the newest collective
+	recorder   recorder
+	topology   *schedule.Topology
+	recent     recentCalls
+	plans      planCache
+	borrowers  []*stream // those that may still read the running collective's buffers
 
 	post
 	ledger   ledger
@@ -57,6 +61,7 @@ type Group struct {
 
 	// A halted group moves no more data. Its fault follows once it is known.
 	halted, closed bool
+	deferred       deferral
 	fault          *fault.Fault
 	err            error           // the fault, explained
 	alive          context.Context // ends with the fault
@@ -72,6 +77,7 @@ type Group struct {
 func (e *Endpoint) reserve(id uint64) *Group {
 	e.lastContext++
 	g := &Group{e: e, id: id, context: e.lastContext, streams: make(map[*link]*stream)}
+	g.shrinkTurn = make(chan struct{}, 1)
 	g.alive, g.die = context.WithCancel(context.Background())
 	e.groups[g.context] = g
 	return g
@@ -108,14 +114,15 @@ func (g *Group) Open(m Membership) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	g.Membership, g.topology, g.isNode, g.byRank = m, topology, isNode, make([]*stream, len(m.Members))
+	g.traceMembership()
 	for _, s := range g.streams {
 		g.identify(s)
 	}
 	if g.fault != nil && g.Carrier != nil {
 		g.Carrier.Failed()
 	}
-	for _, rank := range e.lost {
-		g.noteLost(rank)
+	for _, loss := range e.lost {
+		g.noteLost(loss)
 	}
 }
 
@@ -157,38 +164,12 @@ func (g *Group) streamTo(rank int) *stream {
 	return g.byRank[rank]
 }
 
-func (g *Group) self() []int { return []int{g.e.job.Rank} }
-
-// Close ends the group's operations and releases it, and with the last group
-// the Endpoint. It returns once nothing uses the callers' buffers.
-func (g *Group) Close() {
-	e := g.e
-	e.mu.Lock()
-	e.retryFor(farewellWait, func() bool { return g.halted || !g.hasUnsentEager() })
-	first := !g.closed
-	var unopened *Group
-	if first {
-		closed := fault.New(fault.Closed, nil, "the communicator is closed")
-		g.bequeath()
-		g.fail(closed)
-		g.closed, g.fault, g.err = true, closed, nil
-		g.plans, g.topology = planCache{}, nil
-		delete(e.groups, g.context)
-		unopened = g.endShrinks()
+// contextAt returns the group's context at a world rank, or 0 if that is no member.
+func (g *Group) contextAt(world int) uint32 {
+	if rank := slices.Index(g.Members, world); rank >= 0 {
+		return g.Contexts[rank]
 	}
-	if g.hasTurn && g.turnOver == nil {
-		g.turnOver = make(chan struct{})
-	}
-	turnOver := g.turnOver
-	last := first && len(e.groups) == 0
-	e.mu.Unlock()
-	if turnOver != nil {
-		<-turnOver
-	}
-	if unopened != nil {
-		unopened.Close()
-	}
-	if last {
-		e.shutDown()
-	}
+	return 0
 }
+
+func (g *Group) self() []int { return []int{g.e.job.Rank} }

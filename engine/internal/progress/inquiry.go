@@ -60,9 +60,13 @@ func (g *Group) survey(q health.Question, ranks []int) []diagnosis.Report {
 	reports := make([]diagnosis.Report, len(ranks))
 	var questions sync.WaitGroup
 	for i, rank := range slices.Sorted(slices.Values(ranks)) {
+		q := q
+		if q.Seq == 0 {
+			q.Context = g.contextAt(rank)
+		}
 		questions.Go(func() {
 			if reports[i] = g.e.monitor.Ask(ctx, rank, q).Report; reports[i].Fault != nil {
-				g.decide(reports[i].Fault)
+				g.adopt(reports[i].Fault)
 			}
 		})
 	}
@@ -75,6 +79,24 @@ func (g *Group) survey(q health.Question, ranks []int) []diagnosis.Report {
 		}
 	}
 	return reports
+}
+
+// adopt takes over a fault that another rank has reported. It takes the lock.
+func (g *Group) adopt(f *fault.Fault) {
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	if g.deferred.fault == nil || g.halted {
+		g.condemn(f)
+	}
+}
+
+// suspects returns the ranks that keep call seq waiting, after asking those that
+// keep them waiting in turn. It is called without the lock.
+func (g *Group) suspects(seq uint64, reports []diagnosis.Report) []diagnosis.Suspect {
+	diagnosis.Follow(reports, g.e.job.Rank, func(rank int) diagnosis.Report {
+		return g.survey(health.Question{Seq: seq}, []int{rank})[0]
+	})
+	return diagnosis.Suspects(seq, reports)
 }
 
 // inquire asks world ranks why calls have stalled, and acts on the answers. The
@@ -91,7 +113,7 @@ func (g *Group) inquire(q *inquiry, stalled []*op, ranks []int) {
 	q.running, q.outdated = true, false
 	e.workers.Go(func() {
 		reports := g.survey(health.Question{Seq: seq}, ranks)
-		suspects := diagnosis.Suspects(seq, reports)
+		suspects := g.suspects(seq, reports)
 		e.mu.Lock()
 		g.learn(seq, reports, cutOff)
 		waiting := !q.outdated && !g.halted

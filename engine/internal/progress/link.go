@@ -6,6 +6,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine/internal/transport"
 	"github.com/lbcomm/lbcomm/engine/internal/transport/shm"
+	"github.com/lbcomm/lbcomm/engine/internal/transport/tcp"
 )
 
 // The kinds of frame.
@@ -43,6 +44,8 @@ type link struct {
 	linkKey
 	state          linkState
 	shm            *shm.Link // the same link if it is shared memory; not cleared when it dies
+	tcp            *tcp.Link // likewise, if it is TCP
+	owed           uint64    // the position in tcp's output up to which groups that were sound when they closed have sent
 	err            error
 	sent, received uint64 // frames
 	doubtedAt      uint64 // 1 + sent when the peer was last in doubt
@@ -60,6 +63,9 @@ func (l *link) transportName() string {
 	return "tcp"
 }
 
+// isSilent reports whether no frame is on its way, unless the peer makes a new connection.
+func (l *link) isSilent() bool { return l.state == unused || l.state == yielded || l.state == dead }
+
 // expect polls a shared-memory link for a moment, far more tightly than a pass
 // could, and reports whether a frame is there.
 func (l *link) expect() bool { return l.shm != nil && l.state == up && l.shm.Expect() }
@@ -76,6 +82,7 @@ func (e *Endpoint) link(key linkKey) *link {
 func (e *Endpoint) install(l *link, opened transport.Link) {
 	l.Link, l.state = opened, up
 	l.shm, _ = opened.(*shm.Link)
+	l.tcp, _ = opened.(*tcp.Link)
 	e.open = append(e.open, l)
 }
 

@@ -41,14 +41,14 @@ type transfer struct {
 func (g *Group) beginMessage(o *op) {
 	o.transfer = transfer{index: len(g.pending)}
 	g.pending = append(g.pending, o)
-	if g.fault != nil {
-		g.finish(o, g.fault)
+	if f := g.failure(); f != nil {
+		g.finish(o, f)
 	}
 }
 
 // launch queues a send, or looks for a receive's message.
 func (g *Group) launch(o *op) {
-	if o.Root != Any {
+	if o.Root != AnySource {
 		g.bind(o, g.streamTo(o.Root))
 	}
 	if o.Verb == call.Send {
@@ -63,7 +63,7 @@ func (g *Group) launch(o *op) {
 	switch {
 	case i < 0 || g.halted:
 		g.posted.push(o)
-		if o.Root == Any {
+		if o.Root == AnySource {
 			g.wildcards++
 		}
 	case o.Verb == call.Probe:
@@ -136,7 +136,7 @@ func (g *Group) withdraw(o *op) bool {
 	case o.committed:
 		return false
 	case o.Verb != call.Send:
-		if g.posted.remove(o) && o.Root == Any {
+		if g.posted.remove(o) && o.Root == AnySource {
 			g.wildcards--
 		}
 	case o.stream != nil:
@@ -169,8 +169,8 @@ func (o *op) label(h *transport.Header) {
 }
 
 func (o *op) matches(s *stream, h *transport.Header) bool {
-	return (o.Root == Any || o.Root == s.rank) &&
-		(o.Tag == Any || uint32(o.Tag) == h.Seq) &&
+	return (o.Root == AnySource || o.Root == s.rank) &&
+		(o.Tag == AnyTag || uint32(o.Tag) == h.Seq) &&
 		o.Library == (h.Flags&libraryFlag != 0)
 }
 
@@ -183,7 +183,7 @@ func (g *Group) claim(s *stream, h *transport.Header) *op {
 			continue
 		}
 		o := g.posted.take(i)
-		if o.Root == Any {
+		if o.Root == AnySource {
 			g.wildcards--
 		}
 		if o.Verb == call.Recv {

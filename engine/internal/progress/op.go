@@ -17,11 +17,12 @@ type op struct {
 	transfer  // of a message
 
 	opState
-	hash    uint64        // of a collective's signature
-	key     key           // what the op is kept for, if it is one of its group's recent
-	blocks  []int         // backs the Call's Send and Recv
-	ownSite site          // backs a blocking call's site
-	wake    chan struct{} // signalled when a blocking call ends in its sleep
+	hash       uint64        // of a collective's signature
+	key        key           // what the op is kept for, if it is one of its group's recent
+	errorsSeen uint32        // the Endpoint's cause.errors when it began
+	blocks     []int         // backs the Call's Send and Recv
+	ownSite    site          // backs a blocking call's site
+	wake       chan struct{} // signalled when a blocking call ends in its sleep
 }
 
 // opState is the part of an op that is cleared between calls.
@@ -32,6 +33,7 @@ type opState struct {
 	done     bool
 	fault    *fault.Fault
 	asleep   bool
+	paired   bool // it is the send of an Exchange
 	deserted bool // the other ranks have been told that this one closed during a Passage
 	timing
 
@@ -84,7 +86,8 @@ func (o *op) load(c *Call) {
 }
 
 func (g *Group) beginLoaded(ctx context.Context, o *op) {
-	if o.group = g; o.Verb.Collective() {
+	o.group, o.errorsSeen = g, g.e.cause.errors
+	if o.Verb.Collective() {
 		g.number(o)
 		g.enqueue(o)
 	} else {
@@ -101,12 +104,21 @@ func (g *Group) beginLoaded(ctx context.Context, o *op) {
 
 // finish ends an op that is in no queue any more. f is nil for success.
 func (g *Group) finish(o *op, f *fault.Fault) {
-	o.done, o.fault, g.e.moved = true, f, true
-	if o.Verb.Collective() {
+	switch {
+	case o.Verb.Collective():
 		g.e.releaseScratch(&o.execution)
-	} else {
+	case f != nil && o.flight != nil:
+		g.cancelFlight(o, f)
+		return
+	default:
 		g.unlist(o)
 	}
+	g.publish(o, f)
+}
+
+// publish gives an op's result to whoever waits for it.
+func (g *Group) publish(o *op, f *fault.Fault) {
+	o.done, o.fault, g.e.moved = true, f, true
 	if f != nil || !o.composed {
 		g.settle(o, f)
 	}

@@ -20,7 +20,7 @@ func (g *Group) retryCollective(o *op) bool {
 // tryMessage makes a Send or Recv that is the group's only message and takes one
 // frame. If it reports false, nothing has been sent or taken.
 func (g *Group) tryMessage(o *op, status *call.Status) bool {
-	if len(g.pending) > 0 || o.Root == Any || o.Root == g.Rank {
+	if len(g.pending) > 0 || o.Root == AnySource || o.Root == g.Rank {
 		return false
 	}
 	s := g.streamTo(o.Root)

@@ -86,7 +86,7 @@ func (o *op) describe() string {
 	switch {
 	case o.Verb.Collective():
 		text += fmt.Sprintf(" #%d", o.seq)
-	case o.Root != Any:
+	case o.Root != AnySource:
 		text += fmt.Sprintf(" with rank %d", o.group.Members[o.Root])
 	}
 	text += fmt.Sprintf(" on %q", o.group.Name)
@@ -103,7 +103,7 @@ func (e *Endpoint) doing() string {
 		if o := g.calls.front(); o != nil {
 			calls = append(calls, o.describe())
 		}
-		if g.shrinking > 0 {
+		if g.endShrink != nil {
 			calls = append(calls, g.describeShrink())
 		}
 		if len(g.pending) > 0 {

@@ -20,6 +20,7 @@ func (g *Group) Run(ctx context.Context, s *call.Spec, c *Call, status *call.Sta
 // call mostly ends in a few tries. While the lock is held nobody can ask after it,
 // so it joins a queue only if it does not.
 func (g *Group) runLoaded(ctx context.Context, o *op, status *call.Status) error {
+	o.errorsSeen = g.e.cause.errors
 	if g.Carrier != nil && o.Verb.Collective() {
 		return g.runCarried(ctx, o)
 	}
@@ -28,7 +29,7 @@ func (g *Group) runLoaded(ctx context.Context, o *op, status *call.Status) error
 		g.startClock(o)
 	}
 	switch collective := o.Verb.Collective(); {
-	case ctx.Err() != nil || g.halted || collective && g.calls.len() > 0:
+	case ctx.Err() != nil || g.halted || g.deferred.fault != nil || collective && g.calls.len() > 0:
 		g.beginLoaded(ctx, o)
 		return e.conclude(ctx, o, status)
 	case collective:
@@ -57,6 +58,7 @@ func (g *Group) Exchange(ctx context.Context, send, recv *Call) (call.Status, er
 	out, in := e.newOp(), e.newOp()
 	in.load(recv)
 	out.load(send)
+	out.paired = true
 	for _, o := range [...]*op{in, out} { // before either makes the group busy
 		if !g.spared(o) {
 			g.startClock(o)

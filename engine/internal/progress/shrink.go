@@ -20,12 +20,23 @@ type Survivor struct {
 	Choice  uint32 // what it passed to Shrink
 }
 
-// shrinks is a group's calls of Shrink.
+// shrinks is a group's calls of Shrink, which run one after another. A round is
+// decided only once all living members have joined it, and so have left the one
+// before. No member can therefore ask after any but the last two.
 type shrinks struct {
-	rounds    []*health.Round
-	paused    *attempt             // the one whose call ended before the ranks agreed
-	shrinking int                  // calls in progress
-	onClose   []context.CancelFunc // ends them
+	shrinkTurn chan struct{}      // holds a token while a call runs
+	rounds     int                // how many this rank has joined
+	lastRounds [2]*health.Round   // by number, modulo 2
+	paused     *attempt           // the one whose call ended before the ranks agreed
+	endShrink  context.CancelFunc // ends the call that runs; nil if none does
+}
+
+// round returns the round of that number, if this rank has joined and keeps it.
+func (s *shrinks) round(number int) *health.Round {
+	if number < max(s.rounds-len(s.lastRounds), 0) || number >= s.rounds {
+		return nil
+	}
+	return s.lastRounds[number%len(s.lastRounds)]
 }
 
 // An attempt is a round, and the group that is reserved for its outcome.
@@ -40,15 +51,21 @@ type attempt struct {
 func (g *Group) Shrink(ctx context.Context, choice uint32) (*Group, []Survivor, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	select {
+	case g.shrinkTurn <- struct{}{}:
+		defer func() { <-g.shrinkTurn }()
+	case <-ctx.Done(): // which beginShrink reports
+	}
 	a, err := g.beginShrink(ctx, cancel, choice)
 	if err != nil {
 		return nil, nil, err
 	}
+	g.e.flushNews() // should the rank die from here on, no earlier failure is to blame
 	agreed, f := g.agree(ctx, a.round)
 
 	g.e.mu.Lock()
-	g.shrinking--
-	pause := agreed == nil && !g.closed && g.paused == nil
+	g.endShrink = nil
+	pause := agreed == nil && !g.closed
 	if pause {
 		g.paused = a
 	}
@@ -61,9 +78,9 @@ func (g *Group) Shrink(ctx context.Context, choice uint32) (*Group, []Survivor, 
 	g.e.mu.Unlock()
 	if err != nil {
 		if !pause {
-			a.child.Close()
+			_ = a.child.Release() // it has sent nothing
 		}
-		return nil, nil, err
+		return nil, nil, g.e.announced(err)
 	}
 	survivors := make([]Survivor, len(agreed))
 	for i, s := range agreed {
@@ -85,12 +102,13 @@ func (g *Group) beginShrink(ctx context.Context, cancel context.CancelFunc, choi
 	}
 	a := g.paused
 	if a == nil {
-		child := g.e.reserve(diagnosis.Mix(g.id, salt+uint64(len(g.rounds))))
-		a = &attempt{health.NewRound(len(g.rounds), uint64(choice)<<32|uint64(child.context)), child}
-		g.rounds = append(g.rounds, a.round)
+		child := g.e.reserve(diagnosis.Mix(g.id, salt+uint64(g.rounds)))
+		a = &attempt{health.NewRound(g.rounds, uint64(choice)<<32|uint64(child.context)), child}
+		g.lastRounds[g.rounds%len(g.lastRounds)] = a.round
+		g.rounds++
 	}
-	g.paused, g.onClose = nil, append(g.onClose, cancel)
-	g.shrinking++
+	g.paused, g.endShrink = nil, cancel
+	g.e.clearCause()
 	return a, nil
 }
 
@@ -137,8 +155,8 @@ func (g *Group) agree(ctx context.Context, round *health.Round) ([]health.Surviv
 // endShrinks ends the calls of a group that closes, and returns the group that
 // must close with it, if any.
 func (g *Group) endShrinks() *Group {
-	for _, cancel := range g.onClose {
-		cancel()
+	if g.endShrink != nil {
+		g.endShrink()
 	}
 	if g.paused == nil {
 		return nil

@@ -42,6 +42,8 @@ type stream struct {
 	context uint32 // the group's at the peer
 	wire    stats.Traffic
 	owing   bool
+	// sentUpTo is the position in a TCP link's output at which the latest payload ends.
+	sentUpTo uint64
 
 	steps        lane
 	early        queue[*parked] // steps that arrived before their turn
@@ -182,7 +184,14 @@ func (s *stream) transmit(lane *lane) bool {
 	size := int64(transport.HeaderSize + len(f.Payload))
 	s.wire.BytesSent += size
 	l.untraced += size
-	if e.moved = true; l.shm == nil && !l.unflushed && !l.Flush() {
+	e.moved = true
+	if l.tcp == nil {
+		return true
+	}
+	if lane != nil || f.Kind == dataFrame {
+		s.sentUpTo = l.tcp.Accepted()
+	}
+	if !l.unflushed && !l.Flush() {
 		l.unflushed, e.unflushed = true, append(e.unflushed, l)
 	}
 	return true

@@ -26,7 +26,7 @@ func (t testament) recall(seq uint64) *diagnosis.Call {
 // one that all ranks are known to have agreed on.
 func (g *Group) bequeath() {
 	q := &health.Question{Comm: g.id, Seq: g.started - uint64(g.calls.len())}
-	for seq := q.Seq; g.fault == nil; seq-- {
+	for seq := q.Seq; ; seq-- {
 		c := g.recall(seq)
 		if c == nil || !c.Verb.Rooted() {
 			break
@@ -36,6 +36,13 @@ func (g *Group) bequeath() {
 	if q.Testament == nil {
 		return
 	}
+	for _, rank := range g.heirs() {
+		g.e.monitor.Tell(rank, q)
+	}
+}
+
+// heirs returns the world ranks that are likely to miss this one when it closes.
+func (g *Group) heirs() []int {
 	heirs := g.witnesses(nil)
 	if heirs == nil {
 		for l := range g.streams {
@@ -44,9 +51,7 @@ func (g *Group) bequeath() {
 			}
 		}
 	}
-	for _, rank := range heirs {
-		g.e.monitor.Tell(rank, q)
-	}
+	return heirs
 }
 
 func (g *Group) inherit(from int, t testament) {

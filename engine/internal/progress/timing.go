@@ -97,6 +97,9 @@ func (e *Endpoint) waitingPass(o *op) (moved bool) {
 
 // settle counts and traces a call that has ended. f is nil for success.
 func (g *Group) settle(o *op, f *fault.Fault) {
+	if e := g.e; e.cause.first != nil && f == nil && !o.isPart && o.errorsSeen == e.cause.errors {
+		e.clearCause()
+	}
 	if o.began != 0 {
 		g.settleTimed(o, f)
 	} else if f == nil {

@@ -15,11 +15,18 @@ func (e *Endpoint) Trace(r *trace.Recorder) {
 	e.tracer = r
 	for _, g := range e.groups {
 		clear(g.samplers[:]) // no more calls go untimed
+		g.traceMembership()
 	}
 }
 
 // Tracer returns what Trace was given, or nil. It needs no lock.
 func (e *Endpoint) Tracer() *trace.Recorder { return e.tracer }
+
+func (g *Group) traceMembership() {
+	if g.e.tracer != nil {
+		g.e.tracer.Member(g.id)
+	}
+}
 
 // traces reports whether o belongs in a trace. The messages within a composed call do not.
 func (g *Group) traces(o *op) bool {
@@ -33,7 +40,7 @@ func (g *Group) traced(o *op, succeeded bool) trace.Call {
 		c.Seq = o.seq
 	case o.Verb != call.Send && succeeded:
 		c.Peer, c.Tag = g.Members[o.result.Source], o.result.Tag
-	case o.Root != Any:
+	case o.Root != AnySource:
 		c.Peer, c.Tag = g.Members[o.Root], o.Tag
 	}
 	return c

@@ -75,8 +75,21 @@ func (g *Group) establishTimeout(o *op, why string) {
 		for ; ranks != nil && g.undecidedAfter(0); ranks = diagnosis.Leads(stuck, reports) {
 			reports = diagnosis.Merge(reports, g.survey(health.Question{Seq: stuck}, ranks))
 		}
-		suspects := diagnosis.Suspects(stuck, reports)
+		suspects := g.suspects(stuck, reports)
 		g.decide(cmp.Or(diagnosis.Mismatch(stuck, reports), timeout(why, suspects, awaited).In(name, seq)))
+	})
+}
+
+// establishSendTimeout is establishTimeout for a send that its peer knows of.
+func (g *Group) establishSendTimeout(o *op, why string) {
+	if g.halted {
+		return
+	}
+	g.halt()
+	name, awaited := o.Operation(), []int{o.stream.link.peer}
+	g.e.workers.Go(func() {
+		suspects := g.suspects(0, g.survey(health.Question{}, awaited))
+		g.decide(timeout(why, suspects, awaited).In(name, 0))
 	})
 }
 
@@ -87,7 +100,9 @@ func (g *Group) undecidedAfter(pause time.Duration) bool {
 	case <-time.After(pause):
 	case <-g.e.ctx.Done():
 	}
-	return g.Err() == nil
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	return g.failure() == nil
 }
 
 // decide is condemn for those that do not hold the lock.

@@ -2,6 +2,7 @@ package progress
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -31,6 +32,9 @@ func (e *Endpoint) advance() {
 		g.advanceCalls()
 		if len(g.pending) > 0 && !g.halted {
 			g.advanceMessages()
+		}
+		if g.deferred.fault != nil {
+			g.reviewDeferral()
 		}
 		if !g.hasWork() {
 			g.listed, e.busy = false, dropAt(e.busy, i)
@@ -91,7 +95,11 @@ func (e *Endpoint) await(ctx context.Context, o *op) {
 		return
 	}
 	e.waiters.Add(1)
-	defer e.waiters.Add(-1)
+	e.awaited = append(e.awaited, o)
+	defer func() {
+		e.awaited = dropAt(e.awaited, slices.Index(e.awaited, o))
+		e.waiters.Add(-1)
+	}()
 	var idle idleness
 	o.group.beginWait(o)
 	for !o.done {

@@ -1,12 +1,14 @@
 package progress
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/call"
 )
 
 // tick is how often the watchdog looks. Calls set no timer, so
@@ -23,6 +25,10 @@ func (e *Endpoint) inspect() {
 	e.traceTraffic()
 	now := time.Now()
 	for _, g := range e.groups {
+		if g.deferred.fault != nil {
+			g.reviewDeferral()
+			continue
+		}
 		if g.byRank != nil && !g.halted {
 			g.inspectCalls(now)
 		}
@@ -166,7 +172,11 @@ func (g *Group) hopeless(o *op) *fault.Fault {
 	case o.stream != nil:
 		return o.stream.unreachable()
 	case len(g.Members) > 1 && g.possibleSenders(1) == nil:
-		return fault.New(fault.PeerLost, g.others(), "every other rank has closed")
+		var first *fault.Fault
+		for _, rank := range g.others() {
+			first = cmp.Or(first, g.e.monitor.ClosingCause(rank, g.id))
+		}
+		return fault.New(fault.PeerLost, g.others(), "every other rank has closed").After(first)
 	default:
 		return nil
 	}
@@ -192,15 +202,14 @@ func (g *Group) abandonAlone(o *op, f *fault.Fault) {
 
 // unreachable returns a fault if nothing more can come of the stream.
 func (s *stream) unreachable() *fault.Fault {
-	e, l := s.group.e, s.link
-	silent := l.state == unused || l.state == yielded || l.state == dead
+	g, l := s.group, s.link
 	switch {
 	case s.broken != nil:
 		return s.broken
 	case s.closed && (l.received >= s.closedAfter || l.state == dead):
-		return fault.New(fault.PeerLost, []int{l.peer}, "rank %d has closed the communicator", l.peer)
-	case silent && e.monitor.Left(l.peer):
-		return fault.New(fault.PeerLost, []int{l.peer}, "rank %d has left the job", l.peer)
+		return g.departure(l.peer, "has closed the communicator")
+	case l.isSilent() && g.e.hasGone(l.peer):
+		return g.departure(l.peer, "has left the job")
 	default:
 		return nil
 	}
@@ -219,8 +228,17 @@ func (g *Group) expire(o *op, why string) {
 	if o.stream != nil {
 		o.stream.link.doubt()
 	}
+	if o.Verb == call.Send && o.committed {
+		g.establishSendTimeout(o, why)
+		return
+	}
 	awaited := g.awaitedBy(o)
-	g.abandon(o, timeout(why, among(g.messageInquiry.suspects, awaited), awaited))
+	suspects := among(g.messageInquiry.suspects, awaited)
+	f := timeout(why, suspects, awaited)
+	if slices.ContainsFunc(suspects, func(s diagnosis.Suspect) bool { return s.Why == diagnosis.NotResponding }) {
+		g.noteCause(f.In(o.Operation(), 0))
+	}
+	g.abandon(o, f)
 }
 
 // among returns the suspects that are one of the ranks.

@@ -166,7 +166,7 @@ func FuzzProtocol(f *testing.F) {
 		memory := slices.Repeat([]byte{guard}, length+3*16)
 		var waits []func() error
 		for _, c := range []*Call{
-			bytesCall(call.AllReduce, 0, memory[:8]), bytesCall(call.Probe, Any, nil), bytesCall(call.Recv, Any, memory[16:24]),
+			bytesCall(call.AllReduce, 0, memory[:8]), bytesCall(call.Probe, AnySource, nil), bytesCall(call.Recv, AnySource, memory[16:24]),
 			bytesCall(call.Recv, 1, memory[32:][:length]), bytesCall(call.Send, 1, make([]byte, length)),
 		} {
 			waits = append(waits, g.Start(t.Context(), c, nil).Wait)

@@ -1,9 +1,12 @@
 package progress
 
 import (
+	"time"
+
 	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
 	"github.com/lbcomm/lbcomm/engine/internal/health"
+	"github.com/lbcomm/lbcomm/internal/call"
 )
 
 // A witness is an Endpoint as its health.Monitor sees it. Its methods take the lock.
@@ -23,17 +26,17 @@ func (w *witness) Failed(comm uint64, f *fault.Fault) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if g := e.groupByID(comm); g != nil {
-		g.fail(f)
+		g.hear(f, f.Finished)
 	}
 }
 
-func (w *witness) Lost(rank int) {
+func (w *witness) Lost(loss *health.Loss) {
 	e := (*Endpoint)(w)
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.lost = append(e.lost, rank)
+	e.lost = append(e.lost, loss)
 	for _, g := range e.groups {
-		g.noteLost(rank)
+		g.noteLost(loss)
 	}
 }
 
@@ -43,9 +46,12 @@ func (w *witness) Answer(from int, q *health.Question) health.Answer {
 	defer e.mu.Unlock()
 	g := e.groupByID(q.Comm)
 	switch {
+	case g == nil && e.dropped.has(q.Context):
+		return health.Answer{Report: diagnosis.Report{Fault: e.monitor.Fault(q.Comm), Doing: e.doing(), Blocked: e.blocked()}}
 	case g == nil:
 		return health.Answer{Report: diagnosis.Report{
 			Presence: diagnosis.Departed, Closed: true, Frames: e.framesSent(from), Fault: e.monitor.Fault(q.Comm),
+			Doing: e.doing(), Blocked: e.blocked(),
 		}}
 	case q.Testament != nil:
 		g.inherit(from, testament{q.Seq, q.Testament})
@@ -57,8 +63,8 @@ func (w *witness) Answer(from int, q *health.Question) health.Answer {
 		return health.Answer{Report: diagnosis.Report{Fault: g.fault}}
 	case q.Proposal == nil:
 		return health.Answer{Report: g.report(q.Seq, from)}
-	case q.Proposal.Round >= 0 && q.Proposal.Round < len(g.rounds):
-		return g.rounds[q.Proposal.Round].Answer(q.Proposal)
+	case g.round(q.Proposal.Round) != nil:
+		return g.round(q.Proposal.Round).Answer(q.Proposal)
 	default:
 		return health.Answer{Report: diagnosis.Report{Doing: e.doing()}}
 	}
@@ -75,7 +81,7 @@ func (e *Endpoint) framesSent(peer int) (frames [2]uint64) {
 }
 
 func (g *Group) report(seq uint64, from int) diagnosis.Report {
-	r := diagnosis.Report{Fault: g.fault, Entered: seq > 0 && g.started >= seq, Call: g.recall(seq)}
+	r := diagnosis.Report{Fault: g.fault, Entered: seq > 0 && g.started >= seq, Call: g.recall(seq), Blocked: g.e.blocked()}
 	if o := g.calls.front(); o != nil && o.seq <= seq {
 		r.Waiting, r.Suspects = true, g.callInquiry.suspects
 		if s := g.running().blockedOn; s != nil {
@@ -90,4 +96,26 @@ func (g *Group) report(seq uint64, from int) diagnosis.Report {
 		}
 	}
 	return r
+}
+
+// blocked returns a call that a goroutine waits for in vain, or nil. A send comes
+// first, since only that can be part of a cycle of sends.
+func (e *Endpoint) blocked() (wait *diagnosis.Wait) {
+	for _, o := range e.awaited {
+		if o.done {
+			continue
+		}
+		s := o.stream
+		if o.Verb.Collective() {
+			o, s = o.group.calls.front(), o.group.running().blockedOn
+		}
+		switch {
+		case s == nil || o.paired:
+		case o.Verb == call.Send && s.offered[o.offer] == o:
+			return &diagnosis.Wait{Verb: o.Verb, Peer: s.link.peer}
+		case o.Verb != call.Send && wait == nil && !o.stalledSince.IsZero() && time.Since(o.stalledSince) >= tick:
+			wait = &diagnosis.Wait{Verb: o.Verb, Peer: s.link.peer}
+		}
+	}
+	return wait
 }

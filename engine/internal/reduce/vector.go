@@ -1,6 +1,11 @@
 package reduce
 
-import "github.com/lbcomm/lbcomm/internal/elem"
+import (
+	"unsafe"
+
+	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/kernel/race"
+)
 
 // vectorLoop is an assembly function for one type, operator and form. Each of
 // its steps combines stepBytes of plain elements.
@@ -22,9 +27,11 @@ const (
 func (f *formKernel) runVector(out, a, b *byte, n, ranks int) int {
 	steps := min(n>>f.stepLength, maxSteps)
 	n = steps << f.stepLength
-	reportRead(a, n<<f.a)
-	reportRead(b, n<<f.b)
-	reportWrite(out, n<<f.out)
+	if race.Enabled {
+		race.Read(unsafe.Slice(a, n<<f.a))
+		race.Read(unsafe.Slice(b, n<<f.b))
+		race.Write(unsafe.Slice(out, n<<f.out))
+	}
 	f.vector(out, a, b, steps, ranks)
 	return n
 }

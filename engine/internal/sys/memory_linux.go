@@ -3,8 +3,6 @@ package sys
 import (
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -33,12 +31,8 @@ func NewMemory(size int) (*Memory, error) {
 // Reserve backs a range with RAM now, growing the file if need be, so that a
 // shortage is an error here rather than a signal later.
 func (m *Memory) Reserve(offset, size int) error {
-	// The kernel would take page after page until it had to kill a process.
-	var info unix.Sysinfo_t
-	if unix.Sysinfo(&info) == nil {
-		if total := uint64(info.Totalram) * uint64(info.Unit); uint64(size) > total { //nolint:unconvert // 32 bits on some systems
-			return fmt.Errorf("the machine has %d bytes of memory", total)
-		}
+	if err := checkFits(size); err != nil {
+		return err
 	}
 	for {
 		err := unix.Fallocate(m.fd, 0, int64(offset), int64(size))
@@ -46,6 +40,31 @@ func (m *Memory) Reserve(offset, size int) error {
 			return os.NewSyscallError("fallocate", err)
 		}
 	}
+}
+
+// checkFits refuses more than the machine has, of which the kernel would take page
+// after page until it had to kill a process.
+func checkFits(size int) error {
+	var info unix.Sysinfo_t
+	if unix.Sysinfo(&info) == nil {
+		if total := uint64(info.Totalram) * uint64(info.Unit); uint64(size) > total { //nolint:unconvert // 32 bits on some systems
+			return fmt.Errorf("the machine has %d bytes of memory: %w", total, unix.ENOMEM)
+		}
+	}
+	return nil
+}
+
+// IsShortage reports whether err says that memory or addresses have run out.
+func IsShortage(err error) bool { return errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.ENOSPC) }
+
+// MapPrivate returns zeros that no other process can map. Unlike the heap, it
+// survives a shortage, and Unmap gives it back at once.
+func MapPrivate(size int) ([]byte, error) {
+	if err := checkFits(size); err != nil {
+		return nil, err
+	}
+	b, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	return b, os.NewSyscallError("mmap", err)
 }
 
 // Map maps a range, which may reach past the end of the file.
@@ -70,40 +89,18 @@ func (m *Memory) Dup() (*Memory, error) {
 // Close releases the handle. Mappings stay valid.
 func (m *Memory) Close() { _ = unix.Close(m.fd) }
 
-// Unmap ends a mapping that Map returned. A nil one is ignored.
+// Unmap ends a mapping that Map or MapPrivate returned. A nil one is ignored.
 func Unmap(b []byte) {
 	if b != nil {
 		_ = unix.Munmap(b)
 	}
 }
 
-// Discard gives back the RAM behind a writable mapping. It then reads as zero,
-// in every process.
-func Discard(b []byte) { _ = unix.Madvise(b, unix.MADV_REMOVE) }
-
-// Send passes the memory to the process at the other end of conn.
-func (m *Memory) Send(conn *net.UnixConn) error {
-	_, _, err := conn.WriteMsgUnix([]byte{0}, unix.UnixRights(m.fd), nil)
-	return err
-}
-
-// ReceiveMemory takes what Send passed.
-func ReceiveMemory(conn *net.UnixConn) (*Memory, error) {
-	control := make([]byte, unix.CmsgSpace(4))
-	n, controlLen, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
-	if err != nil {
-		return nil, err
+// Discard makes a writable mapping of a Memory read as zero in every process, and
+// gives back its RAM where the system can. Under gVisor it cannot.
+func Discard(b []byte) {
+	_ = unix.Munlock(b) // the kernel keeps locked pages; if this fails, so does the next
+	if unix.Madvise(b, unix.MADV_REMOVE) != nil {
+		clear(b)
 	}
-	if n == 0 {
-		return nil, io.ErrUnexpectedEOF
-	}
-	messages, err := unix.ParseSocketControlMessage(control[:controlLen])
-	if err != nil || len(messages) != 1 {
-		return nil, errors.New("no descriptor arrived with the shared memory: is the limit on open files reached?")
-	}
-	fds, err := unix.ParseUnixRights(&messages[0])
-	if err != nil {
-		return nil, fmt.Errorf("receiving shared memory: %w", err)
-	}
-	return &Memory{fds[0]}, nil
 }

@@ -134,12 +134,36 @@ func (s *Socket) Arm(room bool) {
 	_ = unix.EpollCtl(s.poller.fd, unix.EPOLL_CTL_MOD, int(s.fd), &event)
 }
 
+// Backlog returns how many written bytes the system has not sent, and how many
+// have not been acknowledged, those included.
+func (s *Socket) Backlog() (unsent, unacknowledged int) { return backlog(int(s.fd)) }
+
+// Backlog is Socket.Backlog for a connection that Go's poller has.
+func Backlog(conn net.Conn) (unsent, unacknowledged int, err error) {
+	socket, ok := conn.(*net.TCPConn)
+	if !ok {
+		return 0, 0, errors.ErrUnsupported
+	}
+	raw, err := socket.SyscallConn()
+	if err == nil {
+		err = raw.Control(func(fd uintptr) { unsent, unacknowledged = backlog(int(fd)) })
+	}
+	return unsent, unacknowledged, err
+}
+
+// backlog takes a queue that the system does not report, as under gVisor, for empty.
+func backlog(fd int) (unsent, unacknowledged int) {
+	unsent, _ = unix.IoctlGetInt(fd, unix.SIOCOUTQNSD)
+	unacknowledged, _ = unix.IoctlGetInt(fd, unix.SIOCOUTQ)
+	return unsent, unacknowledged
+}
+
 // Shutdown ends the sending side, and reports whether the peer's system has
 // acknowledged every byte. Closing sooner could reset the connection and lose them.
 func (s *Socket) Shutdown() bool {
 	_ = unix.Shutdown(int(s.fd), unix.SHUT_WR)
-	unacknowledged, err := unix.IoctlGetInt(int(s.fd), unix.SIOCOUTQ)
-	return err != nil || unacknowledged <= 1 // the FIN counts as one
+	_, unacknowledged := s.Backlog()
+	return unacknowledged <= 1 // the FIN counts as one
 }
 
 // Close releases the socket.

@@ -3,6 +3,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -48,4 +49,21 @@ func Positive[T int | float64](name string, value T, usage string) *T {
 		return nil
 	})
 	return &value
+}
+
+// Int is flag.Int for decimal numbers: it reads "010" as ten, not eight.
+func Int(name string, value int, usage string) *int {
+	IntVar(&value, name, value, usage)
+	return &value
+}
+
+// IntVar is to Int as flag.IntVar is to flag.Int.
+func IntVar(p *int, name string, value int, usage string) {
+	*p = value
+	flag.Func(name, usage, func(text string) (err error) {
+		if *p, err = strconv.Atoi(text); err != nil {
+			return errors.New("want a whole decimal number")
+		}
+		return nil
+	})
 }

@@ -61,7 +61,7 @@ func newProcessor(device *cuda.Device) (_ *processor, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range []string{"brightness", "rectify", "rectify_grad", "cross_entropy", "descend"} {
+	for _, name := range []string{"brightness", "rectify", "rectify_grad", "cross_entropy"} {
 		if p.kernels[name], err = module.Kernel(name); err != nil {
 			return nil, err
 		}
@@ -96,11 +96,6 @@ func (p *processor) CrossEntropy(logits *nn.Matrix, labels []byte) error {
 	}
 	p.samples += len(labels)
 	return p.launch("cross_entropy", blockSize, p.elements(logits), integer(fashion.Classes), staged, integer(len(labels)), p.totals)
-}
-
-func (p *processor) Descend(weights, velocity, grad *nn.Matrix, rate float32) error {
-	return p.launch("descend", size(grad), p.elements(weights), p.elements(velocity), p.elements(grad), integer(size(grad)),
-		cuda.Scalar(rate), cuda.Scalar[float32](nn.Momentum), cuda.Scalar[float32](nn.WeightDecay))
 }
 
 func (p *processor) Score(ctx context.Context) (nn.Score, error) {

@@ -34,10 +34,3 @@ extern "C" __global__ void cross_entropy(float* logits, int classes, const unsig
     totals[2 * threadIdx.x + 1] += best == label;
   }
 }
-
-extern "C" __global__ void descend(float* weights, float* velocity, const float* grad, int n, float rate, float momentum, float decay) {
-  FOR_EACH(i, n) {
-    velocity[i] = momentum * velocity[i] + grad[i] + decay * weights[i];
-    weights[i] -= rate * velocity[i];
-  }
-}

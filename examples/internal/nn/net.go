@@ -102,7 +102,7 @@ func (n *Net) Backward() iter.Seq[*Layer] {
 // Update moves the weights against their gradients.
 func (n *Net) Update(rate float64) {
 	for _, l := range n.Layers {
-		n.check(n.on.Descend(l.Weights, l.Velocity, l.Grad, float32(rate)))
+		n.check(Descend(l.Weights, l.Velocity, l.Grad, float32(rate)))
 	}
 }
 

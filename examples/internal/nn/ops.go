@@ -1,9 +1,12 @@
 package nn
 
 import (
+	"cmp"
 	"math"
 	"math/rand/v2"
 	"slices"
+
+	"github.com/lbcomm/lbcomm/matrix"
 )
 
 // Float is the element type of a model.
@@ -28,6 +31,21 @@ func InitialWeights[T Float](random *rand.Rand, inputs, outputs int) []T {
 // Brightness converts a pixel to a value from 0 to 1.
 func Brightness[T Float](pixel byte) T { return T(pixel) * (1.0 / 255) }
 
+// Brightnesses converts pixels by a table, which is quicker than arithmetic.
+func Brightnesses(x []float32, pixels []byte) {
+	x = x[:len(pixels)]
+	for i, pixel := range pixels {
+		x[i] = brightnesses[pixel]
+	}
+}
+
+var brightnesses = func() (table [256]float32) {
+	for pixel := range table {
+		table[pixel] = Brightness[float32](byte(pixel))
+	}
+	return table
+}()
+
 // Rectify sets negative activations to zero.
 func Rectify[T Float](x []T) {
 	for i, v := range x {
@@ -37,10 +55,13 @@ func Rectify[T Float](x []T) {
 
 // RectifyGrad carries the errors dx back through the Rectify that produced x.
 func RectifyGrad[T Float](dx, x []T) {
+	dx = dx[:len(x)]
 	for i, v := range x {
-		if v == 0 {
-			dx[i] = 0
+		slope := 0 // an integer, which is chosen without a branch that would be mispredicted
+		if v > 0 {
+			slope = 1
 		}
+		dx[i] *= T(slope)
 	}
 }
 
@@ -65,12 +86,12 @@ func CrossEntropy[T Float](logits []T, label int, weight T) Score {
 	return score
 }
 
-// Descend takes one step of gradient descent with momentum and weight decay.
-func Descend[T Float](weights, velocity, grad []T, rate T) {
-	for i, g := range grad {
-		velocity[i] = Momentum*velocity[i] + g + WeightDecay*weights[i]
-		weights[i] -= rate * velocity[i]
-	}
+// Descend takes one step of gradient descent with momentum and weight decay, on the host or a device.
+func Descend[T Float](weights, velocity, grad matrix.Matrix[T], rate T) error {
+	return cmp.Or(
+		matrix.AddScaled(velocity, grad, Momentum, velocity),
+		matrix.AddScaled(velocity, velocity, WeightDecay, weights),
+		matrix.AddScaled(weights, weights, -rate, velocity))
 }
 
 // Rate returns the learning rate for a step: it rises to peak over the first

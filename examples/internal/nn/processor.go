@@ -19,7 +19,6 @@ type Processor interface {
 	RectifyGrad(dx, x *Matrix) error
 	// CrossEntropy leaves the gradient of the rows' mean loss, and adds to the score.
 	CrossEntropy(logits *Matrix, labels []byte) error
-	Descend(weights, velocity, grad *Matrix, rate float32) error
 
 	// Score waits for all work, and returns the score since its last call.
 	Score(ctx context.Context) (Score, error)
@@ -33,9 +32,7 @@ func (*host) Stream() matrix.Stream { return nil }
 func (*host) Brightness(x *Matrix, images []byte) error {
 	data, stride := x.Raw()
 	for i := range len(images) / fashion.Pixels {
-		for j, pixel := range images[i*fashion.Pixels:][:fashion.Pixels] {
-			data[i*stride+j] = Brightness[float32](pixel)
-		}
+		Brightnesses(data[i*stride:], images[i*fashion.Pixels:][:fashion.Pixels])
 	}
 	return nil
 }
@@ -55,11 +52,6 @@ func (h *host) CrossEntropy(logits *Matrix, labels []byte) error {
 		row := flat(logits)[i*fashion.Classes:][:fashion.Classes]
 		h.score = Total(h.score, CrossEntropy(row, int(label), 1/float32(len(labels))))
 	}
-	return nil
-}
-
-func (*host) Descend(weights, velocity, grad *Matrix, rate float32) error {
-	Descend(flat(weights), flat(velocity), flat(grad), rate)
 	return nil
 }
 

@@ -19,7 +19,6 @@ package codec
 
 import (
 	"fmt"
-	"hash/fnv"
 	"math"
 	"reflect"
 	"sync"
@@ -56,16 +55,11 @@ func For[V any]() (*Codec[V], error) {
 	if cached, ok := codecs.Load(t); ok {
 		return cached.(*Codec[V]), nil
 	}
-	root, structure, err := compile(t)
+	root, err := compile(t)
 	if err != nil {
 		return nil, err
 	}
-	c := &Codec[V]{root: root, signature: t.String()}
-	if structure != "" {
-		hash := fnv.New32a()
-		hash.Write([]byte(structure))
-		c.signature += fmt.Sprintf(" (fields %08x)", hash.Sum32())
-	}
+	c := &Codec[V]{root: root, signature: signature(t)}
 	codecs.Store(t, c)
 	return c, nil
 }

@@ -7,6 +7,7 @@ import (
 	"math/big"
 	"net"
 	"net/netip"
+	"reflect"
 	"runtime"
 	"strconv"
 	"testing"
@@ -16,14 +17,18 @@ import (
 	"github.com/stretchr/testify/require"
 	"gonum.org/v1/gonum/mat"
 	"pgregory.net/rapid"
+
+	"github.com/lbcomm/lbcomm/internal/elem"
 )
+
+func never() error { return nil }
 
 func encode[V any](v V) ([]byte, error) {
 	c, err := For[V]()
 	if err != nil {
 		return nil, err
 	}
-	return c.Append(nil, &v)
+	return c.Append(nil, &v, never)
 }
 
 func decode[V any](data []byte) (V, error) {
@@ -32,7 +37,7 @@ func decode[V any](data []byte) (V, error) {
 		var zero V
 		return zero, err
 	}
-	return c.Decode(data)
+	return c.Decode(data, never)
 }
 
 func roundTrip[V any](t require.TestingT, v V) V {
@@ -74,6 +79,8 @@ type (
 	textOnly  struct{ n int }
 	rounded   struct{ X float64 }
 	unwilling struct{ N int }
+	// A boxed marshals a number's bits, and so says nothing of its type.
+	boxed[T any] struct{ x T }
 )
 
 var errUnwilling = errors.New("unwilling")
@@ -89,6 +96,14 @@ func (rounded) MarshalText() ([]byte, error)     { return []byte("about 1"), nil
 func (r *rounded) UnmarshalText([]byte) error    { r.X = 1; return nil }
 func (unwilling) MarshalBinary() ([]byte, error) { return nil, errUnwilling }
 func (*unwilling) UnmarshalBinary([]byte) error  { return errUnwilling }
+
+func (b boxed[T]) MarshalBinary() ([]byte, error) {
+	return binary.Append(nil, binary.LittleEndian, b.x)
+}
+func (b *boxed[T]) UnmarshalBinary(data []byte) error {
+	_, err := binary.Decode(data, binary.LittleEndian, &b.x)
+	return err
+}
 
 func TestValuesSurvive(t *testing.T) {
 	survives(t, true)
@@ -125,6 +140,7 @@ func TestFloatsKeepTheirBits(t *testing.T) {
 		got := roundTrip(t, struct{ X float32 }{math.Float32frombits(bits)})
 		assert.Equal(t, bits, math.Float32bits(got.X))
 	}
+	assert.True(t, math.Signbit(roundTrip(t, boxed[float64]{math.Copysign(0, -1)}).x))
 	assert.Len(t, roundTrip(t, map[float64]int{math.NaN(): 1, math.NaN(): 2}), 2)
 }
 
@@ -172,16 +188,100 @@ func TestSizes(t *testing.T) {
 }
 
 func TestSignatureTellsNamesakesApart(t *testing.T) {
-	type config struct{ A, B int }
-	first, err := For[config]()
-	require.NoError(t, err)
-	{
-		type config struct{ B, A int }
-		second, err := For[config]()
-		require.NoError(t, err)
-		assert.Contains(t, second.Signature(), "codec.config")
-		assert.NotEqual(t, first.Signature(), second.Signature())
+	var first, second []reflect.Type
+	add := func(types *[]reflect.Type, values ...any) {
+		for _, v := range values {
+			*types = append(*types, reflect.TypeOf(v))
+		}
 	}
+	{
+		type (
+			id     int32
+			fields struct{ A, B int }
+			labels []int32
+			grid   [2][3]int
+			index  map[int64]bool
+			target *uint8
+			shape  []int
+			deep   struct{ IDs []id }
+			half   struct{ Bits elem.Float16Bits }
+		)
+		add(&first, fields{}, labels{}, grid{}, index{}, target(nil), shape{}, deep{}, []half{}, []id{}, map[id]id{})
+		add(&first, secret{})
+	}
+	{
+		type (
+			id     float32
+			fields struct{ B, A int }
+			labels []float32
+			grid   [3][2]int
+			index  map[float64]bool
+			target *int8
+			shape  map[int]struct{}
+			deep   struct{ IDs []id }
+			half   struct{ Bits elem.BFloat16Bits }
+			secret struct{ text string } //nolint:unused // it is the other secret without the marshaler
+		)
+		add(&second, fields{}, labels{}, grid{}, index{}, target(nil), shape{}, deep{}, []half{}, []id{}, map[id]id{})
+		add(&second, secret{})
+	}
+	for i, a := range first {
+		require.Equal(t, a.String(), second[i].String())
+		assert.Contains(t, signature(a), a.String())
+		assert.NotEqual(t, signature(a), signature(second[i]))
+	}
+	assert.Equal(t, "map[string][]float32", signature(reflect.TypeFor[map[string][]float32]()))
+}
+
+// Each program of a job may declare the type for itself.
+func TestSignatureIsEqualForEqualDeclarations(t *testing.T) {
+	type model struct{ Next []*model }
+	first := signature(reflect.TypeFor[model]())
+	{
+		type model struct{ Next []*model }
+		assert.Equal(t, first, signature(reflect.TypeFor[model]()))
+	}
+}
+
+type fork struct{ L, R *fork }
+
+// forks returns a value of few nodes whose encoding has 2^levels.
+func forks(levels int) (root *fork) {
+	for range levels {
+		root = &fork{root, root}
+	}
+	return root
+}
+
+func TestStopEndsEncodingAndDecoding(t *testing.T) {
+	c, err := For[*fork]()
+	require.NoError(t, err)
+	data := must(encode(forks(14)))
+	require.Len(t, data, 1<<15-1)
+	for name, work := range map[string]func(Stop) error{
+		"encode": func(stop Stop) error { _, err := c.Append(nil, new(forks(24)), stop); return err },
+		"decode": func(stop Stop) error { _, err := c.Decode(data, stop); return err },
+	} {
+		for _, patience := range []int{0, 40} { // within the dry run, and after it
+			asked := 0
+			assert.ErrorIs(t, work(func() error {
+				if asked++; asked > patience {
+					return errUnwilling
+				}
+				return nil
+			}), errUnwilling, name)
+			assert.Equal(t, patience+1, asked, name)
+		}
+	}
+}
+
+func TestSharedPartsAreMeasuredOnce(t *testing.T) {
+	c, err := For[*fork]()
+	require.NoError(t, err)
+	asked := 0
+	_, err = c.Append(nil, new(forks(200)), func() error { asked++; return nil })
+	assert.ErrorIs(t, err, errTooLarge)
+	assert.Less(t, asked, 100)
 }
 
 func chain(links int) (head *list) {

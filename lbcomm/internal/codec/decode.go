@@ -13,9 +13,9 @@ var errCorrupt = errors.New("does not match the bytes received")
 
 // Decode returns the value that data encodes, which shares no memory with data.
 // Whatever data holds, it allocates only in proportion to len(data).
-func (c *Codec[V]) Decode(data []byte) (V, error) {
+func (c *Codec[V]) Decode(data []byte, stop Stop) (V, error) {
 	var v, zero V
-	d := decoder{data: data, unclaimed: len(data)}
+	d := decoder{walk: walk{stop: stop}, data: data, unclaimed: len(data)}
 	err := d.claim(1, c.root.inline)
 	if err == nil {
 		err = d.value(c.root, reflect.ValueOf(&v).Elem())
@@ -33,9 +33,9 @@ func (c *Codec[V]) Decode(data []byte) (V, error) {
 // them. Each byte is claimed once, so nested lengths cannot all promise the
 // same bytes, and take cannot run out.
 type decoder struct {
+	walk
 	data      []byte
 	unclaimed int
-	depth     int
 }
 
 func (d *decoder) claim(count uint64, size int) error {
@@ -64,6 +64,9 @@ func (d *decoder) flag() (bool, error) {
 
 // value decodes into v, which is addressable and zero.
 func (d *decoder) value(n *node, v reflect.Value) error {
+	if err := d.visit(n); err != nil {
+		return err
+	}
 	switch {
 	case n.raw:
 		copy(memory(v, n.inline), d.take(n.inline))
@@ -199,7 +202,8 @@ func (d *decoder) pairs(n *node, v reflect.Value, count uint64) error {
 		if !key.Comparable() {
 			return errCorrupt
 		}
-		if v.SetMapIndex(key, value); v.Len() != i+1 {
+		v.SetMapIndex(key, value)
+		if v.Len() != i+1 {
 			return errors.New("has two keys that are equal once decoded")
 		}
 	}

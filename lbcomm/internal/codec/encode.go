@@ -11,13 +11,13 @@ import (
 var errCycle = errors.New("refers back to a value that contains it, and a cycle cannot be sent")
 
 // Append appends the encoding of *v to dst.
-func (c *Codec[V]) Append(dst []byte, v *V) ([]byte, error) {
+func (c *Codec[V]) Append(dst []byte, v *V, stop Stop) ([]byte, error) {
 	value := reflect.ValueOf(v).Elem()
 	// A dry run refuses a bad value before anything is allocated for it.
-	dry := encoder{dry: true}
+	dry := encoder{walk: walk{stop: stop}, dry: true}
 	err := dry.value(c.root, value)
 	if err == nil {
-		e := encoder{out: slices.Grow(dst, dry.size)}
+		e := encoder{walk: walk{stop: stop}, out: slices.Grow(dst, dry.size)}
 		if err = e.value(c.root, value); err == nil {
 			return e.out, nil
 		}
@@ -26,12 +26,21 @@ func (c *Codec[V]) Append(dst []byte, v *V) ([]byte, error) {
 }
 
 type encoder struct {
-	dry   bool // measure only, and leave marshalers out
-	out   []byte
-	size  int
-	depth int
-	open  map[reference]bool // in a dry run, the indirections that lead here
+	walk
+	dry  bool // measure only, and leave marshalers out
+	out  []byte
+	size int
+	// sizes, in a dry run, has the indirections that lead here, as unfinished, and
+	// the large ones that are done.
+	sizes map[reference]int
 }
+
+const (
+	unfinished = -1
+	// minRemembered is the size from which a part that several others refer to is
+	// measured only once. Else a few dozen nodes could take for ever to refuse.
+	minRemembered = 4 << 10
+)
 
 // reference identifies what a pointer, slice or map refers to.
 type reference struct {
@@ -42,6 +51,9 @@ type reference struct {
 
 // value encodes v, which is addressable.
 func (e *encoder) value(n *node, v reflect.Value) error {
+	if err := e.visit(n); err != nil {
+		return err
+	}
 	switch {
 	case n.raw:
 		return write(e, memory(v, n.inline))
@@ -72,7 +84,7 @@ func (e *encoder) value(n *node, v reflect.Value) error {
 
 func (e *encoder) marshalled(n *node, v reflect.Value) error {
 	// Some marshalers, such as gonum's, cannot read back their zero value.
-	if e.dry || v.IsZero() {
+	if e.dry || isZero(v) {
 		return e.length(nilLength)
 	}
 	data, err := n.marshaler.marshal(v.Addr().Interface())
@@ -83,6 +95,14 @@ func (e *encoder) marshalled(n *node, v reflect.Value) error {
 		return err
 	}
 	return write(e, data)
+}
+
+// isZero is stricter than reflect, which takes -0 for zero.
+func isZero(v reflect.Value) bool {
+	if v.Kind() == reflect.Slice {
+		return v.IsNil()
+	}
+	return v.IsZero() && !slices.ContainsFunc(memory(v, int(v.Type().Size())), func(b byte) bool { return b != 0 })
 }
 
 // indirection encodes a pointer, slice, map or interface.
@@ -99,25 +119,44 @@ func (e *encoder) indirection(n *node, v reflect.Value) error {
 	}
 	e.depth++
 	defer func() { e.depth-- }()
-	if kind == reflect.Interface {
+	switch {
+	case kind == reflect.Interface:
 		return e.dynamic(v.Elem())
+	case e.dry && (!n.elem.fixed || kind == reflect.Map):
+		return e.measure(n, v)
+	default:
+		return e.target(n, v)
 	}
+}
 
+// measure is target in a dry run, for what may lead to further indirections.
+func (e *encoder) measure(n *node, v reflect.Value) error {
 	here := reference{node: n, address: v.Pointer()}
-	if counted {
+	if v.Kind() != reflect.Pointer {
 		here.length = v.Len()
 	}
-	if e.dry && (!n.elem.fixed || kind == reflect.Map) {
-		if e.open[here] {
-			return errCycle
-		}
-		if e.open == nil {
-			e.open = map[reference]bool{}
-		}
-		e.open[here] = true
-		defer delete(e.open, here)
+	switch size, met := e.sizes[here]; {
+	case size == unfinished:
+		return errCycle
+	case met:
+		return e.grow(size)
+	case e.sizes == nil:
+		e.sizes = map[reference]int{}
 	}
+	e.sizes[here] = unfinished
+	before := e.size
+	err := e.target(n, v)
+	if size := e.size - before; size >= minRemembered {
+		e.sizes[here] = size
+	} else {
+		delete(e.sizes, here)
+	}
+	return err
+}
 
+// target encodes a pointer, slice or map that is not nil.
+func (e *encoder) target(n *node, v reflect.Value) error {
+	kind := v.Kind()
 	if kind == reflect.Pointer {
 		if err := e.flag(true); err != nil {
 			return err

@@ -3,7 +3,6 @@ package codec
 import (
 	"fmt"
 	"reflect"
-	"strings"
 
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
@@ -35,19 +34,17 @@ func (f field) of(v reflect.Value) reflect.Value {
 // compiler builds the nodes of a type. What lies behind an indirection waits in
 // pending, so that a recursive type never meets a node that is half built.
 type compiler struct {
-	nodes     map[reflect.Type]*node
-	pending   []func() error
-	structure strings.Builder
+	nodes   map[reflect.Type]*node
+	pending []func() error
 }
 
-// compile returns t's node, and a description of all struct fields within t.
-func compile(t reflect.Type) (root *node, structure string, err error) {
+func compile(t reflect.Type) (root *node, err error) {
 	c := compiler{nodes: map[reflect.Type]*node{}}
 	root, err = c.node(t, t.String())
 	for i := 0; err == nil && i < len(c.pending); i++ {
 		err = c.pending[i]()
 	}
-	return root, c.structure.String(), err
+	return root, err
 }
 
 func (c *compiler) node(t reflect.Type, path string) (*node, error) {
@@ -120,7 +117,6 @@ func (c *compiler) describeStruct(n *node, path string) error {
 		n.fields = append(n.fields, field{child, f.Name, f.Index[0]})
 		n.inline += child.inline
 		n.fixed = n.fixed && child.fixed
-		fmt.Fprintf(&c.structure, "%s.%s %s %s %d;", n.typ, f.Name, f.Type, f.Type.Kind(), child.inline)
 	}
 	return nil
 }
@@ -144,7 +140,7 @@ func hidden(f reflect.StructField) bool {
 // is its index plus one.
 var dynamic = func() (nodes []*node) {
 	add := func(t reflect.Type) {
-		n, _, _ := compile(t) // none of these is refused
+		n, _ := compile(t) // none of these is refused
 		nodes = append(nodes, n)
 	}
 	for _, basic := range []any{

@@ -43,7 +43,7 @@ func Compare(ctx context.Context, c *engine.Comm, op string, mine Terms, period 
 		return nil, err
 	}
 	if faulty >= 0 {
-		return &engine.OpError{Op: op, Comm: c.Name(), Ranks: []int{c.WorldRank(faulty)},
+		return &engine.OpError{Op: op, Comm: c.Name(), Ranks: invalidRanks(c, digests),
 			Err: fmt.Errorf("%w: on rank %d, %s", engine.ErrInvalid, c.WorldRank(faulty), all[faulty].Problem)}, nil
 	}
 	odd, usual := firstDifference(all[d.Odd].Facts, all[d.Usual].Facts)
@@ -51,8 +51,19 @@ func Compare(ctx context.Context, c *engine.Comm, op string, mine Terms, period 
 		Err: fmt.Errorf("%w: rank %d passed %s, rank %d passed %s", engine.ErrMismatch, c.WorldRank(d.Odd), odd, c.WorldRank(d.Usual), usual)}, nil
 }
 
+// invalidRanks returns the world ranks whose terms have a Problem, ascending.
+func invalidRanks(c *engine.Comm, digests []uint64) (ranks []int) {
+	for rank, digest := range digests {
+		if digest == invalidDigest {
+			ranks = append(ranks, c.WorldRank(rank))
+		}
+	}
+	slices.Sort(ranks)
+	return ranks
+}
+
 // dissent returns the first vote, among ranks that are equal modulo period, that
-// is not unanimous. Its positions are ranks of c.
+// is not unanimous. Its Odd and Usual are ranks of c.
 func dissent(c *engine.Comm, digests []uint64, period int) *vote.Dissent {
 	for first := range period {
 		rankAt := func(position int) int { return first + position*period }

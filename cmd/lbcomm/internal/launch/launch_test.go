@@ -30,6 +30,49 @@ func TestCopyLines(t *testing.T) {
 	}
 }
 
+func TestRedrawnLinesAreCopiedAsTheyCome(t *testing.T) {
+	var got []string
+	reads := io.MultiReader(strings.NewReader("a\n1%"), strings.NewReader("\r2%"), strings.NewReader(" ok"), strings.NewReader("\nb"), strings.NewReader("c\r"))
+	copyLines(func(text []byte) error {
+		got = append(got, string(text))
+		return nil
+	}, reads.Read, 64)
+	require.Equal(t, []string{"a\n", "1%\r2%", " ok", "\n", "bc\r", "\n"}, got)
+}
+
+func TestNoStreamWritesIntoAnothersLine(t *testing.T) {
+	// Each text begins with the name of its stream, which is also the tag.
+	for want, texts := range map[string][]string{
+		"A\rA1%\rA2% ok\n":       {"A\r1%", "A\r2%", "A ok", "A\n"},
+		"A1%\rA2%\r\n":           {"A1%\r", "A2%\r", "A\n"},
+		"A\rA1%\nBlog\nA\rA2%":   {"A\r1%", "Blog\n", "A\r2%"},
+		"A\rA1%\rB\rB5%\nAend\n": {"A\r1%", "B\r5%", "A\nend\n"},
+		"Adsv\r\nBdsv\r\n":       {"Adsv\r", "Bdsv\r", "A\n", "B\n"},
+	} {
+		shared, got := new(display), ""
+		streams := map[byte]*stream{'A': {display: shared, tag: "A"}, 'B': {display: shared, tag: "B"}}
+		for _, text := range texts {
+			got += string(streams[text[0]].render([]byte(text[1:])))
+		}
+		require.Equal(t, want, got)
+	}
+}
+
+func FuzzLoneStreamIsUnchanged(f *testing.F) {
+	f.Add("a\r\n\r1%\r2%\x00\nb")
+	f.Fuzz(func(t *testing.T, input string) {
+		s, got := stream{display: new(display)}, ""
+		copyLines(func(text []byte) error {
+			got += string(s.render(text))
+			return nil
+		}, iotest.OneByteReader(strings.NewReader(input)).Read, maxLine)
+		if input != "" && !strings.HasSuffix(input, "\n") {
+			input += "\n"
+		}
+		require.Equal(t, input, got)
+	})
+}
+
 func TestKilledRankIsBlamedBeforeItsPeers(t *testing.T) {
 	for lag, want := range map[time.Duration]int{time.Millisecond: 137, time.Second: 1} {
 		s := supervisor{ranks: make([]rank, 2)}

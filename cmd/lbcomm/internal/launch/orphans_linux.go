@@ -37,10 +37,14 @@ func children() []int {
 	if !isChild(unix.P_ALL, 0) {
 		return nil
 	}
+	return slices.DeleteFunc(allProcesses(), func(pid int) bool { return !isChild(unix.P_PID, pid) })
+}
+
+func allProcesses() []int {
 	entries, _ := os.ReadDir("/proc")
 	var pids []int
 	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && isChild(unix.P_PID, pid) {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
 			pids = append(pids, pid)
 		}
 	}

@@ -1,23 +1,14 @@
 package launch
 
 import (
-	"bytes"
-	"io"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 )
 
-const (
-	// maxLine bounds the memory for a rank that never ends its line.
-	maxLine = 64 << 20
-	// readSize is the least that is asked of a pipe.
-	readSize = 16 << 10
-	// lingerTime ends the wait on a pipe that a process outside the job holds open.
-	lingerTime = time.Second
-)
+// lingerTime ends the wait on a pipe that a process outside the job holds open.
+const lingerTime = time.Second
 
 // output merges the ranks' output, a whole line at a time.
 type output struct {
@@ -25,21 +16,32 @@ type output struct {
 	finished atomic.Bool
 	writers  sync.WaitGroup
 
-	mu       sync.Mutex // one lock for stdout and stderr, which may be one file
+	mu       sync.Mutex // guards what follows, and every stream
+	displays [2]display // of stdout, and of stderr unless they are one file
 	firstErr error
 }
 
+func (o *output) newStream(to *os.File, tag string) *stream {
+	mine, _ := to.Stat() // without these, SameFile is false
+	stdout, _ := os.Stdout.Stat()
+	if to == os.Stdout || os.SameFile(mine, stdout) {
+		return &stream{to: to, display: &o.displays[0], tag: tag}
+	}
+	return &stream{to: to, display: &o.displays[1], tag: tag}
+}
+
 // open returns a pipe whose lines appear on to, each behind tag.
-func (o *output) open(to io.Writer, tag string) (*os.File, error) {
+func (o *output) open(to *os.File, tag string) (*os.File, error) {
 	r, w, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
 	o.pipes = append(o.pipes, r)
+	s := o.newStream(to, tag)
 	o.writers.Go(func() {
 		// If to fails, closing passes the broken pipe on to the rank.
 		defer r.Close()
-		copyLines(func(lines []byte) error { return o.write(to, tagged(lines, tag)) }, func(p []byte) (int, error) {
+		copyLines(func(lines []byte) error { return o.write(s, lines) }, func(p []byte) (int, error) {
 			if o.finished.Load() {
 				linger(r)
 			}
@@ -51,13 +53,13 @@ func (o *output) open(to io.Writer, tag string) (*os.File, error) {
 
 // say writes what compose returns to stderr, without waiting for either.
 func (o *output) say(compose func() []byte) {
-	o.writers.Go(func() { _ = o.write(os.Stderr, compose()) })
+	o.writers.Go(func() { _ = o.write(o.newStream(os.Stderr, ""), compose()) })
 }
 
-func (o *output) write(to io.Writer, lines []byte) error {
+func (o *output) write(s *stream, text []byte) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	_, err := to.Write(lines)
+	_, err := s.to.Write(s.render(text))
 	if o.firstErr == nil {
 		o.firstErr = err
 	}
@@ -89,43 +91,4 @@ func (o *output) err() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.firstErr
-}
-
-// copyLines passes on what read returns, in whole lines, until either side fails.
-// It ends the last line, and any that reaches limit bytes.
-func copyLines(write func([]byte) error, read func([]byte) (int, error), limit int) {
-	var pending []byte
-	for {
-		pending = slices.Grow(pending, readSize)
-		old := len(pending)
-		n, err := read(pending[old:min(cap(pending), limit)])
-		pending = pending[:old+n]
-		if i := bytes.LastIndexByte(pending[old:], '\n'); i >= 0 {
-			end := old + i + 1
-			if write(pending[:end]) != nil {
-				return
-			}
-			pending = slices.Delete(pending, 0, end)
-		}
-		if len(pending) == limit || err != nil && len(pending) > 0 {
-			if write(append(pending, '\n')) != nil {
-				return
-			}
-			pending = pending[:0]
-		}
-		if err != nil {
-			return
-		}
-	}
-}
-
-func tagged(lines []byte, tag string) []byte {
-	if tag == "" {
-		return lines
-	}
-	var out []byte
-	for line := range bytes.Lines(lines) {
-		out = append(append(out, tag...), line...)
-	}
-	return out
 }

@@ -12,8 +12,11 @@ import (
 	"syscall"
 )
 
-// statusSignal asks what every rank is doing.
-const statusSignal = syscall.SIGUSR1
+// These signals go to the processes that handle them.
+const (
+	statusSignal = syscall.SIGUSR1 // also asks what every rank is doing
+	userSignal   = syscall.SIGUSR2
+)
 
 // lifelineFD is the supervisor's end of a pipe that carries the plan and then
 // signals. It ends when the launcher does, however that happens.
@@ -21,7 +24,7 @@ const lifelineFD = 3
 
 func catchSignals() chan os.Signal {
 	signals := make(chan os.Signal, 16)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, statusSignal, syscall.SIGUSR2)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, statusSignal, userSignal)
 	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
 		signal.Notify(signals, syscall.SIGHUP)
 	}

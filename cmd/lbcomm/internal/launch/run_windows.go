@@ -9,8 +9,8 @@ import (
 	"syscall"
 )
 
-// statusSignal is never sent: Windows has no SIGUSR1.
-const statusSignal = syscall.Signal(-1)
+// These are never sent: Windows has no SIGUSR1 or SIGUSR2.
+const statusSignal, userSignal = syscall.Signal(-1), syscall.Signal(-2)
 
 // Run runs a valid job and returns its exit status. It says on stderr why the job failed.
 func Run(job Job) int {

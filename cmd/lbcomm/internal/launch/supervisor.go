@@ -164,6 +164,9 @@ func (s *supervisor) handle(sig os.Signal) {
 	switch {
 	case sig == statusSignal:
 		s.reportStatus()
+		fallthrough
+	case sig == userSignal:
+		s.processes.signalHandlers(sig)
 		return
 	case sig == os.Kill:
 		s.abandoned = true

@@ -15,6 +15,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
 	"github.com/lbcomm/lbcomm/internal/bytesize"
+	"github.com/lbcomm/lbcomm/internal/outfile"
 )
 
 // method is one suite's way to time a series of trials and print them.
@@ -50,6 +51,9 @@ func (b *Benchmark) Run(ctx context.Context, c *engine.Comm, out io.Writer) (err
 		defer func() { err = errors.Join(err, s.stream.Device().Close()) }()
 	}
 	if c.Rank() == 0 && b.JSONFile != "" {
+		if err := outfile.Check(b.JSONFile, "a file of results", "[\n  {\n    \"op\": ", "null\n"); err != nil {
+			return err
+		}
 		var file *os.File // made now, so that a bad path does not cost the whole run
 		if file, err = os.Create(b.JSONFile); err != nil {
 			return err

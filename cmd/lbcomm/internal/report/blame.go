@@ -38,8 +38,12 @@ func assignBlame(t *trace.Trace) *blame {
 	n := len(t.Ranks)
 	b := &blame{make([][]wait, n), make([][]interval, n), make([]time.Duration, n)}
 	collectives := make(map[uint64][]part) // by communicator
+	members := make(map[uint64][]int)      // likewise
 	messages := make(map[channel][]part)
 	for rank := range t.Ranks {
+		for _, comm := range t.Ranks[rank].Comms {
+			members[comm] = append(members[comm], rank)
+		}
 		for i := range t.Ranks[rank].Calls {
 			if p := (part{&t.Ranks[rank].Calls[i], rank}); p.Seq > 0 {
 				collectives[p.Comm.ID] = append(collectives[p.Comm.ID], p)
@@ -49,8 +53,8 @@ func assignBlame(t *trace.Trace) *blame {
 			}
 		}
 	}
-	for _, parts := range collectives {
-		b.matchCollectives(parts)
+	for comm, parts := range collectives {
+		b.matchCollectives(parts, members[comm])
 	}
 	for key, parts := range messages {
 		b.matchMessages(parts, messages[channel{key.comm, key.peer, key.rank, key.tag, !key.sending}])
@@ -66,8 +70,9 @@ func assignBlame(t *trace.Trace) *blame {
 	return b
 }
 
-// matchCollectives takes all parts on one communicator, in rank order.
-func (b *blame) matchCollectives(parts []part) {
+// matchCollectives takes all parts on one communicator, in rank order, and the ranks
+// that are known to belong to it.
+func (b *blame) matchCollectives(parts []part, members []int) {
 	lastSeq := make(map[int]uint64) // by rank
 	for _, p := range parts {
 		lastSeq[p.rank] = max(lastSeq[p.rank], p.Seq)
@@ -77,6 +82,9 @@ func (b *blame) matchCollectives(parts []part) {
 		if lastSeq[p.rank] < lastSeq[hindmost] {
 			hindmost = p.rank
 		}
+	}
+	if i := slices.IndexFunc(members, func(rank int) bool { return lastSeq[rank] == 0 }); i >= 0 {
+		hindmost = members[i]
 	}
 	slices.SortFunc(parts, func(p, q part) int { return cmp.Or(cmp.Compare(p.Seq, q.Seq), cmp.Compare(p.Start, q.Start)) })
 	for len(parts) > 0 {

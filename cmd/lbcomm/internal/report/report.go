@@ -7,6 +7,7 @@ import (
 	"html/template"
 	"io"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/lbcomm/lbcomm/internal/runs"
@@ -15,6 +16,14 @@ import (
 
 //go:embed page.html page.css timeline.js
 var assets embed.FS
+
+// Opening is how the pages of every release start.
+const Opening = `<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="generator" content="lbcomm report`
 
 // noCulprit is the Culprit of a job in which no rank stands out.
 const noCulprit = -1
@@ -61,6 +70,7 @@ func New(title string, t *trace.Trace) *Report {
 		r.LongestWait = max(r.LongestWait, row.Caused, row.Waited)
 	}
 	r.judge(b)
+	r.allowForAbsent(t)
 	r.Ops, r.Spans, r.Troubles, r.Traffic = opTable(t), spanTable(t), troubleTable(t), newTrafficMap(t)
 	r.Timeline = newTimeline(t, b, whole, r.Culprit)
 	return r
@@ -102,6 +112,21 @@ func (r *Report) judge(b *blame) {
 		second.Rank, percent(second.Caused, total))
 	if first.Caused >= 2*second.Caused && awaited >= r.Length/20 {
 		r.Culprit, r.Verdict = first.Rank, fmt.Sprintf("Rank %d kept the others waiting", first.Rank)
+	}
+}
+
+// allowForAbsent withdraws the verdict if the files lack a rank, since that one may
+// have held up the rank that seems late. A verdict against an absent rank stands.
+func (r *Report) allowForAbsent(t *trace.Trace) {
+	var absent []int
+	for rank := range t.Ranks {
+		if t.Ranks[rank].Joined == 0 {
+			absent = append(absent, rank)
+		}
+	}
+	if len(absent) > 0 && !slices.Contains(absent, r.Culprit) {
+		r.Culprit, r.Verdict = noCulprit, "These files lack "+runs.Of("rank", absent)
+		r.Reason = "Who kept the others waiting cannot be told without all the files of the job."
 	}
 }
 

@@ -27,6 +27,10 @@ func TestBlame(t *testing.T) {
 	type calls = []trace.Call
 	request, hung := collective(1, 0, 100), collective(1, 10, 110)
 	request.Wait, hung.Seq, hung.Err = 30, 2, "timed out"
+	first := collective(1, 0, 100)
+	first.Err = "timed out"
+	absent := traceOf(calls{first}, nil, nil)
+	absent.Ranks[0].Comms, absent.Ranks[2].Comms = []uint64{1}, []uint64{1}
 	for name, c := range map[string]struct {
 		trace   *trace.Trace
 		caused  []time.Duration
@@ -40,6 +44,7 @@ func TestBlame(t *testing.T) {
 		), []time.Duration{50, 50}, noCulprit},
 		"a request counts while its caller is blocked": {traceOf(calls{request}, calls{collective(1, 99, 100)}), []time.Duration{0, 30}, 1},
 		"a rank that never came":                       {traceOf(calls{collective(1, 0, 1), hung}, calls{collective(1, 0, 1)}), []time.Duration{0, 100}, 1},
+		"a member that made no call at all":            {absent, []time.Duration{0, 0, 100}, 2},
 		"a late sender": {traceOf(
 			calls{{Op: "recv", Peer: 1, End: 81, Wait: 81}}, calls{{Op: "send", Start: 80, End: 80}, {Op: "send", Start: 90, End: 90}},
 		), []time.Duration{0, 80}, 1},
@@ -62,6 +67,18 @@ func TestAHangOutweighsAnEarlierDelay(t *testing.T) {
 	r := New("", job)
 	assert.Equal(t, 1, r.Culprit)
 	assert.EqualValues(t, 940, r.Ranks.Rows[0].Caused)
+}
+
+func TestNoRankIsBlamedInPlaceOfAnAbsentOne(t *testing.T) {
+	job := traceOf([]trace.Call{collective(1, 100, 101)}, []trace.Call{collective(1, 0, 101)}, nil)
+	require.Equal(t, 0, New("", job).Culprit)
+	job.Ranks[2] = trace.Rank{}
+	r := New("", job)
+	assert.Equal(t, noCulprit, r.Culprit)
+	assert.Equal(t, "These files lack rank 2", r.Verdict)
+
+	job.Ranks[1].Calls = []trace.Call{{Op: "recv", Peer: 2, End: 900, Wait: 900, Err: "lost"}}
+	assert.Equal(t, 2, New("", job).Culprit)
 }
 
 func render(t *testing.T, r *Report) string {

@@ -31,7 +31,7 @@ import (
 )
 
 // Version numbers everything that ranks say to each other, on any connection.
-const Version = 2
+const Version = 3
 
 // The ways in which one end turns the other down.
 var (

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"net"
 	"strconv"
@@ -14,12 +15,40 @@ import (
 	"time"
 )
 
-// Broadcast returns the message that rank 0 passed. It is a whole session, from
-// init to finalize, and a launcher grants each process only one.
-func Broadcast(ctx context.Context, conn net.Conn, rank int, message string) (string, error) {
-	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
-	s := session{conn: conn, lines: bufio.NewScanner(conn)}
+// Session is a conversation with the launcher, which grants each process only
+// one: Init, then Broadcast. After its first error, every call returns that.
+type Session struct {
+	conn  net.Conn
+	lines *bufio.Scanner
+	err   error
+}
+
+// NewSession returns the session on conn, which stays the caller's to close.
+func NewSession(conn net.Conn) *Session { return &Session{conn: conn, lines: bufio.NewScanner(conn)} }
+
+// Introduce comes before Init on a connection to PMI_PORT. It trades PMI_ID for the rank and size.
+func (s *Session) Introduce(ctx context.Context, id int) (rank, size int, err error) {
+	defer s.endWith(ctx)()
+	s.ask("initack", "initack pmiid="+strconv.Itoa(id))
+	size, errSize := strconv.Atoi(s.receive("set", "initack")["size"])
+	rank, errRank := strconv.Atoi(s.receive("set", "initack")["rank"])
+	s.receive("set", "initack") // whether to debug
+	if s.err == nil && (errSize != nil || errRank != nil || rank < 0 || rank >= size) {
+		s.err = errors.New("PMI initack got no valid rank and size")
+	}
+	return rank, size, s.err
+}
+
+// Init opens the session. It waits for no other rank.
+func (s *Session) Init(ctx context.Context) error {
+	defer s.endWith(ctx)()
 	s.ask("response_to_init", "init pmi_version=1 pmi_subversion=1")
+	return s.err
+}
+
+// Broadcast returns the message that rank 0 passed, and ends the session.
+func (s *Session) Broadcast(ctx context.Context, rank int, message string) (string, error) {
+	defer s.endWith(ctx)()
 	limit, _ := strconv.Atoi(s.ask("maxes", "get_maxes")["vallen_max"])
 	slot := "kvsname=" + s.ask("my_kvsname", "get_my_kvsname")["kvsname"] + " key=lbcomm"
 	if rank == 0 {
@@ -37,22 +66,25 @@ func Broadcast(ctx context.Context, conn net.Conn, rank int, message string) (st
 	return string(decoded), cmp.Or(s.err, err)
 }
 
-// session does nothing after its first error.
-type session struct {
-	conn  net.Conn
-	lines *bufio.Scanner
-	err   error
+func (s *Session) endWith(ctx context.Context) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { _ = s.conn.SetDeadline(time.Now()) })
 }
 
-// ask sends a command and returns the fields of the reply. Its errors quote no
-// values, which may hold the token.
-func (s *session) ask(expected, command string) map[string]string {
+// ask sends a command and returns the fields of the reply.
+func (s *Session) ask(expected, command string) map[string]string {
 	if s.err != nil {
 		return nil
 	}
 	verb, _, _ := strings.Cut(command, " ")
 	if _, err := fmt.Fprintf(s.conn, "cmd=%s\n", command); err != nil {
 		s.err = fmt.Errorf("PMI %s: %w", verb, err)
+	}
+	return s.receive(expected, verb)
+}
+
+// receive returns the fields of a reply to verb. Its errors quote no values, which may hold the token.
+func (s *Session) receive(expected, verb string) map[string]string {
+	if s.err != nil {
 		return nil
 	}
 	if !s.lines.Scan() {

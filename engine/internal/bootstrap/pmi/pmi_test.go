@@ -20,6 +20,7 @@ func TestMain(m *testing.M) { testkit.Main(m) }
 // An empty reply is never sent.
 func launcher(t *testing.T, changes map[string]string, heard func(line string)) net.Conn {
 	replies := map[string]string{
+		"initack":        "cmd=initack\ncmd=set size=4\ncmd=set rank=2\ncmd=set debug=0",
 		"init":           "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0",
 		"get_maxes":      "cmd=maxes kvsname_max=64 keylen_max=64 vallen_max=1024",
 		"get_my_kvsname": "cmd=my_kvsname rc=0 kvsname=job7",
@@ -44,9 +45,28 @@ func launcher(t *testing.T, changes map[string]string, heard func(line string)) 
 	return mine
 }
 
+func broadcast(ctx context.Context, conn net.Conn, rank int, message string) (string, error) {
+	s := NewSession(conn)
+	if err := s.Init(ctx); err != nil {
+		return "", err
+	}
+	return s.Broadcast(ctx, rank, message)
+}
+
+func TestIntroduce(t *testing.T) {
+	heard := func(line string) { assert.Equal(t, "cmd=initack pmiid=7", line) }
+	rank, size, err := NewSession(launcher(t, nil, heard)).Introduce(testkit.Context(t), 7)
+	require.NoError(t, err)
+	assert.Equal(t, []int{2, 4}, []int{rank, size})
+
+	beyond := map[string]string{"initack": "cmd=initack\ncmd=set size=2\ncmd=set rank=2\ncmd=set debug=0"}
+	_, _, err = NewSession(launcher(t, beyond, heard)).Introduce(testkit.Context(t), 7)
+	assert.ErrorContains(t, err, "no valid rank and size")
+}
+
 func TestSession(t *testing.T) {
 	var lines []string
-	got, err := Broadcast(testkit.Context(t), launcher(t, nil, func(line string) { lines = append(lines, line) }), 0, "a b")
+	got, err := broadcast(testkit.Context(t), launcher(t, nil, func(line string) { lines = append(lines, line) }), 0, "a b")
 	require.NoError(t, err)
 	assert.Equal(t, "a b", got)
 	assert.Equal(t, []string{
@@ -60,7 +80,7 @@ func TestRefusalsQuoteNoValue(t *testing.T) {
 		"PMI put got cmd=put_result rc=-1 msg=full": {"put": "cmd=put_result rc=-1 msg=full value=YSBi"},
 		"LBCOMM_IFACE": {"get_maxes": "cmd=maxes vallen_max=4"},
 	} {
-		_, err := Broadcast(testkit.Context(t), launcher(t, changes, func(string) {}), 0, "a b")
+		_, err := broadcast(testkit.Context(t), launcher(t, changes, func(string) {}), 0, "a b")
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "YSBi")
 	}
@@ -74,6 +94,6 @@ func TestBarrierObeysTheContext(t *testing.T) {
 			cancel()
 		}
 	})
-	_, err := Broadcast(ctx, conn, 1, "")
+	_, err := broadcast(ctx, conn, 1, "")
 	assert.ErrorContains(t, err, "PMI barrier_in got no reply")
 }

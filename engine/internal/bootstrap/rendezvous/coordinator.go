@@ -60,10 +60,12 @@ func coordinate(ctx context.Context, m Meeting) (own net.Conn, wait func(), err 
 	live, hangUp := context.WithCancel(context.WithoutCancel(ctx))
 	id := m.Point.id()
 	gate := &socket.Gate{
-		Token:    m.Token,
-		Expected: func(claim handshake.Claim) bool { return claim.Job == id },
-		Admit:    func(conn net.Conn, _ handshake.Claim) { c.listenTo(live, conn) },
-		Logger:   m.Logger,
+		Token: m.Token,
+		Expected: func(claim handshake.Claim) bool {
+			return claim.Job == id && (claim.To == m.Instance || claim.To == 0 || m.Instance == 0)
+		},
+		Admit:  func(conn net.Conn, _ handshake.Claim) { c.listenTo(live, conn) },
+		Logger: m.Logger,
 	}
 	closeDoors, err := m.Point.open(func(l net.Listener) {
 		m.Logger.Debug("rendezvous open", zap.Stringer("address", l.Addr()))
@@ -177,6 +179,9 @@ func (c *coordinator) register(g *guest, r Registration) {
 	c.guests = append(c.guests, g)
 	c.log.Debug("registered", zap.Int("guest", r.Rank), zap.Stringer("process", g.entry))
 	if first := c.roster[r.Rank]; first != nil {
+		if first.JobID != r.JobID && first.JobID != "" && r.JobID != "" {
+			c.note(failf(fault.Mismatch, []int{r.Rank}, "%s is %q and %q on two processes that claim rank %d%s", jobIDName, first.JobID, r.JobID, r.Rank, sharedAddress))
+		}
 		c.note(failf(fault.Invalid, []int{r.Rank}, "two processes claim rank %d: %v and %v", r.Rank, first, g.entry))
 		return
 	}

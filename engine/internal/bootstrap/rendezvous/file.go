@@ -116,7 +116,7 @@ func (f *File) listenOnNetwork() (net.Listener, []netip.Addr, error) {
 	return l, addrs, err
 }
 
-func (f *File) leads() (leads []lead, _ error) {
+func (f *File) leads(int) (leads []lead, _ error) {
 	// Reading and knocking through one descriptor keeps a knock that was meant
 	// for a stale card off its successor.
 	file, err := f.openRegular(os.O_RDWR)

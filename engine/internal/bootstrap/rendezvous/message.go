@@ -29,6 +29,7 @@ type Registration struct {
 	Machine    socket.Machine
 	Process    uuid.UUID
 	PID        int
+	JobID      string // the launcher's; a rank that has none may join any job
 	Agreed     []Setting
 }
 

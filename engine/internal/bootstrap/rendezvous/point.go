@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/google/uuid"
@@ -23,8 +24,8 @@ type Point interface {
 	id() uuid.UUID
 	// open makes rank 0 reachable until shut returns, and passes each listener to serve.
 	open(serve func(net.Listener)) (shut func(), err error)
-	// leads returns where rank 0 may be now.
-	leads() ([]lead, error)
+	// leads returns where rank 0 may be now. The rounds of a search count from 0.
+	leads(round int) ([]lead, error)
 }
 
 // A lead is an endpoint, and the id of the rendezvous expected there.
@@ -47,7 +48,9 @@ func (a Address) Reserved() uint16 { return a.Port }
 func (Address) id() uuid.UUID      { return uuid.Nil }
 
 //nolint:unparam // Point has the error, for File.
-func (a Address) leads() ([]lead, error) { return []lead{{Endpoint: socket.TCP(a.Host, a.Port)}}, nil }
+func (a Address) leads(int) ([]lead, error) {
+	return []lead{{Endpoint: socket.TCP(a.Host, a.Port)}}, nil
+}
 
 func (a Address) open(serve func(net.Listener)) (shut func(), err error) {
 	l := a.inherited()
@@ -96,9 +99,15 @@ type Named struct {
 	Name  string
 	Hosts []string // of rank 0's machine; none if all ranks are on it
 	Ports settings.Ports
+	// OtherHosts are tried in turn, one in a round, if rank 0 is not soon found on Hosts.
+	OtherHosts []string
 }
 
-const namedPorts = 4
+const (
+	namedPorts = 4
+	// roundsOnHosts take about a second.
+	roundsOnHosts = 20
+)
 
 // aboveEphemeral holds ports that Linux does not hand out by default.
 var aboveEphemeral = settings.Ports{First: 61000, Last: 65535}
@@ -150,8 +159,12 @@ func (n Named) endpoints(hosts []string) (all []socket.Endpoint) {
 	return all
 }
 
-func (n Named) leads() (leads []lead, _ error) {
-	for _, e := range n.endpoints(n.Hosts) {
+func (n Named) leads(round int) (leads []lead, _ error) {
+	hosts := n.Hosts
+	if round >= roundsOnHosts && len(n.OtherHosts) > 0 {
+		hosts = append(slices.Clip(hosts), n.OtherHosts[(round-roundsOnHosts)%len(n.OtherHosts)])
+	}
+	for _, e := range n.endpoints(hosts) {
 		leads = append(leads, lead{e, n.id()})
 	}
 	return leads, nil

@@ -35,6 +35,9 @@ type Meeting struct {
 	Self   Registration
 	Listen func(Plan) (Contact, error) // opens the rank's own sockets
 	Logger *zap.Logger
+	// Instance tells apart rendezvous that share a Point by accident. A rank passes over
+	// a coordinator with another, and looks further. Zero matches any.
+	Instance uint32
 	// WarnAfter, if positive, is how long to wait before logging for whom.
 	WarnAfter time.Duration
 	// Exits, if not nil, yields a rank that its launcher has seen end.

@@ -8,6 +8,13 @@ import (
 	"strings"
 
 	"github.com/lbcomm/lbcomm/engine/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/vote"
+)
+
+// The words for ranks of different jobs.
+const (
+	jobIDName     = "the launcher's job id"
+	sharedAddress = ": concurrent jobs need an LBCOMM_ADDR each"
 )
 
 // entry is what the coordinator has heard from one process.
@@ -40,10 +47,14 @@ func (r roster) awaited(size int) []int {
 	return slow
 }
 
-// disagreement finds the first setting whose value differs between ranks, and
-// blames the minority. In a tie, the lowest rank is right.
+// disagreement finds the first setting whose value differs between ranks.
 func (r roster) disagreement() *failure {
 	ranks := r.ranks()
+	launched := slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool { return r[rank].JobID == "" })
+	if f := r.compare(launched, jobIDName, func(e *entry) string { return e.JobID }); f != nil {
+		f.Text += sharedAddress
+		return f
+	}
 	if f := r.compare(ranks, "Size", func(e *entry) string { return strconv.Itoa(e.Size) }); f != nil {
 		return f
 	}
@@ -64,29 +75,19 @@ func (r roster) disagreement() *failure {
 }
 
 func (r roster) compare(ranks []int, name string, value func(*entry) string) *failure {
-	holders := map[string][]int{}
-	var values []string
-	for _, rank := range ranks {
-		v := value(r[rank])
-		if holders[v] == nil {
-			values = append(values, v)
-		}
-		holders[v] = append(holders[v], rank)
+	values := make([]string, len(ranks))
+	for i, rank := range ranks {
+		values[i] = value(r[rank])
 	}
-	if len(values) == 1 {
+	d := vote.Count(values, func(i int) int { return ranks[i] })
+	if d == nil {
 		return nil
 	}
-	slices.SortStableFunc(values, func(a, b string) int { return len(holders[b]) - len(holders[a]) })
-	var minority []int
-	var camps []string
-	for _, v := range values[1:] {
-		minority = append(minority, holders[v]...)
+	camps := make([]string, len(d.Factions))
+	for i, f := range d.Factions {
+		camps[i] = fmt.Sprintf("%q on %s", values[f.First], fault.RankList(f.Ranks))
 	}
-	slices.Sort(minority)
-	for _, v := range slices.Backward(values) {
-		camps = append(camps, fmt.Sprintf("%q on %s", v, fault.RankList(holders[v])))
-	}
-	return failf(fault.Mismatch, minority, "%s must be the same on all ranks, but is %s", name, strings.Join(camps, " and "))
+	return failf(fault.Mismatch, d.Blamed, "%s must be the same on all ranks, but is %s", name, strings.Join(camps, " and "))
 }
 
 // table describes a job whose ranks have all sent their contacts.

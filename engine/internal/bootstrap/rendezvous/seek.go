@@ -41,7 +41,8 @@ func seek(ctx context.Context, m Meeting) (net.Conn, *Error) {
 	defer stop()
 	attempts := make(chan attempt)
 	follow := func(l lead) {
-		conn, err := socket.Dial(seeking, l.Endpoint, m.Token, handshake.Claim{Job: l.id, From: uint32(m.Self.Rank), TLS: l.Network == "tcp"})
+		claim := handshake.Claim{Job: l.id, From: uint32(m.Self.Rank), To: m.Instance, TLS: l.Network == "tcp"}
+		conn, err := socket.Dial(seeking, l.Endpoint, m.Token, claim)
 		select {
 		case attempts <- attempt{l, conn, err}:
 		case <-seeking.Done():
@@ -59,10 +60,11 @@ func seek(ctx context.Context, m Meeting) (net.Conn, *Error) {
 			m.Self.Rank, m.Point, obstacle)
 	}
 	late := m.lateness()
-	for again := time.After(0); ; {
+	for round, again := 0, time.After(0); ; {
 		select {
 		case <-again:
-			leads, err := m.Point.leads()
+			leads, err := m.Point.leads(round)
+			round++
 			if err != nil {
 				obstacle = err
 			}

@@ -33,9 +33,9 @@ type Endpoint struct{ Network, Address string }
 func (e Endpoint) Listen() (net.Listener, error) { return net.Listen(e.Network, e.Address) }
 
 // Dial connects to an endpoint and proves the claim. An acceptor that is slow
-// or frozen makes it wait for ctx. The connection has no deadline or keep-alive.
+// or frozen makes it wait for ctx. The connection has no deadline.
 func Dial(ctx context.Context, to Endpoint, token string, claim handshake.Claim) (net.Conn, error) {
-	dialer := net.Dialer{KeepAlive: -1}
+	dialer := net.Dialer{KeepAlive: -1} // keepAlive sets it up
 	for {
 		start := time.Now()
 		raw, err := dialer.DialContext(ctx, to.Network, to.Address)
@@ -45,6 +45,7 @@ func Dial(ctx context.Context, to Endpoint, token string, claim handshake.Claim)
 		if err != nil {
 			return nil, classify(ctx, err)
 		}
+		keepAlive(raw)
 		conn, err := guard(ctx, raw, func() (net.Conn, error) { return handshake.Dial(raw, token, claim) })
 		// If either end was frozen, a living acceptor may have hung up at its limit.
 		if hungUp(err) && time.Since(start) > HandshakeLimit/2 {
@@ -139,9 +140,7 @@ func (g *Gate) Serve(ctx context.Context, l net.Listener, group *sync.WaitGroup)
 }
 
 func (g *Gate) vet(ctx context.Context, raw net.Conn) {
-	if tcp, ok := raw.(*net.TCPConn); ok {
-		_ = tcp.SetKeepAlive(false) // fails only on a dead socket, as the handshake then will
-	}
+	keepAlive(raw)
 	ctx, cancel := context.WithTimeout(ctx, HandshakeLimit)
 	var claim handshake.Claim
 	conn, err := guard(ctx, raw, func() (conn net.Conn, err error) {

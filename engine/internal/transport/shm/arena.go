@@ -5,6 +5,8 @@ import (
 	"os"
 	"slices"
 
+	"go.uber.org/zap"
+
 	"github.com/lbcomm/lbcomm/engine/internal/sys"
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
@@ -32,37 +34,60 @@ func (a arena) gap(size int) (offset, index int) {
 	return offset, index
 }
 
-// Alloc returns size zeroed bytes that links can lend rather than stage. Where there
-// is no shared memory they are on the heap.
+// Alloc returns size zeroed bytes that links can lend rather than stage. Where the
+// system allows no shared memory, or none so large, they are private.
 func (s *Sender) Alloc(size int) ([]byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.allocated.Store(true)
-	offset, index := s.arena.gap(size)
-	bytes, err := s.back(offset, size)
-	if err == nil {
-		s.arena = slices.Insert(s.arena, index, allocation{bytes, offset})
+	if s.closed {
+		return nil, errSenderClosed
 	}
-	return bytes, err
+	bytes, sharedErr := s.allocSharedLocked(size)
+	if sharedErr == nil || sys.IsShortage(sharedErr) {
+		return bytes, sharedErr
+	}
+	bytes, err := sys.MapPrivate(size)
+	if err != nil {
+		return nil, err
+	}
+	if s.private == nil {
+		s.private = map[*byte][]byte{}
+		if sys.Available {
+			s.log.Warn("Alloc returns private memory, which collectives copy as any other", zap.Error(sharedErr))
+		}
+	}
+	s.private[&bytes[0]] = bytes
+	return bytes, nil
 }
 
-func (s *Sender) back(offset, size int) ([]byte, error) {
-	if !sys.Available {
-		return make([]byte, size), nil
-	}
+func (s *Sender) allocSharedLocked(size int) ([]byte, error) {
 	if err := s.makeMemoryLocked(); err != nil {
 		return nil, err
 	}
-	if err := s.memory.Reserve(offset, size); err != nil {
+	offset, index := s.arena.gap(size)
+	// Mapping comes first, as RAM that was reserved is given back through a mapping.
+	bytes, err := s.memory.Map(offset, size, true)
+	if err != nil {
 		return nil, err
 	}
-	return s.memory.Map(offset, size, true)
+	if err := s.memory.Reserve(offset, size); err != nil {
+		sys.Unmap(bytes)
+		return nil, err
+	}
+	s.arena = slices.Insert(s.arena, index, allocation{bytes, offset})
+	s.allocated.Store(true)
+	return bytes, nil
 }
 
 // Free releases the allocation that starts where b does.
 func (s *Sender) Free(b []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if bytes, ok := s.private[&b[0]]; ok {
+		delete(s.private, &b[0])
+		sys.Unmap(bytes)
+		return nil
+	}
 	i := slices.IndexFunc(s.arena, func(a allocation) bool { return &a.bytes[0] == &b[0] })
 	if i < 0 {
 		return errors.New("the buffer must be one that Alloc returned on this rank, and not yet freed")
@@ -79,7 +104,7 @@ func (s *Sender) HasAllocated() bool { return s.allocated.Load() }
 // locate returns where b lies in the rank's shared memory, if it does. It gives
 // up rather than wait for an Alloc, which can take long.
 func (s *Sender) locate(b []byte) (offset int, ok bool) {
-	if !sys.Available || !s.mu.TryLock() {
+	if !s.mu.TryLock() {
 		return 0, false
 	}
 	defer s.mu.Unlock()

@@ -166,8 +166,7 @@ func (l *Link) Payload() ([]byte, bool) {
 	if slot := c.slot.Load(); slot < poolSlots {
 		return l.peerSlots[slot][:c.header.Len], true
 	}
-	start, end := c.loan()
-	return l.borrowed.mapping[start:end], true
+	return l.borrowed.at(c.loan()), true
 }
 
 // ReadInto implements transport.Link.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.uber.org/zap"
 
 	"github.com/lbcomm/lbcomm/engine/internal/sys"
 	"github.com/lbcomm/lbcomm/engine/internal/transport"
@@ -32,7 +33,7 @@ func newEnd(t *testing.T) end {
 		case woken <- struct{}{}:
 		default:
 		}
-	}), woken}
+	}, zap.NewNop()), woken}
 	t.Cleanup(e.Close)
 	return e
 }

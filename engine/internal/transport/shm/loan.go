@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/bits"
+	"os"
 
 	"github.com/lbcomm/lbcomm/engine/internal/sys"
 )
@@ -58,13 +59,14 @@ type borrowed struct {
 	memory  *sys.Memory
 	open    func() (*sys.Memory, error) // how a goroutine rank gets it, at the first loan
 	mapping []byte
+	offset  int // of mapping; 0 unless the addresses have run out
 }
 
 func (b *borrowed) reach(start, end int) (err error) {
 	if start < 0 || end <= start {
 		return fmt.Errorf("a frame lies at offset %d", start)
 	}
-	if end <= len(b.mapping) {
+	if start >= b.offset && end <= b.offset+len(b.mapping) {
 		return nil
 	}
 	if b.memory == nil {
@@ -73,9 +75,17 @@ func (b *borrowed) reach(start, end int) (err error) {
 		}
 	}
 	sys.Unmap(b.mapping)
+	b.offset = 0
 	b.mapping, err = b.memory.Map(0, 1<<bits.Len(uint(end)), false)
+	if sys.IsShortage(err) {
+		b.offset = start - start%os.Getpagesize()
+		b.mapping, err = b.memory.Map(b.offset, end-b.offset, false)
+	}
 	return err
 }
+
+// at returns a range that reach has just mapped.
+func (b *borrowed) at(start, end int) []byte { return b.mapping[start-b.offset : end-b.offset] }
 
 func (b *borrowed) release() {
 	sys.Unmap(b.mapping)

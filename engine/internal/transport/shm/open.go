@@ -1,19 +1,21 @@
 package shm
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"net"
 	"sync"
 	"sync/atomic"
-
-	"github.com/lbcomm/lbcomm/engine/internal/sys"
 )
+
+// ErrUnavailable means that the two ranks are in touch, but that the system lets one
+// of them make, pass or map no shared memory.
+var ErrUnavailable = errors.New("no shared memory")
 
 // Open sets up a link with the rank at the other end of conn, which calls Open
 // too; one of the two is the dialler. conn is a Unix socket, or a pipe within
-// the process. Open takes it over, unless it fails.
+// the process. Open takes it over, unless it fails. It fails with ErrUnavailable at
+// both ends or at neither.
 func (s *Sender) Open(conn net.Conn, dialler bool) (*Link, error) {
 	if socket, ok := conn.(*net.UnixConn); ok {
 		return s.openMapped(socket, dialler)
@@ -82,70 +84,4 @@ func (s *Sender) attendMeeting(conn net.Conn) (*segment, *Sender, error) {
 	m.acceptor = s
 	_, err := conn.Write([]byte{0})
 	return m.segment, m.dialler, err
-}
-
-func (s *Sender) openMapped(conn *net.UnixConn, dialler bool) (*Link, error) {
-	mine, err := s.share()
-	if err != nil {
-		return nil, err
-	}
-	defer mine.Close()
-	if err := mine.Send(conn); err != nil {
-		return nil, err
-	}
-	theirs, err := sys.ReceiveMemory(conn)
-	if err != nil {
-		return nil, err
-	}
-	rings, ringsErr := meetInRings(conn, dialler)
-	peerPool, poolErr := theirs.Map(0, poolSize, false)
-	if err := cmp.Or(ringsErr, poolErr); err != nil {
-		sys.Unmap(rings)
-		sys.Unmap(peerPool)
-		theirs.Close()
-		return nil, err
-	}
-
-	l := s.newLink(segmentAt(rings), dialler)
-	l.pool, l.peerSlots, l.borrowed.memory = s.mapped, slotsAt(peerPool), theirs
-
-	// The socket stays as the doorbell, and its end tells of the peer's death.
-	// A peer rings once for each sleep, so a write never finds it full.
-	knock, listening := []byte{0}, make(chan struct{})
-	l.wakePeer = func() { _, _ = conn.Write(knock) }
-	go func() {
-		defer close(listening)
-		for knocks := make([]byte, 16); !l.peerDied.Load(); s.wake() {
-			_, err := conn.Read(knocks)
-			l.peerDied.Store(err != nil)
-		}
-	}()
-	l.release = func() {
-		_ = conn.Close()
-		<-listening
-		sys.Unmap(rings)
-		sys.Unmap(peerPool)
-	}
-	return l, nil
-}
-
-// meetInRings maps a link's segment, which the dialler makes.
-func meetInRings(conn *net.UnixConn, dialler bool) ([]byte, error) {
-	var memory *sys.Memory
-	var err error
-	if dialler {
-		memory, err = sys.NewMemory(segmentSize)
-	} else {
-		memory, err = sys.ReceiveMemory(conn)
-	}
-	if err != nil {
-		return nil, err
-	}
-	defer memory.Close()
-	if dialler {
-		if err := memory.Send(conn); err != nil {
-			return nil, err
-		}
-	}
-	return memory.Map(0, segmentSize, true)
 }

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"go.uber.org/zap"
+
 	"github.com/lbcomm/lbcomm/engine/internal/sys"
 )
 
@@ -12,6 +14,7 @@ import (
 // one goroutine at a time; its other methods may run beside them.
 type Sender struct {
 	wake func()
+	log  *zap.Logger
 	heap *pool // read by goroutine ranks, where the race detector sees it
 
 	allocated atomic.Bool
@@ -21,11 +24,14 @@ type Sender struct {
 	mapping []byte
 	mapped  *pool // read by other processes
 	arena   arena
+	private map[*byte][]byte // the allocations outside memory, by their first byte
 	closed  bool
 }
 
 // NewSender returns a Sender whose links call wake to end their rank's sleep.
-func NewSender(wake func()) *Sender { return &Sender{wake: wake, heap: newPool(new(slots))} }
+func NewSender(wake func(), log *zap.Logger) *Sender {
+	return &Sender{wake: wake, log: log, heap: newPool(new(slots))}
+}
 
 var errSenderClosed = errors.New("the rank has left the job")
 
@@ -64,7 +70,8 @@ func (s *Sender) share() (*sys.Memory, error) {
 func (s *Sender) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed = true; s.memory != nil {
+	s.closed = true
+	if s.memory != nil {
 		sys.Unmap(s.mapping)
 		s.memory.Close()
 	}

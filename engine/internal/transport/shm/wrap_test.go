@@ -6,13 +6,14 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"go.uber.org/zap"
 
 	"github.com/lbcomm/lbcomm/engine/internal/transport"
 )
 
 func TestRingCountersWrap(t *testing.T) {
 	for _, start := range []uint32{math.MaxInt32 - 100, math.MaxUint32 - 100} {
-		sender, seg := NewSender(func() {}), new(segment)
+		sender, seg := NewSender(func() {}, zap.NewNop()), new(segment)
 		out, in := sender.newLink(seg, true), sender.newLink(seg, false)
 		out.pool, in.peerSlots = sender.heap, sender.heap.slots
 		out.sent, out.reclaimed, in.received = start, start, start

@@ -24,6 +24,9 @@ type stream interface {
 	Write(head, body []byte) (int, error)
 	// Arm asks for a wake-up when the stream is readable, or writable if room.
 	Arm(room bool)
+	// Backlog returns how many of the bytes that Write took have not been sent, and
+	// how many the peer is not known to have, those included.
+	Backlog() (unsent, unacknowledged int)
 	Shutdown() bool
 	Close()
 }
@@ -36,6 +39,12 @@ type Link struct {
 	spill  []byte // backs unsent
 	unsent []byte // the part of the last frame that the stream had no room for
 	broken bool   // a write failed; the reading side will find out why
+
+	// Positions in the output: how far Send has come, and the stream.
+	accepted, written uint64
+	// The last answer of Progress, which stands once the link has closed.
+	sent, acknowledged uint64
+	closed             bool
 
 	buffer     []byte
 	start, end int // buffer[start:end] has been read from the stream but not used
@@ -84,6 +93,7 @@ func (l *Link) Send(f *transport.Frame) bool {
 		l.broken = true
 		return false
 	}
+	l.accepted, l.written = l.accepted+uint64(len(head)+len(body)), l.written+uint64(n)
 	if n < len(head)+len(body) {
 		l.spill = append(l.spill[:0], head[min(n, len(head)):]...)
 		l.spill = append(l.spill, body[max(n-len(head), 0):]...)
@@ -96,11 +106,26 @@ func (l *Link) Send(f *transport.Frame) bool {
 func (l *Link) Flush() bool {
 	if len(l.unsent) > 0 {
 		n, err := l.stream.Write(l.unsent, nil)
-		if l.unsent = l.unsent[n:]; err != nil {
+		l.unsent, l.written = l.unsent[n:], l.written+uint64(n)
+		if err != nil {
 			l.broken, l.unsent = true, nil
 		}
 	}
 	return len(l.unsent) == 0
+}
+
+// Accepted returns how many bytes of frames Send has taken.
+func (l *Link) Accepted() uint64 { return l.accepted }
+
+// Progress returns how many of those are known to have been sent, and to have been
+// acknowledged. It also works after Close.
+func (l *Link) Progress() (sent, acknowledged uint64) {
+	if !l.closed {
+		unsent, unacknowledged := l.stream.Backlog()
+		l.sent = max(l.sent, l.written-min(uint64(unsent), l.written))
+		l.acknowledged = max(l.acknowledged, l.written-min(uint64(unacknowledged), l.written))
+	}
+	return l.sent, l.acknowledged
 }
 
 func (l *Link) read(b []byte) int {
@@ -197,4 +222,8 @@ func (l *Link) Err() error { return l.err }
 func (l *Link) Shutdown() bool { return l.Flush() && (l.broken || l.stream.Shutdown()) }
 
 // Close implements transport.Link.
-func (l *Link) Close() { l.stream.Close() }
+func (l *Link) Close() {
+	l.Progress()
+	l.closed = true
+	l.stream.Close()
+}

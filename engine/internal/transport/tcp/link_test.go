@@ -47,9 +47,10 @@ func (s *trickle) Write(head, body []byte) (int, error) {
 	return n, nil
 }
 
-func (s *trickle) Arm(bool)       {}
-func (s *trickle) Shutdown() bool { s.ended = true; return true }
-func (s *trickle) Close()         {}
+func (s *trickle) Arm(bool)            {}
+func (s *trickle) Backlog() (_, _ int) { return 0, 0 }
+func (s *trickle) Shutdown() bool      { s.ended = true; return true }
+func (s *trickle) Close()              {}
 
 func randomFrames(seed uint64, count int) []transport.Frame {
 	source := rand.NewChaCha8([32]byte{byte(seed)})

@@ -3,14 +3,20 @@ package tcp
 import (
 	"bytes"
 	"crypto/tls"
+	"math"
 	"net"
 	"sync"
 
+	"github.com/lbcomm/lbcomm/engine/internal/sys"
 	"github.com/lbcomm/lbcomm/engine/internal/transport"
 )
 
-// pumpLimit bounds each of a pump's queues.
-const pumpLimit = 2 * transport.MaxPayload
+const (
+	// pumpLimit bounds each of a pump's queues.
+	pumpLimit = 2 * transport.MaxPayload
+	// pumpChunk is the most that it reads or writes at once.
+	pumpChunk = 64 << 10
+)
 
 // A pump is a stream over a connection that can only block: TLS, or any on a
 // system without bare sockets. Two goroutines move the bytes.
@@ -22,6 +28,7 @@ type pump struct {
 	mu                sync.Mutex // guards all below
 	changed           sync.Cond
 	in, out           bytes.Buffer
+	writing           int // bytes that have left out, and that the connection has not taken
 	readErr, writeErr error
 	armed             bool
 	ending, closed    bool
@@ -36,7 +43,7 @@ func newPump(conn net.Conn, wake func()) *pump {
 }
 
 func (p *pump) receive() {
-	chunk := make([]byte, 64<<10)
+	chunk := make([]byte, pumpChunk)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for p.readErr == nil && !p.closed {
@@ -63,10 +70,12 @@ func (p *pump) transmit() {
 		}
 		sending, p.out = p.out, sending
 		p.notifyLocked()
-		p.mu.Unlock()
-		_, err := sending.WriteTo(p.conn)
-		p.mu.Lock()
-		p.writeErr = err
+		for p.writing = sending.Len(); p.writing > 0 && p.writeErr == nil; {
+			p.mu.Unlock()
+			n, err := p.conn.Write(sending.Next(pumpChunk))
+			p.mu.Lock()
+			p.writing, p.writeErr = p.writing-n, err
+		}
 	}
 	p.notifyLocked()
 	p.mu.Unlock()
@@ -115,7 +124,28 @@ func (p *pump) Arm(bool) {
 	}
 }
 
-// Shutdown cannot see acknowledgements, so it waits for the peer to close in turn.
+// Backlog errs on the high side: the system's queue holds TLS records, and only
+// Linux tells what is in it.
+func (p *pump) Backlog() (unsent, unacknowledged int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	queued := p.out.Len() + p.writing
+	unsent, unacknowledged, err := sys.Backlog(p.bare())
+	if err != nil {
+		return queued, math.MaxInt
+	}
+	return queued + unsent, queued + unacknowledged
+}
+
+// bare returns the connection without its TLS.
+func (p *pump) bare() net.Conn {
+	if secure, ok := p.conn.(*tls.Conn); ok {
+		return secure.NetConn()
+	}
+	return p.conn
+}
+
+// Shutdown cannot count on seeing acknowledgements, so it waits for the peer to close in turn.
 func (p *pump) Shutdown() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -129,11 +159,6 @@ func (p *pump) Close() {
 	p.closed = true
 	p.changed.Broadcast()
 	p.mu.Unlock()
-	// TLS would first write its farewell, which a frozen peer could hold up.
-	if secure, ok := p.conn.(*tls.Conn); ok {
-		_ = secure.NetConn().Close()
-	} else {
-		_ = p.conn.Close()
-	}
+	_ = p.bare().Close() // TLS would first write its farewell, which a frozen peer could hold up
 	p.workers.Wait()
 }

@@ -1,7 +1,7 @@
 //go:build mpi
 
 // Command host is a program that uses MPI itself, and lends lbcomm half its world.
-// With an argument it starts MPI for one thread only.
+// The argument "single" starts MPI for one thread only, and "init" leaves MPI to lbcomm.
 package main
 
 /*
@@ -27,6 +27,7 @@ import (
 	"log"
 	"os"
 	"runtime"
+	"slices"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/mpi"
@@ -48,12 +49,22 @@ func want(what string, got, want int) {
 func main() {
 	runtime.LockOSThread()
 	ctx := context.Background()
+	if slices.Contains(os.Args, "init") {
+		must(0, must(engine.Init(ctx, engine.Config{Backend: "mpi"})).Close())
+		checkSignals()
+		must(0, mpi.Finalize())
+		checkSignals()
+		return
+	}
 	C.start(C.int(len(os.Args) - 1))
+	handleInC()
 	me := C.rank(C.world())
 	half := C.split(me%2, -me) // ranks 2 and 0, and ranks 3 and 1
 	c := must(mpi.Adopt(ctx, mpi.Handle(half), engine.Config{}))
 	want("the adopted rank", c.Rank(), int(C.rank(half)))
 	C.release(half)
+	checkSignals()
+	checkHandledInC()
 
 	x := []int{int(me)}
 	must(0, engine.AllReduce(ctx, c, x, x, engine.Sum))
@@ -69,8 +80,11 @@ func main() {
 	if _, err := mpi.Adopt(ctx, mpi.Handle(C.null()), engine.Config{}); !errors.Is(err, engine.ErrInvalid) {
 		log.Fatalf("adopting MPI_COMM_NULL gave %v", err)
 	}
+	adoptAtOnce(ctx, int(me))
 	// Init finds MPI running, and Finalize leaves it so.
-	must(0, must(engine.Init(ctx, engine.Config{Backend: "mpi"})).Close())
+	world := must(engine.Init(ctx, engine.Config{Backend: "mpi"}))
+	checkSameBits(ctx, world)
+	must(0, world.Close())
 	must(0, mpi.Finalize())
 	want("the size of the world", int(C.sum(C.world(), 1)), 4)
 	C.MPI_Finalize()

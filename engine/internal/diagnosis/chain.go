@@ -1,0 +1,94 @@
+package diagnosis
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/lbcomm/lbcomm/internal/call"
+)
+
+// Wait is a call that a rank is blocked in, on any communicator.
+type Wait struct {
+	Verb call.Verb
+	Peer int // the world rank that it waits for
+}
+
+// A Chain is what holds up a rank that is blocked in another call.
+type Chain struct {
+	Ranks []int // at fault in its place; nil if they are unknown
+	Text  string
+}
+
+// maxChain bounds the connections that following one chain opens.
+const maxChain = 64
+
+const cycleAdvice = "use SendRecv, or post an IRecv before the Send"
+
+// Follow sets the Chain of the reports whose ranks are blocked in other calls than
+// the one that rank me asks about. ask gets a further rank's report.
+func Follow(reports []Report, me int, ask func(rank int) Report) {
+	known := make(map[int]Report)
+	for _, r := range reports {
+		known[r.Rank] = r
+	}
+	askOnce := func(rank int) Report {
+		if _, asked := known[rank]; !asked {
+			known[rank] = ask(rank)
+		}
+		return known[rank]
+	}
+	for i, r := range reports {
+		if r.Blocked != nil && r.Presence == Present && !r.Entered && !r.Waiting {
+			reports[i].Chain = follow(r, me, askOnce)
+		}
+	}
+}
+
+// follow walks from r to the rank that it waits for, and so on.
+func follow(r Report, me int, ask func(rank int) Report) Chain {
+	var ranks []int
+	sendsFrom, collectives := 0, true // ranks[sendsFrom:] are blocked in sends
+	for ; r.Blocked != nil && len(ranks) < maxChain; r = ask(r.Blocked.Peer) {
+		ranks = append(ranks, r.Rank)
+		if r.Blocked.Verb != call.Send {
+			if r.Waiting || r.Rank == me { // the chain has led back to the call in question
+				return Chain{}
+			}
+			sendsFrom = len(ranks)
+		}
+		collectives = collectives && r.Blocked.Verb.Collective()
+		if i := slices.Index(ranks, r.Blocked.Peer); i >= sendsFrom {
+			return sendCycle(ranks[i:])
+		} else if i >= 0 {
+			return Chain{}
+		}
+	}
+	switch {
+	case r.Presence == Silent:
+		return Chain{[]int{r.Rank}, fmt.Sprintf("that waits for rank %d, which %s", r.Rank, NotResponding)}
+	case r.Blocked != nil && sendsFrom == 0:
+		return Chain{nil, fmt.Sprintf("the sends of ranks %s → … each wait for the next rank; in a ring, %s", arrows(ranks[:3]), cycleAdvice)}
+	// A goroutine may listen for a message while its rank computes, so only collectives lead to a late rank.
+	case collectives && r.Blocked == nil && r.Doing == "" && !r.Entered && !r.Waiting && (r.Presence == Present || r.Closed):
+		return Chain{[]int{r.Rank}, fmt.Sprintf("that waits for rank %d, which is alive but in no call", r.Rank)}
+	default:
+		return Chain{}
+	}
+}
+
+// sendCycle starts at the lowest rank, so that all ranks say the same.
+func sendCycle(ranks []int) Chain {
+	lowest := slices.Index(ranks, slices.Min(ranks))
+	cycle := arrows(slices.Concat(ranks[lowest:], ranks[:lowest+1]))
+	return Chain{ranks, fmt.Sprintf("the sends of ranks %s form a cycle, in which no rank receives; %s", cycle, cycleAdvice)}
+}
+
+func arrows(ranks []int) string {
+	words := make([]string, len(ranks))
+	for i, rank := range ranks {
+		words[i] = strconv.Itoa(rank)
+	}
+	return strings.Join(words, " → ")
+}

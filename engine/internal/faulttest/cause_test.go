@@ -1,0 +1,156 @@
+//go:build linux
+
+package faulttest
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lbcomm/lbcomm/engine"
+)
+
+// crossed returns the communicators of trainers of two: this rank's trainer, and
+// the ranks that have its place in theirs.
+func (r *rank) crossed(opts ...engine.CommOption) (trainer, inter *engine.Comm) {
+	trainer = r.keep(r.world.Split(r.ctx, r.me/2, 0, append(opts, engine.WithName("trainer"))...))
+	inter = r.keep(r.world.Split(r.ctx, r.me%2, 0, engine.WithName("inter")))
+	r.meet()
+	return trainer, inter
+}
+
+// Rank 1 is killed, rank 3 finds out and goes, and rank 2 shares no call with rank 1.
+func TestFirstCauseIsBlamedOnAnyCommunicator(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		leave    func(r *rank, trainer *engine.Comm, err error)
+		sentinel error
+	}{
+		"closes all": {func(r *rank, _ *engine.Comm, _ error) { r.closeAll() }, engine.ErrPeerLost},
+		"exits":      {func(r *rank, _ *engine.Comm, _ error) { r.exit() }, engine.ErrPeerLost},
+		"aborts":     {func(_ *rank, trainer *engine.Comm, err error) { trainer.Abort(err) }, engine.ErrAborted},
+		"closes one and goes on": {func(r *rank, trainer *engine.Comm, _ error) {
+			assert.NoError(r, trainer.Close())
+			assert.NoError(r, engine.Send(r.ctx, r.comms[1], []int{0}, 0, 0))
+			r.await("blamed")
+		}, engine.ErrPeerLost},
+	} {
+		t.Run(name, func(t *testing.T) {
+			job{size: 4}.onBoth(t, func(r *rank) {
+				r.keep(r.world.Split(r.ctx, r.me, 0))
+				trainer, inter := r.crossed()
+				switch r.me {
+				case 1:
+					r.die()
+				case 3:
+					err := inter.Barrier(r.ctx)
+					r.blames(err, engine.ErrPeerLost, 1)
+					tc.leave(r, trainer, err)
+				case 2:
+					err := trainer.Barrier(r.ctx)
+					r.blames(err, tc.sentinel, 1)
+					assert.Regexp(r, `^barrier #1 on "trainer": rank 3 .*: barrier #1 on "inter": rank 1 \(.*\) was lost$`, err.Error())
+					r.post("blamed", "")
+				}
+			})
+		})
+	}
+}
+
+// Each rank of a pipeline closes on its error. Most are no neighbours of the first.
+func TestFirstCausePassesDownAPipeline(t *testing.T) {
+	job{size: 12}.onBoth(t, func(r *rank) {
+		odd := r.keep(r.world.Split(r.ctx, (r.me+1)/2, 0))
+		even := r.keep(r.world.Split(r.ctx, r.me/2, 0))
+		if r.meet(); r.me == 0 {
+			even.Abort(nil)
+			return
+		}
+		_, err := engine.Recv(r.ctx, []*engine.Comm{odd, even}[r.me%2], []int{0}, pick(r, 5, engine.AnySource, 0), 0)
+		r.blames(err, engine.ErrAborted, 0)
+		if r.me > 1 {
+			assert.ErrorIs(r, err, engine.ErrPeerLost)
+		}
+	})
+}
+
+func TestRankThatWentOnIsBlamedForItsOwnDeparture(t *testing.T) {
+	t.Parallel()
+	for _, exits := range []bool{false, true} {
+		t.Run(fmt.Sprint("exits ", exits), func(t *testing.T) {
+			job{size: 3}.onBoth(t, func(r *rank) {
+				failed := r.dup("failed")
+				if r.me == 0 {
+					failed.Abort(nil)
+				}
+				r.blames(failed.Barrier(r.ctx), engine.ErrAborted, 0)
+				r.works(r.world, 0, 1, 2)
+				if r.me != 1 {
+					err := r.world.Barrier(r.ctx)
+					r.blames(err, engine.ErrPeerLost, 1)
+					assert.NotErrorIs(r, err, engine.ErrAborted)
+					return
+				}
+				ctx, cancel := context.WithTimeout(r.ctx, aWhile) // a poll that finds nothing is no failure
+				defer cancel()
+				_, err := r.world.Probe(ctx, 2, 0)
+				require.ErrorIs(r, err, context.DeadlineExceeded)
+				if exits {
+					r.exit()
+				}
+			})
+		})
+	}
+}
+
+func TestTimeoutFollowsWaitsAcrossCommunicators(t *testing.T) {
+	job{size: 4}.onBoth(t, func(r *rank) {
+		for _, tc := range []struct {
+			while func(int, func())
+			want  string
+		}{{r.whileFrozen, "is not responding"}, {r.whileIdle, "is alive but in no call"}} {
+			trainer, inter := r.crossed(engine.WithTimeout(2 * time.Second))
+			r.works(inter, r.me%2, r.me%2+2)
+			ended := make(chan error, 1)
+			tc.while(1, func() {
+				switch r.me {
+				case 3:
+					go func() { ended <- inter.Barrier(r.ctx) }()
+				case 2:
+					err := trainer.Barrier(r.ctx)
+					r.blames(err, context.DeadlineExceeded, 1)
+					assert.Regexp(r, `rank 3 is alive but .* on "inter".*: that waits for rank 1, which `+tc.want+"$", err.Error())
+				}
+			})
+			switch r.me {
+			case 1:
+				assert.NoError(r, inter.Barrier(r.ctx))
+			case 3:
+				assert.NoError(r, <-ended)
+			}
+		}
+	})
+}
+
+func TestCycleOfSendsIsShown(t *testing.T) {
+	t.Parallel()
+	for size, cycle := range map[int]string{2: "0 → 1 → 0", 5: "0 → 1 → 2 → 3 → 4 → 0"} {
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			job{size: size, config: engine.Config{WarnAfter: time.Second}}.onBoth(t, func(r *rank) {
+				c := r.dup("c", engine.WithTimeout(5*time.Second))
+				r.log.TakeAll()
+				err := engine.Send(r.ctx, c, make([]byte, 2*mebi), (r.me+1)%size, 0)
+				r.blames(err, context.DeadlineExceeded, r.allBut()...)
+				want := "the sends of ranks " + cycle + " form a cycle, in which no rank receives; use SendRecv"
+				assert.ErrorContains(r, err, want)
+				require.Len(r, r.warnings(), 1)
+				assert.Contains(r, r.warnings()[0], want)
+				r.meet()
+			})
+		})
+	}
+}

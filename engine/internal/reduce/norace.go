@@ -1,6 +1,0 @@
-//go:build !race
-
-package reduce
-
-func reportRead(*byte, int)  {}
-func reportWrite(*byte, int) {}

@@ -1,0 +1,64 @@
+package matrix
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/lbcomm/lbcomm/internal/elem"
+)
+
+// A marshalHeader precedes the elements, row by row. All is in the host's byte
+// order, so a host of the other order sees a wrong Magic.
+type marshalHeader struct {
+	Magic, Type uint32
+	Rows, Cols  uint64
+}
+
+const marshalMagic = 0x316d626c // "lbm1"
+
+// MarshalBinary returns m's dimensions and elements, which lets a value that holds
+// matrices travel by lbcomm.Broadcast and its kin. m must be on the host.
+func (m *Dense[T]) MarshalBinary() ([]byte, error) {
+	if m.remote != nil {
+		return nil, invalid("marshal", errOnDevice)
+	}
+	t := elem.TypeOf[T]()
+	header := marshalHeader{marshalMagic, uint32(t), uint64(m.rows), uint64(m.cols)}
+	data, err := binary.Append(make([]byte, 0, binary.Size(header)+m.rows*m.cols*t.Size()), binary.NativeEndian, header)
+	if err != nil || m.cols == 0 {
+		return data, err
+	}
+	for i := range m.rows {
+		data = append(data, elem.Bytes(m.data[i*m.stride:][:m.cols])...)
+	}
+	return data, nil
+}
+
+// UnmarshalBinary makes m a host matrix in new memory, from what MarshalBinary
+// returned for the same element type. m must not be on a device.
+func (m *Dense[T]) UnmarshalBinary(data []byte) error {
+	const op = "unmarshal"
+	if m.remote != nil {
+		return invalid(op, errOnDevice)
+	}
+	var header marshalHeader
+	n, err := binary.Decode(data, binary.NativeEndian, &header)
+	if err != nil || header.Magic != marshalMagic || header.Type >= uint32(elem.NumTypes) || max(header.Rows, header.Cols) > math.MaxInt {
+		return invalid(op, errors.New("the data is not a matrix from MarshalBinary"))
+	}
+	t, rows, cols, elements := elem.TypeOf[T](), int(header.Rows), int(header.Cols), data[n:]
+	if found := elem.Type(header.Type); found != t {
+		return invalid(op, fmt.Errorf("the data is a matrix of %v, and this is one of %v", found, t))
+	}
+	if err := checkDims[T](rows, cols); err != nil {
+		return invalid(op, err)
+	}
+	if want := rows * cols * t.Size(); len(elements) != want {
+		return invalid(op, fmt.Errorf("%d bytes for a %d×%d matrix of %v, which has %d", len(elements), rows, cols, t, want))
+	}
+	*m = *NewDense[T](rows, cols, nil)
+	copy(elem.Bytes(m.data), elements)
+	return nil
+}

@@ -1,0 +1,87 @@
+package matrix
+
+import "github.com/lbcomm/lbcomm/internal/device"
+
+// panels is the windows of a factor that the steps of a product multiply, dealt as the
+// scheme needs them. The stationary factor has one, which is the whole matrix.
+type panels struct {
+	factor
+	along  index
+	walked bool // the factor has that index
+	width  int
+	mine   share
+
+	// routes lead from A or B to the buffers, or from the buffers to C. They are nil
+	// if the factor's own memory serves.
+	routes  []route
+	buffers []device.Memory // which the steps use in turn
+}
+
+func (p *product) newPanels(s scheme, f factor, x *exchanger) panels {
+	need := p.need(s, f)
+	result := panels{factor: f, along: s.along, walked: f.has(s.along), mine: need.shareOf(x.rank)}
+	switch isC := !f.has(indexK); {
+	case isC && !p.accumulatesInC(s):
+		result.routes = newRoutes(f.distribution, need, true, x.rank, x.size)
+	case !isC && !p.inPlace(s, f):
+		result.routes = newRoutes(need, f.distribution, false, x.rank, x.size)
+	}
+	return result
+}
+
+// travels reports whether each step has a panel to move.
+func (p *panels) travels() bool { return p.walked && p.routes != nil }
+
+// allocate makes room for a panel of the given width, and with overlap for the next.
+func (p *panels) allocate(s device.Space, width int, overlap bool) error {
+	p.width = width
+	count := 0
+	switch {
+	case p.travels() && overlap:
+		count = 2
+	case p.routes != nil:
+		count = 1
+	}
+	rows, cols := p.mine.within(p.window(0))
+	for range count {
+		buffer, err := alloc(s, rows.Count*cols.Count*p.local.Type.Size())
+		if err != nil {
+			return err
+		}
+		p.buffers = append(p.buffers, buffer)
+	}
+	return nil
+}
+
+// free keeps an earlier error in *err.
+func (p *panels) free(s device.Space, err *error) {
+	for _, buffer := range p.buffers {
+		free(s, buffer, err)
+	}
+}
+
+// window returns the part of the whole factor that a step uses.
+func (p *panels) window(step int) window {
+	w := whole(p.rows, p.cols)
+	if p.rowIndex == p.along {
+		w.rows = interval{step * p.width, min((step+1)*p.width, p.rows)}
+	}
+	if p.colIndex == p.along {
+		w.cols = interval{step * p.width, min((step+1)*p.width, p.cols)}
+	}
+	return w
+}
+
+// part returns the memory that holds this rank's share of a step's window.
+func (p *panels) part(step int) part {
+	if p.routes == nil {
+		return p.local
+	}
+	rows, cols := p.mine.within(p.window(step))
+	return part{
+		device.Packed(p.buffers[step%len(p.buffers)], p.local.Type, rows.Count, cols.Count),
+		share{cycle{rows.First, rows.Step}, cycle{cols.First, cols.Step}},
+	}
+}
+
+func (p *panels) view(step int) device.View { return p.part(step).pick(p.mine, p.window(step)) }

@@ -1,0 +1,65 @@
+package kfac
+
+import (
+	"math"
+
+	"github.com/lbcomm/lbcomm/internal/kernel/gemm"
+)
+
+// A float32 model computes in float32 where that keeps a layer's result well within 1% of
+// float64's, and in float64 where it may not. Rounding errors of 2⁻²⁴ enter twice: when
+// the factors are summed, and when the inverses are applied. Conditioning amplifies both.
+const (
+	// maxSumCondition bounds a factor's trace over its damping.
+	maxSumCondition = 1 << 15
+	// maxApplyCondition bounds the product of the two factors' condition numbers.
+	maxApplyCondition = 1 << 15
+)
+
+func isDouble[T float]() bool {
+	_, double := any(T(0)).(float64)
+	return double
+}
+
+// leastDamping returns the least that a layer's factors, with these traces, will be damped by.
+func (c Config) leastDamping(traces [2]float64, orders [2]int) [2]float64 {
+	least := func(d Damping) float64 { return min(d.Start, d.Target) }
+	return c.balanced([2]float64{least(c.InputDamping), least(c.ErrorDamping)},
+		traces[inputFactor]/float64(orders[inputFactor]), traces[errorFactor]/float64(orders[errorFactor]))
+}
+
+// growth is how much more than those bounds allow for a sum of so many terms may be off.
+// Where terms repeat, as samples and binary features do, their errors do not cancel.
+func growth(terms int) float64 { return max(1, float64(terms)/16) }
+
+// sumFitsSingle reports whether float32 can add up a factor from so many terms. size is
+// the factor's Frobenius norm, or its trace, which bounds that.
+func sumFitsSingle(size, damping float64, terms int) bool {
+	return size*growth(terms) <= maxSumCondition*damping && fitsSingle(damping)
+}
+
+// leastTrusted returns the ratio of a result's norm to its gradient's below which so much
+// has cancelled that float32 products with these inverses may be too far off.
+func leastTrusted[T float](inverses *inversePair[T]) float64 {
+	typical, terms := 1.0, 0
+	for _, inverse := range inverses {
+		order := shapeOf(inverse).rows
+		typical *= norm(inverse) / math.Sqrt(float64(order))
+		terms += gemm.LongestSum(order)
+	}
+	return typical * growth(terms) / maxApplyCondition
+}
+
+// condition estimates how much an inverse amplifies the errors of applying it in
+// float32. The factor's norm bounds its largest eigenvalue. The errors are random, and so
+// meet the inverse's root mean square eigenvalue, not its largest.
+func condition(factor, inverse []float64, order int, damping float64) float64 {
+	typical := frobenius(inverse, order) / math.Sqrt(float64(order))
+	if !fitsSingle(typical) {
+		return math.Inf(1)
+	}
+	return (frobenius(factor, order) + damping) * typical
+}
+
+// fitsSingle reports whether products of a few numbers of x's size stay normal float32s.
+func fitsSingle(x float64) bool { return x > 1e-10 && x < 1e10 }

@@ -1,0 +1,180 @@
+package kfac_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"gonum.org/v1/gonum/floats"
+
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/lbcomm"
+	"github.com/lbcomm/lbcomm/matrix"
+	"github.com/lbcomm/lbcomm/trainer/kfac"
+)
+
+// batch is one layer's samples and their gradient, all of which float32 holds exactly.
+type batch struct {
+	samples, in, out     int
+	inputs, errors, grad []float32
+}
+
+// newBatch draws inputs around a common mean, as activations are.
+func newBatch(random *rand.Rand, samples, in, out int, inputSize, spread, errorSize float64) batch {
+	b := batch{samples, in, out, make([]float32, samples*in), make([]float32, samples*out), make([]float32, in*out)}
+	for i := range b.inputs {
+		b.inputs[i] = float32(inputSize * (1 - spread*random.Float64()))
+	}
+	for i := range b.errors {
+		b.errors[i] = float32(errorSize * (1 - spread*random.Float64()) / float64(samples))
+	}
+	for i := range b.grad {
+		var sum float64
+		for s := range samples {
+			sum += float64(b.inputs[s*in+i/out]) * float64(b.errors[s*out+i%out])
+		}
+		b.grad[i] = float32(sum)
+	}
+	return b
+}
+
+func as[D, S float32 | float64](values []S) []D {
+	converted := make([]D, len(values))
+	for i, v := range values {
+		converted[i] = D(v)
+	}
+	return converted
+}
+
+// preconditioned returns each layer's result after two steps on one batch, and what this rank received.
+func preconditioned[T float32 | float64](ctx context.Context, m *lbcomm.Manager, cfg kfac.Config, batches ...batch) (results [][]float64, bytes int64, err error) {
+	var layers []kfac.Layer[T]
+	var samples []kfac.Samples[T]
+	for _, b := range batches {
+		layers = append(layers, kfac.Layer[T]{Weights: matrix.NewDense[T](b.in, b.out, nil), WeightGrad: matrix.NewDense[T](b.in, b.out, nil)})
+		samples = append(samples, kfac.Samples[T]{Inputs: matrix.NewDense(b.samples, b.in, as[T](b.inputs)), Errors: matrix.NewDense(b.samples, b.out, as[T](b.errors))})
+	}
+	cfg.MaxStep = -1
+	p, err := kfac.New(ctx, m, layers, cfg)
+	if err != nil {
+		return nil, 0, err
+	}
+	before := m.Stats().BytesReceived
+	for range 2 {
+		err = errors.Join(err, p.Step(ctx, rate, func(context.Context) ([]kfac.Samples[T], error) {
+			for i, b := range batches {
+				grad, _ := layers[i].WeightGrad.Raw()
+				copy(grad, as[T](b.grad))
+			}
+			return samples, nil
+		}))
+	}
+	for _, l := range layers {
+		grad, _ := l.WeightGrad.Raw()
+		results = append(results, as[float64](grad))
+	}
+	err = errors.Join(err, p.Close(ctx))
+	return results, m.Stats().BytesReceived - before, err
+}
+
+func relativeError(got, want []float64) float64 {
+	return floats.Distance(got, want, 2) / floats.Norm(want, 2)
+}
+
+var unsplit = mode{1, lbcomm.SubgridConfig{Primary: 1}}
+
+func TestFloat32WithOneLargeSample(t *testing.T) {
+	for _, x := range [][]float32{{677, 678}, {4095, 4097}, {0, 1e30}} {
+		unsplit.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
+			got, _, err := preconditioned[float32](ctx, m, kfac.Config{}, batch{1, 2, 1, x, []float32{1}, x})
+			want := as[float64](x) // an eigenvector of A
+			floats.Scale(1/(floats.Dot(want, want)+0.03)/1.03, want)
+			if err == nil {
+				assert.Less(t, relativeError(got[0], want), 1e-5, "%v", got[0])
+			}
+			return err
+		})
+	}
+}
+
+func TestFloat32StaysNearFloat64(t *testing.T) {
+	random, worst := rand.New(rand.NewPCG(14, 0)), 0.0
+	unsplit.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
+		for trial := range 600 {
+			size := func(from, to float64) float64 { return math.Pow(10, from+(to-from)*random.Float64()) }
+			b := newBatch(random, int(size(0, 2)), int(size(0, 2.3)), int(size(0, 1.5)), size(-1, []float64{1.5, 4}[trial%2]), 2*size(-3, 0), size(-2, 1))
+			cfg := kfac.Config{BalanceDamping: trial%3 == 0}
+			single, _, errSingle := preconditioned[float32](ctx, m, cfg, b)
+			double, _, errDouble := preconditioned[float64](ctx, m, cfg, b)
+			if err := errors.Join(errSingle, errDouble); err != nil {
+				return fmt.Errorf("trial %d: %w", trial, err)
+			}
+			worst = max(worst, relativeError(single[0], double[0]))
+		}
+		return nil
+	})
+	t.Logf("the largest relative error is %.2g", worst)
+	assert.Less(t, worst, 0.01)
+}
+
+// Equal terms round alike, so the errors of their sums do not cancel. The inputs' traces lie
+// just within what float32 may carry.
+func TestFloat32WithRepeatedSamplesAndFeatures(t *testing.T) {
+	random := rand.New(rand.NewPCG(14, 0))
+	unsplit.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
+		for _, s := range slices.Repeat([]struct{ samples, in int }{{256, 2}, {4096, 8}, {1, 256}, {64, 300}}, 4) {
+			pair := []float64{0.5 + random.Float64(), 0.5 + random.Float64()}
+			floats.Scale(math.Sqrt(900*2/float64(s.in))/floats.Norm(pair, 2), pair)
+			x := slices.Repeat(as[float32](pair), s.in/2)
+			b := batch{s.samples, s.in, 1, slices.Repeat(x, s.samples), slices.Repeat([]float32{1 / float32(s.samples)}, s.samples), x}
+			got, _, err := preconditioned[float32](ctx, m, kfac.Config{}, b)
+			if err != nil {
+				return err
+			}
+			want := as[float64](x) // an eigenvector of A
+			floats.Scale(1/(floats.Dot(want, want)+0.03)/1.03, want)
+			assert.Less(t, relativeError(got[0], want), 0.01, "%+v", s)
+		}
+		return nil
+	})
+}
+
+func TestOnlyIllConditionedLayersPayForFloat64(t *testing.T) {
+	random := rand.New(rand.NewPCG(14, 0))
+	wide, harsh, mild := newBatch(random, 3, 100, 4, 0.1, 1, 0.1), newBatch(random, 3, 9, 2, 5000, 0.01, 1), newBatch(random, 3, 9, 2, 0.1, 1, 0.1)
+	for _, mode := range modes([2]int{2, 0}, [2]int{1, 1}, [2]int{2, 3}) {
+		cfg := kfac.Config{SpreadPreconditioning: mode.Async}
+		mode.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
+			double, doubleBytes, err1 := preconditioned[float64](ctx, m, cfg, wide, harsh, wide, harsh)
+			mixed, mixedBytes, err2 := preconditioned[float32](ctx, m, cfg, wide, harsh, wide, harsh)
+			_, singleBytes, err3 := preconditioned[float32](ctx, m, cfg, wide, mild, wide, mild)
+			if err := errors.Join(err1, err2, err3); err != nil || m.GridType() == lbcomm.SecondaryGrid {
+				return err
+			}
+			for i := range mixed {
+				assert.Less(t, relativeError(mixed[i], double[i]), 1e-5, "%v, layer %d", mode, i)
+			}
+			assert.Less(t, singleBytes, mixedBytes, mode)
+			assert.Less(t, float64(mixedBytes), 0.55*float64(doubleBytes), mode)
+			return nil
+		})
+	}
+}
+
+func TestTiedGradientsAreRefused(t *testing.T) {
+	unsplit.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
+		shared := dense(4, 3)
+		_, err := kfac.New(ctx, m, []kfac.Layer[float32]{
+			{Name: "embed", Weights: dense(4, 3), WeightGrad: shared},
+			{Name: "out", Weights: dense(2, 3), WeightGrad: dense(2, 3), Bias: dense(1, 3), BiasGrad: shared.Slice(3, 4, 0, 3)},
+		}, kfac.Config{})
+		assert.ErrorIs(t, err, engine.ErrInvalid)
+		assert.ErrorContains(t, err, `WeightGrad of layer 0 "embed" shares memory with BiasGrad of layer 1 "out"`)
+		return nil
+	})
+}
