@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/internal/bytesize"
+
+	"github.com/lbcomm/lbcomm/bench/internal/harness"
 )
 
 // sample has ratios of 8 and 0.5, each against a different peer's second setting.
@@ -36,7 +38,7 @@ func TestRatiosUseTheBestSettingOfTheBestPeer(t *testing.T) {
 	require.Contains(t, squeezed(sample().timesTable(suites[0])),
 		"| lbcomm | 0.500 | 200 | | Open MPI | 4.00 | 300 | | MPICH | 5.00 | 100 | | Ratio | 8.00x | 0.50x |")
 	require.Contains(t, squeezed(sample().costsTable()), "| 7.2 MiB | 16.0 MiB | yes |")
-	require.Equal(t, "0.99x", times(0.999))
+	require.Equal(t, "0.99x", harness.Times(0.999))
 }
 
 func TestNoRatioWithoutAPeer(t *testing.T) {
@@ -79,12 +81,12 @@ func TestParseDriver(t *testing.T) {
 
 // The machine triples its times between the two runs of the second round.
 func TestRatioPairsTheRunsOfARound(t *testing.T) {
-	require.Equal(t, 2.0, medianRatio([]float64{2, 6, 6}, []float64{1, 1, 3}))
+	require.Equal(t, 2.0, harness.MedianRatio([]float64{2, 6, 6}, []float64{1, 1, 3}))
 }
 
 func TestMedian(t *testing.T) {
-	require.Equal(t, 2.0, median([]float64{9, 1, 2}))
-	require.Equal(t, 2.5, median([]float64{9, 3, 1, 2}))
+	require.Equal(t, 2.0, harness.Median([]float64{9, 1, 2}))
+	require.Equal(t, 2.5, harness.Median([]float64{9, 3, 1, 2}))
 }
 
 func TestPageKeepsItsProse(t *testing.T) {

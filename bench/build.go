@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"github.com/lbcomm/lbcomm/internal/cores"
+
+	"github.com/lbcomm/lbcomm/bench/internal/harness"
 )
 
 // rig is the libraries that take part, ours first.
@@ -36,9 +38,9 @@ func assemble(ctx context.Context, o options) (rig, error) {
 	if err != nil {
 		return rig{}, err
 	}
-	_, err = output(ctx, nil, "go", "build", "-C", "..", "-o", dir+"/", "./cmd/lbcomm")
+	_, err = harness.Output(ctx, nil, "go", "build", "-C", "..", "-o", dir+"/", "./cmd/lbcomm")
 	if err == nil {
-		_, err = output(ctx, nil, "go", "build", "-o", dir+"/", "./drivers/costs")
+		_, err = harness.Output(ctx, nil, "go", "build", "-o", dir+"/", "./drivers/costs")
 	}
 	if err != nil {
 		return rig{}, err
@@ -91,18 +93,18 @@ func (l *library) buildMPI(ctx context.Context, prefix, versionTool string) erro
 		}
 		return filepath.Join(bin, name)
 	}
-	version, err := output(ctx, nil, tool, "--version")
+	version, err := harness.Output(ctx, nil, tool, "--version")
 	if err != nil {
 		return err
 	}
 	l.version, l.launcher = regexp.MustCompile(`\d+(\.\d+)+`).FindString(version), program("mpiexec")
-	_, err = output(ctx, []string{"OMPI_CC=cc", "MPICH_CC=cc"}, slices.Concat([]string{program("mpicc")}, optimize,
+	_, err = harness.Output(ctx, []string{"OMPI_CC=cc", "MPICH_CC=cc"}, slices.Concat([]string{program("mpicc")}, optimize,
 		[]string{"-o", l.driver, "drivers/mpibench.c", "-lm", "-Wl,-rpath," + filepath.Join(bin, "../lib")})...)
 	return err
 }
 
 func (l *library) buildGloo(ctx context.Context) error {
-	macros, err := output(ctx, nil, "c++", "-E", "-dM", "-include", "gloo/config.h", "-x", "c++", os.DevNull)
+	macros, err := harness.Output(ctx, nil, "c++", "-E", "-dM", "-include", "gloo/config.h", "-x", "c++", os.DevNull)
 	if err != nil {
 		return fmt.Errorf("%w: no C++ compiler that finds gloo/config.h (Debian: libgloo-dev)", errAbsent)
 	}
@@ -117,7 +119,7 @@ func (l *library) buildGloo(ctx context.Context) error {
 	if modified(l.driver).After(modified(source)) {
 		return nil
 	}
-	_, err = output(ctx, nil, slices.Concat([]string{"c++", "-std=c++17"}, optimize, []string{"-o", l.driver, source, "-lgloo", "-pthread"})...)
+	_, err = harness.Output(ctx, nil, slices.Concat([]string{"c++", "-std=c++17"}, optimize, []string{"-o", l.driver, source, "-lgloo", "-pthread"})...)
 	return err
 }
 
@@ -131,15 +133,11 @@ func modified(path string) time.Time {
 
 // describe returns what a reader must know of the machine and the libraries.
 func (r rig) describe(network string) (map[string]string, error) {
-	info, err := os.ReadFile("/proc/cpuinfo")
+	machine, err := harness.Machine()
 	if err != nil {
 		return nil, err
 	}
-	model := runtime.GOARCH
-	if match := regexp.MustCompile(`model name\s*: (.*)`).FindSubmatch(info); match != nil {
-		model = string(match[1])
-	}
-	setup := map[string]string{machineKey: fmt.Sprintf("%s, %d cores", model, r.cores), "network": network}
+	setup := map[string]string{machineKey: machine, "network": network}
 	for _, l := range r.libraries {
 		setup[l.name] = l.version
 	}

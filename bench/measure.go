@@ -6,20 +6,15 @@ import (
 	"context"
 	"fmt"
 	"log"
-	"os/exec"
 	"runtime"
-	"slices"
 	"strings"
-	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lbcomm/lbcomm/internal/bytesize"
-)
 
-// commandLimit is far beyond any driver's run, so reaching it means a hang.
-const commandLimit = 10 * time.Minute
+	"github.com/lbcomm/lbcomm/bench/internal/harness"
+)
 
 // measure runs the contenders in turn, round after round, and returns their medians.
 // A peer that fails ends the run: leaving it out would flatter lbcomm.
@@ -49,7 +44,7 @@ func (r rig) measure(ctx context.Context, s suite, wanted bytesize.List, rounds 
 		log.Printf("%s: round %d of %d", s.name, round+1, rounds)
 		for turn := range contenders {
 			i := (turn + round) % len(contenders) // nobody always runs first
-			text, err := output(ctx, contenders[i].env, contenders[i].command...)
+			text, err := harness.Output(ctx, contenders[i].env, contenders[i].command...)
 			if err != nil {
 				return nil, err
 			}
@@ -66,33 +61,14 @@ func (r rig) measure(ctx context.Context, s suite, wanted bytesize.List, rounds 
 	var rows []row
 	for k, size := range sizes {
 		for i, c := range contenders {
-			w := row{s.name, size, c.library, c.setting, rounds, median(samples[i][k]), 1}
+			w := row{s.name, size, c.library, c.setting, rounds, harness.Median(samples[i][k]), 1}
 			if c.library != ours {
-				w.ratio = medianRatio(samples[i][k], samples[0][k]) // lbcomm is the first
+				w.ratio = harness.MedianRatio(samples[i][k], samples[0][k]) // lbcomm is the first
 			}
 			rows = append(rows, w)
 		}
 	}
 	return rows, nil
-}
-
-// output runs a command with extra environment, and returns its stdout.
-func output(ctx context.Context, env []string, command ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, commandLimit)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	cmd.Env = append(cmd.Environ(), env...)
-	var stderr strings.Builder
-	cmd.Stderr = &stderr
-	// gloobench's ranks are reached only through their process group.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
-	cmd.WaitDelay = 5 * time.Second
-	stdout, err := cmd.Output()
-	if err != nil {
-		return "", fmt.Errorf("%s: %w\n%s%s", strings.Join(slices.Concat(env, command), " "), err, stdout, &stderr)
-	}
-	return string(stdout), nil
 }
 
 // isolateNetwork moves the calling goroutine, and so the commands that it starts, into

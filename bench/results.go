@@ -61,19 +61,6 @@ func parseDriver(text string, sizes bytesize.List) ([]float64, error) {
 	return values, nil
 }
 
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
-}
-
-func medianRatio(times, ourTimes []float64) float64 {
-	ratios := make([]float64, len(times))
-	for round := range ratios {
-		ratios[round] = times[round] / ourTimes[round]
-	}
-	return median(ratios)
-}
-
 func (r results) encode() []byte {
 	text := fmt.Appendln(nil, formatLine)
 	for _, key := range slices.Sorted(maps.Keys(r.setup)) {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/lbcomm/lbcomm/bench/internal/harness"
 )
 
 // The libraries.
@@ -30,10 +32,6 @@ type contender struct {
 	library, setting string
 	command, env     []string
 }
-
-// keepHeap stops glibc from returning the MPIs' large temporary buffers to the
-// kernel, which they would otherwise fault in again at every call.
-const keepHeap = "GLIBC_TUNABLES=glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=1073741824"
 
 // contenders returns the library's settings for s. crowded says that ranks outnumber
 // cores; the MPIs then run both bound and unbound.
@@ -84,7 +82,7 @@ func (l library) mpiContenders(s suite, sizes string, crowded, bound bool) []con
 	launch, driver := []string{l.launcher, "-n", strconv.Itoa(s.ranks)}, []string{l.driver, s.op, sizes}
 	return []contender{
 		{l.name, "default" + suffix, slices.Concat(launch, flags, driver), env},
-		{l.name, "large" + suffix, slices.Concat(launch, flags, large, driver), append(slices.Clip(env), keepHeap)},
+		{l.name, "large" + suffix, slices.Concat(launch, flags, large, driver), append(slices.Clip(env), harness.KeepHeap)},
 	}
 }
 

@@ -5,41 +5,13 @@ package main
 import (
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strings"
-	"unicode/utf8"
+
+	"github.com/lbcomm/lbcomm/bench/internal/harness"
 )
 
 var displayNames = map[string]string{ours: "lbcomm", openMPI: "Open MPI", mpich: "MPICH", gloo: "Gloo"}
-
-// table returns Markdown that also lines up in a terminal, or nothing if there is only the header.
-func table(cells [][]string) string {
-	if len(cells) < 2 {
-		return ""
-	}
-	widths := make([]int, len(cells[0]))
-	for _, line := range cells {
-		for i, cell := range line {
-			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
-		}
-	}
-	var rule []string
-	for _, width := range widths {
-		rule = append(rule, strings.Repeat("-", width))
-	}
-	var b strings.Builder
-	for _, line := range slices.Insert(cells, 1, rule) {
-		for i, cell := range line {
-			fmt.Fprintf(&b, "| %-*s ", widths[i], cell)
-		}
-		b.WriteString("|\n")
-	}
-	return b.String()
-}
-
-// times rounds down, so that a ratio never looks better than it is.
-func times(ratio float64) string { return fmt.Sprintf("%.2fx", math.Floor(ratio*100+1e-9)/100) }
 
 func verdict(met bool) string {
 	if met {
@@ -58,14 +30,14 @@ func (r results) ratiosTable() string {
 		mean, worst := summarize(points)
 		worstCell, target := "", fmt.Sprintf("%.1fx", s.target)
 		if worst.size > 0 {
-			worstCell = fmt.Sprint(times(worst.ratio), " at ", worst.size)
+			worstCell = fmt.Sprint(harness.Times(worst.ratio), " at ", worst.size)
 		}
 		if s.floor > 0 {
 			target += fmt.Sprintf(", no size below %.1fx", s.floor)
 		}
-		cells = append(cells, []string{s.title, times(mean), worstCell, target, verdict(mean >= s.target && worst.ratio >= s.floor)})
+		cells = append(cells, []string{s.title, harness.Times(mean), worstCell, target, verdict(mean >= s.target && worst.ratio >= s.floor)})
 	}
-	return table(cells)
+	return harness.Table(cells)
 }
 
 func (r results) costsTable() string {
@@ -76,7 +48,7 @@ func (r results) costsTable() string {
 			cells = append(cells, []string{s.title, fmt.Sprintf(s.format, value), fmt.Sprintf(s.format, s.target), verdict(value <= s.target)})
 		}
 	}
-	return table(cells)
+	return harness.Table(cells)
 }
 
 // timesTable gives a comparison's microseconds a call, with a column for each size.
@@ -95,21 +67,13 @@ func (r results) timesTable(s suite) string {
 	cells := [][]string{line("µs a call", func(p point) string { return p.size.String() })}
 	for _, library := range append([]string{ours}, peerNames...) {
 		if _, ran := points[0].best[library]; ran {
-			cells = append(cells, line(displayNames[library], func(p point) string { return micros(p.best[library]) }))
+			cells = append(cells, line(displayNames[library], func(p point) string { return harness.Micros(p.best[library]) }))
 		}
 	}
 	if len(r.compared(s)) > 0 {
-		cells = append(cells, line("Ratio", func(p point) string { return times(p.ratio) }))
+		cells = append(cells, line("Ratio", func(p point) string { return harness.Times(p.ratio) }))
 	}
-	return fmt.Sprintf("**%s** (rounds: %d)\n\n%s\n", s.title, r.of(s)[0].rounds, table(cells))
-}
-
-// micros gives at least three significant digits.
-func micros(value float64) string {
-	if value >= 100 {
-		return fmt.Sprintf("%.0f", value)
-	}
-	return fmt.Sprintf("%#.3g", value)
+	return fmt.Sprintf("**%s** (rounds: %d)\n\n%s\n", s.title, r.of(s)[0].rounds, harness.Table(cells))
 }
 
 func (r results) setupTable() string {
@@ -121,7 +85,7 @@ func (r results) setupTable() string {
 		}
 		cells = append(cells, []string{label, r.setup[key]})
 	}
-	return table(cells)
+	return harness.Table(cells)
 }
 
 // fillPage replaces what stands between each <!-- bench:NAME --> and <!-- /bench:NAME -->,
@@ -138,16 +102,10 @@ func (r results) fillPage(page string) (string, error) {
 		{"setup", r.setupTable()},
 		{"times", allTimes.String()},
 	} {
-		begin, end := "<!-- bench:"+section.name+" -->", "<!-- /bench:"+section.name+" -->"
-		if !strings.Contains(page, begin) {
-			page += "\n" + begin + end + "\n"
+		var err error
+		if page, err = harness.FillSection(page, section.name, section.text); err != nil {
+			return "", err
 		}
-		before, rest, _ := strings.Cut(page, begin)
-		_, after, closed := strings.Cut(rest, end)
-		if !closed {
-			return "", fmt.Errorf("%s has no %s", begin, end)
-		}
-		page = before + begin + "\n\n" + strings.TrimSpace(section.text) + "\n\n" + end + after
 	}
 	return page, nil
 }

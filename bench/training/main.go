@@ -1,0 +1,108 @@
+//go:build linux
+
+// Training compares lbcomm's matrix products and training steps with PyTorch on MKL, with
+// OpenBLAS and with ScaLAPACK, and writes their table in docs/performance.md. Run it in
+// the directory above:
+//
+//	go run ./training                            # everything, and save
+//	go run ./training -suites ddp,kfac -rounds 1 # a quick look
+//
+// It installs the peers from conda-forge with micromamba, unless -peers holds them.
+//
+// A local product is called once, and then at least three times and for 50 ms. A step, or a
+// distributed product, follows a barrier, and takes the time of its slowest rank. Drivers
+// report the median of those calls. In each round every library runs once at each of its
+// settings. A ratio is the median over the rounds of a setting's time over lbcomm's in the
+// same round, and in each case the setting with the least ratio counts.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/lbcomm/lbcomm/bench/internal/harness"
+)
+
+const (
+	resultsPath = "training.csv"
+	pagePath    = "../docs/performance.md"
+)
+
+var (
+	pattern = flag.String("suites", "", "run only the suites that match this `regexp`, or any of several with commas, and save nothing")
+	rounds  = flag.Int("rounds", 5, "runs of each library and setting")
+	peers   = flag.String("peers", "../build/peers", "`directory` for the peers' conda environments")
+)
+
+func main() {
+	log.SetFlags(0)
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx)
+	stop()
+	if err != nil {
+		log.Fatal("training: ", err)
+	}
+}
+
+func run(ctx context.Context) error {
+	wanted, err := regexp.Compile(strings.ReplaceAll(*pattern, ",", "|"))
+	if err != nil {
+		return fmt.Errorf("-suites: %w", err)
+	}
+	if _, err := os.Stat("drivers/step.py"); err != nil || flag.NArg() > 0 || *rounds < 1 {
+		return errors.New("run this in the repository's bench directory, with only flags, and at least one round")
+	}
+	t, err := findTools(*peers)
+	if err != nil {
+		return err
+	}
+	var names []string
+	suites := slices.DeleteFunc(t.suites(), func(s suite) bool {
+		names = append(names, s.name)
+		return !wanted.MatchString(s.name)
+	})
+	if len(suites) == 0 {
+		return fmt.Errorf("-suites %q matches none of %s", *pattern, strings.Join(names, ", "))
+	}
+	if err := t.prepare(ctx); err != nil {
+		return err
+	}
+	setup, err := t.describe()
+	if err != nil {
+		return err
+	}
+
+	var results []result
+	for _, s := range suites {
+		r, err := s.measure(ctx, *rounds)
+		if err != nil {
+			return err
+		}
+		fmt.Println(r.casesTable())
+		results = append(results, r)
+	}
+	summary := fmt.Sprintf("%s\nMeasured in %d rounds on %s.", summaryTable(results), *rounds, setup)
+	fmt.Println(summary)
+	if *pattern != "" {
+		return nil
+	}
+	page, err := os.ReadFile(pagePath)
+	if err != nil {
+		return err
+	}
+	filled, err := harness.FillSection(string(page), "training", summary)
+	if err != nil {
+		return fmt.Errorf("%s: %w", pagePath, err)
+	}
+	return errors.Join(os.WriteFile(pagePath, []byte(filled), 0o666), os.WriteFile(resultsPath, encode(results, setup), 0o666))
+}
