@@ -19,7 +19,7 @@ type Request future.Future
 var ended = future.Completed(nil)
 
 func (r *Request) future() *future.Future {
-	if r == nil || (*future.Future)(r).Done() == nil {
+	if r == nil {
 		return ended
 	}
 	return (*future.Future)(r)
@@ -30,7 +30,8 @@ var errGoexit = errors.New("async: the function ended its goroutine without retu
 // Go runs f on a new goroutine, and returns a request that ends with its result,
 // or with an error if f calls runtime.Goexit.
 func Go(f func() error) *Request {
-	result := future.New(nil)
+	result := new(future.Future)
+	result.Start(nil)
 	go func() {
 		err := errGoexit
 		defer func() {
@@ -83,12 +84,10 @@ func WaitAny(reqs ...*Request) (int, error) {
 		if r == nil {
 			continue
 		}
-		select {
-		case <-r.Done():
+		if r.future().IsComplete() {
 			return i, r.Wait()
-		default:
-			pending = append(pending, i)
 		}
+		pending = append(pending, i)
 	}
 	if len(pending) == 0 {
 		return -1, nil

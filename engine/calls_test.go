@@ -12,7 +12,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/internal/testkit"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 // A receive whose message is already on the link joins no queue, and must still

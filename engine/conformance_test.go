@@ -17,9 +17,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/engine/internal/conformance"
-	"github.com/lbcomm/lbcomm/internal/testkit"
-	"github.com/lbcomm/lbcomm/internal/testkit/procs"
+	"github.com/lbcomm/lbcomm/internal/testing/conformance"
+	"github.com/lbcomm/lbcomm/internal/testing/procs"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 var (

@@ -3,8 +3,8 @@ package engine_test
 import (
 	"testing"
 
-	"github.com/lbcomm/lbcomm/internal/testkit"
-	"github.com/lbcomm/lbcomm/internal/testkit/procs"
+	"github.com/lbcomm/lbcomm/internal/testing/procs"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 func TestMain(m *testing.M) {

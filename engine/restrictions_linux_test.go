@@ -10,7 +10,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/jobenv"
-	"github.com/lbcomm/lbcomm/internal/testkit/procs"
+	"github.com/lbcomm/lbcomm/internal/testing/procs"
 )
 
 // restrictions are what a sandbox or a batch system may impose on a process.

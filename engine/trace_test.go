@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/internal/testkit"
-	"github.com/lbcomm/lbcomm/internal/testkit/procs"
-	"github.com/lbcomm/lbcomm/internal/trace"
+	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
+	"github.com/lbcomm/lbcomm/internal/testing/procs"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 func readTrace(t *testing.T, path string) *trace.Trace {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/vote"
 )
@@ -23,7 +24,7 @@ func agree(ctx context.Context, c *engine.Comm, ranks []int, height int) error {
 	fmt.Fprint(list, ranks)
 	all := make([]request, c.Size())
 	spec.Dst, spec.Src = elem.Bytes(all), elem.Bytes([]request{{int64(height), int64(len(ranks)), int64(list.Sum64())}})
-	if _, err := call.Of(c).Run(ctx, spec); err != nil {
+	if _, err := (*comm.Comm)(c).Run(ctx, spec); err != nil {
 		return err
 	}
 

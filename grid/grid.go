@@ -16,7 +16,7 @@ import (
 	"sync/atomic"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/gridlink"
 )
 
@@ -57,12 +57,12 @@ func NewSubset(ctx context.Context, c *engine.Comm, ranks []int, height int) (*G
 	if height == 0 {
 		height = defaultHeight(len(ranks))
 	}
-	from := call.Of(c).Attachment(originKey{}, func() call.Closer { return new(origin) }).(*origin)
+	from := comm.Attach((*comm.Comm)(c), func() *origin { return new(origin) })
 	g := &Grid{
 		height: height, width: len(ranks) / height, row: -1, col: -1,
 		private: gridlink.Private{Origin: from, Serial: int(from.grids.Add(1)), Ranks: slices.Clone(ranks)},
 	}
-	if err := call.Conclude(ctx, call.Of(c), op, g.connect(ctx, c, slices.Index(ranks, c.Rank()))); err != nil {
+	if err := (*comm.Comm)(c).Conclude(ctx, op, g.connect(ctx, c, slices.Index(ranks, c.Rank()))); err != nil {
 		_ = g.Close() // the first failure says more
 		return nil, err
 	}
@@ -83,8 +83,6 @@ func defaultHeight(n int) int {
 // origin is attached to a communicator, and counts the grids made from it.
 type origin struct{ grids atomic.Int64 }
 
-type originKey struct{}
-
 func (*origin) Close() error { return nil }
 
 // connect makes the communicators of grid rank q, which is -1 for a viewer.
@@ -103,8 +101,8 @@ func (g *Grid) connect(ctx context.Context, c *engine.Comm, q int) (err error) {
 	if err != nil {
 		return err
 	}
-	call.Of(view).SetPairwise()
-	g.private.View = view
+	(*comm.Comm)(view).SetPairwise()
+	g.private.View = (*comm.Comm)(view)
 	if q < 0 {
 		split(c, engine.NoColor, 0, "")
 		return err
@@ -113,8 +111,8 @@ func (g *Grid) connect(ctx context.Context, c *engine.Comm, q int) (err error) {
 	g.comm = split(c, 0, q, "")
 	g.rowComm = split(g.comm, g.row, g.col, "/row")
 	g.colComm = split(g.comm, g.col, g.row, "/column")
-	g.private.Work = split(g.comm, 0, q, "/matrices")
-	g.private.Self = split(g.comm, q, 0, "/self")
+	g.private.Work = (*comm.Comm)(split(g.comm, 0, q, "/matrices"))
+	g.private.Self = (*comm.Comm)(split(g.comm, q, 0, "/self"))
 	return err
 }
 

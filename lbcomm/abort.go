@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 )
 
 // Abort fails World and every communicator that came from it, on all ranks, with
@@ -21,8 +21,8 @@ func (m *Manager) armAlarm(ctx context.Context) (err error) {
 	if m.alarm, err = m.world.Dup(ctx, engine.WithName("abort")); err != nil {
 		return err
 	}
-	port, done := call.Of(m.alarm), make(relayDone)
-	port.Attachment(done, func() call.Closer { return done })
+	port, done := (*comm.Comm)(m.alarm), make(relayDone)
+	comm.Attach(port, func() relayDone { return done })
 	go func() {
 		defer close(done)
 		<-port.Alive().Done()

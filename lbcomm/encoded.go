@@ -7,6 +7,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/lbcomm/internal/codec"
 )
@@ -28,13 +29,13 @@ type encodedCall[V any] struct {
 
 // runEncoded encodes this rank's values, and lets body do the rest of the call.
 func runEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec, values []V, body func(*encodedCall[V]) error) error {
-	port := call.Of(c)
+	port := (*comm.Comm)(c)
 	forV, err := codec.For[V]()
 	if err != nil {
 		return port.Refuse(spec, err)
 	}
 	spec.Detail = forV.Signature()
-	return port.Compose(ctx, spec, func(ctx context.Context, inner call.Runner) error {
+	return port.Exclusive(ctx, spec, func(ctx context.Context, inner call.Runner) error {
 		e := &encodedCall[V]{ctx: ctx, comm: c, inner: inner, spec: spec, codec: forV}
 		if err := e.encode(values); err != nil {
 			return err
@@ -63,7 +64,7 @@ func (e *encodedCall[V]) decode(data []byte) (V, error) {
 }
 
 func (e *encodedCall[V]) stopEncoding() error {
-	if call.Of(e.comm).Alive().Err() != nil {
+	if (*comm.Comm)(e.comm).Alive().Err() != nil {
 		return e.comm.Err()
 	}
 	return e.ctx.Err()
@@ -137,7 +138,7 @@ func (e *encodedCall[V]) exchange(count int, data call.Spec) (in [][]byte, err e
 }
 
 func (e *encodedCall[V]) count(sent, received int) {
-	call.Of(e.comm).Count(e.spec, int64(sent), int64(received))
+	(*comm.Comm)(e.comm).Count(e.spec, int64(sent), int64(received))
 }
 
 // broadcastEncoded returns root's v on the other ranks.

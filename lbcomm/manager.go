@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/stats"
 )
 
@@ -15,7 +15,7 @@ import (
 // for concurrent use; its splits are collectives, which ranks start in one order.
 type Manager struct {
 	world, node *engine.Comm
-	family      call.Family  // world, and all that is derived from it
+	family      *comm.Family // world, and all that is derived from it
 	alarm       *engine.Comm // carries nothing but the news of an Abort
 	threads     int
 
@@ -63,10 +63,10 @@ func RunLocal(ctx context.Context, n int, cfg engine.Config, rank func(context.C
 
 // adopt makes world a new Manager's own. If that fails, it closes world.
 func adopt(ctx context.Context, world *engine.Comm, s shape, subgrid SubgridConfig) (*Manager, error) {
-	port := call.Of(world)
-	port.SetRole(call.WorldRole)
+	port := (*comm.Comm)(world)
+	port.SetRole(comm.WorldRole)
 	m := &Manager{world: world, family: port.NewFamily()}
-	if err := call.Conclude(ctx, port, "init", m.build(ctx, s, subgrid)); err != nil {
+	if err := port.Conclude(ctx, "init", m.build(ctx, s, subgrid)); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
 	return m, nil

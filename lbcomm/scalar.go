@@ -6,6 +6,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
@@ -32,7 +33,7 @@ func runScalar[V any](ctx context.Context, c *engine.Comm, spec call.Spec, x V) 
 	default:
 		spec.Dst, spec.Src = buf, buf
 	}
-	if _, err := call.Of(c).Run(ctx, spec); err != nil {
+	if _, err := (*comm.Comm)(c).Run(ctx, spec); err != nil {
 		var zero V
 		return zero, err
 	}

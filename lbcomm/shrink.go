@@ -7,6 +7,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 )
 
 var errShrinking = errors.New("the Manager is shrinking")
@@ -61,7 +62,7 @@ func confirm(ctx context.Context, living *engine.Comm, buildErr error) (*engine.
 	// A rank that dies inside Shrink may be counted as living. After this barrier
 	// that is harmless, as all have finished rebuilding.
 	if buildErr == nil {
-		_, buildErr = call.Of(living).Run(ctx, call.Spec{Verb: call.Barrier, Name: "shrink", Uncounted: true})
+		_, buildErr = (*comm.Comm)(living).Run(ctx, call.Spec{Verb: call.Barrier, Name: "shrink", Uncounted: true})
 	}
 	if buildErr != nil {
 		living.Abort(buildErr)

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/internal/testkit"
-	"github.com/lbcomm/lbcomm/internal/testkit/procs"
+	"github.com/lbcomm/lbcomm/internal/testing/procs"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/lbcomm"
 )
 

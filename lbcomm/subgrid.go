@@ -7,7 +7,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/grid"
-	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 )
 
 // SubgridConfig says how SplitTrainerGrid divides a trainer into a primary side,
@@ -77,7 +77,7 @@ func (m *Manager) SplitTrainerGrid(ctx context.Context, cfg SubgridConfig) error
 		return err
 	}
 	next, err := l.withSubgrid(ctx, cfg)
-	if err := call.Conclude(ctx, call.Of(l.whole), op, err); err != nil {
+	if err := (*comm.Comm)(l.whole).Conclude(ctx, op, err); err != nil {
 		return err
 	}
 	m.install(next)

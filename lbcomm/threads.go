@@ -12,6 +12,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/cores"
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
@@ -47,7 +48,7 @@ func findThreads(ctx context.Context, node *engine.Comm) (int, error) {
 	pooled := allowedCPUs()
 	spec := setUp[uint64](call.AllReduce, "count cores")
 	spec.Op, spec.Dst, spec.Src = elem.Or, elem.Bytes(pooled[:]), elem.Bytes(pooled[:])
-	if _, err := call.Of(node).Run(ctx, spec); err != nil {
+	if _, err := (*comm.Comm)(node).Run(ctx, spec); err != nil {
 		return 0, err
 	}
 	return threads(os.Getenv("OMP_NUM_THREADS"), min(runtime.NumCPU(), pooled.count()/node.Size())), nil
@@ -56,7 +57,7 @@ func findThreads(ctx context.Context, node *engine.Comm) (int, error) {
 // limitProducts keeps the process's matrix products to the rank's threads. Goroutine ranks
 // need no limit, since the products of one process share its threads anyway.
 func limitProducts(node *engine.Comm, threads int) {
-	info := call.Of(node).Info()
+	info := (*comm.Comm)(node).Info()
 	for rank, member := range info.Members {
 		if rank != info.Rank && member.Process == info.Members[info.Rank].Process {
 			return

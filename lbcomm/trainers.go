@@ -8,7 +8,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/grid"
-	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 )
 
 // NoRank is the answer for a trainer or rank that does not exist. Every call
@@ -50,7 +50,7 @@ func (m *Manager) SplitTrainers(ctx context.Context, procsPerTrainer, gridHeight
 		return err
 	}
 	l, err := newLayout(ctx, m.world, s)
-	if err := call.Conclude(ctx, call.Of(m.world), op, err); err != nil {
+	if err := (*comm.Comm)(m.world).Conclude(ctx, op, err); err != nil {
 		return err
 	}
 	m.install(l)
@@ -92,11 +92,11 @@ func newLayout(ctx context.Context, world *engine.Comm, s shape) (l *layout, err
 // install makes l the layout, and moves the kinds of barrier to its communicators.
 func (m *Manager) install(l *layout) {
 	if old := m.layout.Load(); old != nil {
-		call.Of(old.trainer).SetRole(call.NoRole)
-		call.Of(old.inter).SetRole(call.NoRole)
+		(*comm.Comm)(old.trainer).SetRole(comm.NoRole)
+		(*comm.Comm)(old.inter).SetRole(comm.NoRole)
 	}
-	call.Of(l.trainer).SetRole(call.TrainerRole)
-	call.Of(l.inter).SetRole(call.InterTrainerRole)
+	(*comm.Comm)(l.trainer).SetRole(comm.TrainerRole)
+	(*comm.Comm)(l.inter).SetRole(comm.InterTrainerRole)
 	m.layout.Store(l)
 }
 
@@ -192,7 +192,7 @@ func (m *Manager) PackedGroup(ctx context.Context, size int) (*engine.Comm, erro
 	}
 	index := m.world.Rank() / size
 	group, err := m.world.Split(ctx, index, 0, engine.WithName(fmt.Sprintf("packed group %d of size %d", index, size)))
-	if err := call.Conclude(ctx, call.Of(m.world), op, err); err != nil {
+	if err := (*comm.Comm)(m.world).Conclude(ctx, op, err); err != nil {
 		return nil, err
 	}
 	m.packed.Store(size, group)

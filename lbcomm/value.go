@@ -7,6 +7,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
@@ -15,7 +16,7 @@ import (
 func Broadcast[V any](ctx context.Context, c *engine.Comm, v *V, root int) (err error) {
 	spec := specFor[V](call.Broadcast, root)
 	if v == nil {
-		return call.Of(c).Refuse(spec, errors.New("v is nil; pass the address of a variable"))
+		return (*comm.Comm)(c).Refuse(spec, errors.New("v is nil; pass the address of a variable"))
 	}
 	var got V
 	if spec.Type.Valid() {
@@ -46,7 +47,7 @@ func Scatter[V any](ctx context.Context, c *engine.Comm, vs []V, root int) (V, e
 	if c.Rank() != root {
 		vs = nil
 	} else if len(vs) != c.Size() {
-		return zero, call.Of(c).Refuse(spec, fmt.Errorf("the root passed %d values; it needs one for each of %d ranks", len(vs), c.Size()))
+		return zero, (*comm.Comm)(c).Refuse(spec, fmt.Errorf("the root passed %d values; it needs one for each of %d ranks", len(vs), c.Size()))
 	}
 	if !spec.Type.Valid() {
 		return scatterEncoded(ctx, c, spec, vs)

@@ -13,6 +13,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/grid"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/gridlink"
@@ -28,7 +29,7 @@ import (
 type bridge struct {
 	name    string              // of the call
 	grids   []*gridlink.Private // each once, oldest first
-	port    call.Port           // of the newest grid's view
+	port    *comm.Comm          // of the newest grid's view
 	members []int               // ranks of the view, ascending
 	rank    int                 // this rank's index in members, or -1
 }
@@ -46,7 +47,7 @@ func newBridge(name string, grids []*grid.Grid) *bridge {
 	slices.SortFunc(b.grids, func(g, h *gridlink.Private) int { return g.Serial - h.Serial })
 	slices.Sort(b.members)
 	b.members = slices.Compact(b.members)
-	b.port = call.Of(b.grids[len(b.grids)-1].View)
+	b.port = (*comm.Comm)(b.grids[len(b.grids)-1].View)
 	b.rank = slices.Index(b.members, b.port.Info().Rank)
 	return b
 }
@@ -67,8 +68,6 @@ type queue struct {
 	last chan struct{} // closed when the latest call has ended
 }
 
-type queueKey struct{}
-
 func (*queue) Close() error { return nil }
 
 // turn is a place in a queue.
@@ -87,18 +86,18 @@ func (b *bridge) enter(ctx context.Context) turn {
 	}
 	rollCall := call.Spec{Verb: call.Barrier, Name: b.name, Detail: fmt.Sprint("on grids ", serials)}
 
-	q := b.port.Attachment(queueKey{}, func() call.Closer {
+	q := comm.Attach(b.port, func() *queue {
 		q := &queue{last: make(chan struct{})}
 		close(q.last)
 		return q
-	}).(*queue)
+	})
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	t := turn{previous: q.last, done: make(chan struct{})}
 	q.last = t.done
 	for _, g := range b.grids {
 		if g.Work != nil {
-			t.rollCalls = append(t.rollCalls, call.Of(g.Work).Start(ctx, rollCall, nil))
+			t.rollCalls = append(t.rollCalls, (*comm.Comm)(g.Work).Start(ctx, &rollCall, nil))
 			rollCall.Uncounted = true
 		}
 	}
@@ -128,9 +127,9 @@ func (b *bridge) compose(ctx context.Context, t turn, s device.Space, whole call
 	defer close(t.done)
 	for _, older := range b.grids[:len(b.grids)-1] {
 		// A rank that was wrong about its grids can fail only the views that it knows.
-		stop := context.AfterFunc(call.Of(older.View).Alive(), func() {
+		stop := context.AfterFunc((*comm.Comm)(older.View).Alive(), func() {
 			if err := older.View.Err(); !errors.Is(err, engine.ErrClosed) {
-				_ = b.port.Fail(whole, err) // the call returns it
+				_ = b.port.Fail(whole.Operation(), err) // the call returns it
 			}
 		})
 		defer stop()
@@ -160,7 +159,7 @@ func (b *bridge) fail(whole call.Spec, cause error) (err error) {
 		shared = fmt.Errorf("%w: it has closed one of the grids", engine.ErrPeerLost)
 	}
 	for _, g := range b.grids {
-		err = call.Of(g.View).Fail(whole, shared)
+		err = (*comm.Comm)(g.View).Fail(whole.Operation(), shared)
 	}
 	if closed {
 		return failure(b.name, cause)
@@ -228,7 +227,7 @@ func (b *bridge) post(ctx context.Context, s device.Space, verb call.Verb, peer 
 		message = device.NewCall(s, spec, device.Memory{}, buffer)
 	}
 	if s == device.Host {
-		return b.port.Start(ctx, message.Spec, nil)
+		return b.port.Start(ctx, &message.Spec, nil)
 	}
 	return startOnFork(ctx, s, b.port, spec, func(fork device.Space) error { return fork.Run(ctx, b.port, message, nil) })
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
@@ -75,14 +76,14 @@ func IRecv[T engine.Number](ctx context.Context, c *engine.Comm, m Matrix[T], fr
 // operation is one of engine's calls, in place on a local matrix.
 type operation struct {
 	located
-	port          call.Port
+	port          *comm.Comm
 	spec          call.Spec
 	reads, writes bool  // the matrix, on this rank
 	bad           error // why the call is to be refused
 }
 
 func newOperation[T engine.Number](c *engine.Comm, m Matrix[T], spec call.Spec) operation {
-	o := operation{port: call.Of(c), spec: spec}
+	o := operation{port: (*comm.Comm)(c), spec: spec}
 	if o.located, o.bad = locate(m); o.bad != nil {
 		o.space = device.Host
 	}
@@ -145,7 +146,7 @@ func (o operation) start(ctx context.Context, status *call.Status) *async.Reques
 	if err != nil {
 		return ended(err)
 	}
-	request := o.port.Start(ctx, staged.Spec, status)
+	request := o.port.Start(ctx, &staged.Spec, status)
 	if o.Contiguous() {
 		return request
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/internal/testkit"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/matrix"
 )
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/future"
 )
@@ -20,9 +21,9 @@ type steps func(ctx context.Context, s device.Space, do step) error
 //
 // On the host the steps wait for their turn together. On a device each is only
 // queued, so all have their places when compose returns.
-func compose(ctx context.Context, port call.Port, s device.Space, whole call.Spec, work steps) error {
+func compose(ctx context.Context, port *comm.Comm, s device.Space, whole call.Spec, work steps) error {
 	if s == device.Host {
-		return port.Compose(ctx, whole, work.body)
+		return port.Exclusive(ctx, whole, work.body)
 	}
 	err := work(ctx, s, func(ctx context.Context, s device.Space, spec call.Spec, dst, src device.Memory) error {
 		spec.Name, spec.Detail, spec.Uncounted = nameOf(whole), whole.Detail, true
@@ -34,14 +35,14 @@ func compose(ctx context.Context, port call.Port, s device.Space, whole call.Spe
 	}
 	// This counts the call, and gives peers its signature if no step has. No stream
 	// waits for it, so it may outlive ctx.
-	_, err = port.StartCompose(context.WithoutCancel(ctx), whole, func(context.Context, call.Runner) error { return nil }).Test()
+	_, err = port.StartExclusive(context.WithoutCancel(ctx), whole, func(context.Context, call.Runner) error { return nil }).Test()
 	return err
 }
 
 // startCompose is compose without waiting.
-func startCompose(ctx context.Context, port call.Port, s device.Space, whole call.Spec, work steps) *async.Request {
+func startCompose(ctx context.Context, port *comm.Comm, s device.Space, whole call.Spec, work steps) *async.Request {
 	if s == device.Host {
-		return port.StartCompose(ctx, whole, work.body)
+		return port.StartExclusive(ctx, whole, work.body)
 	}
 	return startOnFork(ctx, s, port, whole, func(fork device.Space) error { return compose(ctx, port, fork, whole, work) })
 }
@@ -55,7 +56,7 @@ func (work steps) body(ctx context.Context, inner call.Runner) error {
 
 // startOnFork is how a device call becomes non-blocking: queue puts the blocking
 // form on a fork of s, and the request ends when the fork has passed it.
-func startOnFork(ctx context.Context, s device.Space, port call.Port, spec call.Spec, queue func(fork device.Space) error) *async.Request {
+func startOnFork(ctx context.Context, s device.Space, port *comm.Comm, spec call.Spec, queue func(fork device.Space) error) *async.Request {
 	if ctx == nil {
 		return ended(port.Refuse(spec, errNilContext))
 	}

@@ -176,8 +176,7 @@ func (d *Dist[T]) RedundantComm() *engine.Comm {
 	case across:
 		return d.grid.ColComm()
 	}
-	self, _ := gridlink.Of(d.grid).Self.(*engine.Comm)
-	return self
+	return (*engine.Comm)(gridlink.Of(d.grid).Self)
 }
 
 // Fill sets each local element to f of its row and column in the whole matrix.

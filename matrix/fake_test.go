@@ -13,6 +13,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/device"
 )
 
@@ -137,7 +138,7 @@ func (s *fakeStream) Download(ctx context.Context, dst []byte, src device.Memory
 	return errors.Join(s.enqueue(func() error { return device.Host.Upload(device.HostMemory(dst), s.bytes(src)) }), s.Sync(ctx))
 }
 
-func (s *fakeStream) Run(ctx context.Context, port call.Port, c device.Call, status *call.Status) error {
+func (s *fakeStream) Run(ctx context.Context, port *comm.Comm, c device.Call, status *call.Status) error {
 	onHost := c.Spec
 	onHost.Device, onHost.DstLen, onHost.SrcLen = false, 0, 0
 	onHost.Dst, onHost.Src = s.bytes(c.Dst), s.bytes(c.Src)
@@ -146,7 +147,7 @@ func (s *fakeStream) Run(ctx context.Context, port call.Port, c device.Call, sta
 	case call.Recv:
 		dst := onHost.Dst
 		onHost.Dst = make([]byte, len(dst))
-		request := port.Start(ctx, onHost, status)
+		request := port.Start(ctx, &onHost, status)
 		return s.enqueue(func() error {
 			err := request.Wait()
 			copy(dst, onHost.Dst)
@@ -158,14 +159,14 @@ func (s *fakeStream) Run(ctx context.Context, port call.Port, c device.Call, sta
 		previous := s.lastSend
 		placed := async.Go(func() error {
 			err := async.WaitAll(previous, ready)
-			request = port.Start(ctx, onHost, nil)
+			request = port.Start(ctx, &onHost, nil)
 			return err
 		})
 		s.lastSend = placed
 		s.mu.Unlock()
 		return s.enqueue(func() error { return cmp.Or(placed.Wait(), request.Wait()) })
 	}
-	return s.enqueue(port.StartCompose(ctx, c.Spec, func(ctx context.Context, inner call.Runner) error {
+	return s.enqueue(port.StartExclusive(ctx, c.Spec, func(ctx context.Context, inner call.Runner) error {
 		err := ready.Wait()
 		if err == nil {
 			_, err = inner.Run(ctx, onHost)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
@@ -13,7 +14,7 @@ import (
 // the others. The shapes may differ. If the root's m is on a device, so are the
 // copies, and the caller frees each.
 func Gather[T engine.Number](ctx context.Context, c *engine.Comm, m Matrix[T], root int) ([]*Dense[T], error) {
-	port := call.Of(c)
+	port := (*comm.Comm)(c)
 	spec := call.Spec{Verb: call.Gather, Type: elem.TypeOf[T](), Root: root}
 	mine, err := locate(m)
 	if err != nil {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/grid"
-	"github.com/lbcomm/lbcomm/internal/call"
-	"github.com/lbcomm/lbcomm/internal/testkit"
+	"github.com/lbcomm/lbcomm/internal/comm"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/matrix"
 )
 
@@ -138,7 +138,7 @@ func TestLocalGemmOnViews(t *testing.T) {
 func TestDataParallelLayerMovesOnlyGradients(t *testing.T) {
 	everywhere(t, func(t *testing.T, s site) {
 		s.run(t, 4, func(r *rank) {
-			family := call.Of(r.Comm).NewFamily()
+			family := (*comm.Comm)(r.Comm).NewFamily()
 			grids := []*grid.Grid{r.gridOf(0)}
 			whole, samples := matrixSpec{}, matrixSpec{Layout: columns}
 			multiply[float32](r, grids, gemmCase{blas.NoTrans, blas.NoTrans, 8, 3, 12, 1, 0, whole, samples, samples})

@@ -11,6 +11,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/grid"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/gridlink"
@@ -133,11 +134,11 @@ func (j *job) start(ctx context.Context) *async.Request {
 	return startCompose(ctx, j.port(), j.space, j.spec, j.steps)
 }
 
-func (j *job) port() call.Port {
+func (j *job) port() *comm.Comm {
 	if j.bridge != nil {
 		return j.bridge.port
 	}
-	return call.Of(gridlink.Of(j.grids[0]).Work)
+	return (*comm.Comm)(gridlink.Of(j.grids[0]).Work)
 }
 
 func (j *job) steps(ctx context.Context, s device.Space, do step) error {
@@ -155,9 +156,9 @@ func refuse(spec call.Spec, cause error, grids ...*grid.Grid) error {
 	var refusal error
 	for _, g := range grids {
 		private := gridlink.Of(g)
-		for _, c := range []gridlink.Comm{private.View, private.Work} {
+		for _, c := range []*comm.Comm{private.View, private.Work} {
 			if g.Member() && c.Err() == nil {
-				refusal = call.Of(c).Refuse(spec, cause)
+				refusal = (*comm.Comm)(c).Refuse(spec, cause)
 			}
 		}
 	}

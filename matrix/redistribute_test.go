@@ -12,8 +12,8 @@ import (
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/grid"
-	"github.com/lbcomm/lbcomm/internal/call"
-	"github.com/lbcomm/lbcomm/internal/testkit"
+	"github.com/lbcomm/lbcomm/internal/comm"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/matrix"
 )
 
@@ -166,7 +166,7 @@ func TestAViewerMayHaveClosedItsGrids(t *testing.T) {
 func TestRedistributeCountsWhatMoves(t *testing.T) {
 	everywhere(t, func(t *testing.T, s site) {
 		s.run(t, 6, func(r *rank) {
-			family := call.Of(r.Comm).NewFamily()
+			family := (*comm.Comm)(r.Comm).NewFamily()
 			g, other := r.gridOf(2), r.gridOf(2)
 			const share = 12 * 12 * 4 / 6
 			for _, test := range []struct {

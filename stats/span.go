@@ -1,6 +1,6 @@
 package stats
 
-import "github.com/lbcomm/lbcomm/internal/trace"
+import "github.com/lbcomm/lbcomm/internal/core/meter/trace"
 
 // Span is a named stretch of a rank's own work in the job's trace, begun by
 // engine.Comm.Span. Spans may nest, overlap, and end on another goroutine.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer"
@@ -70,7 +71,7 @@ func (a *arena) Gemm(tA, tB blas.Transpose, alpha float64, x, y device.View, bet
 	return device.Host.Gemm(tA, tB, alpha, a.view(x), a.view(y), beta, a.view(c))
 }
 
-func (a *arena) Run(ctx context.Context, port call.Port, c device.Call, status *call.Status) error {
+func (a *arena) Run(ctx context.Context, port *comm.Comm, c device.Call, status *call.Status) error {
 	c.Spec.Device = false
 	return device.Host.Run(ctx, port, device.NewCall(device.Host, c.Spec, a.at(c.Dst), a.at(c.Src)), status)
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lbcomm/lbcomm/cmd/lbcomm/internal/report"
+	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
 	"github.com/lbcomm/lbcomm/internal/outfile"
-	"github.com/lbcomm/lbcomm/internal/trace"
 )
 
 func reportCommand() *cobra.Command {

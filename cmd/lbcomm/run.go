@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lbcomm/lbcomm/cmd/lbcomm/internal/launch"
-	"github.com/lbcomm/lbcomm/internal/trace"
+	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
 )
 
 const runName = "run"

@@ -9,76 +9,77 @@ import (
 	"sync"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/engine/internal/gpu"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/gpu"
 )
 
 // Broadcast is [engine.Broadcast] on s.
 func Broadcast[T engine.Number](ctx context.Context, c *engine.Comm, buf Slice[T], root int, s *Stream) error {
-	return s.collective(ctx, call.Of(c), call.Spec{Verb: call.Broadcast, Root: root}, buf.extent(), Slice[T]{}.extent())
+	return s.collective(ctx, (*comm.Comm)(c), call.Spec{Verb: call.Broadcast, Root: root}, buf.extent(), Slice[T]{}.extent())
 }
 
 // AllReduce is [engine.AllReduce] on s.
 func AllReduce[T engine.Number](ctx context.Context, c *engine.Comm, dst, src Slice[T], op engine.Op, s *Stream) error {
-	return s.collective(ctx, call.Of(c), call.Spec{Verb: call.AllReduce, Op: elem.Op(op)}, dst.extent(), src.extent())
+	return s.collective(ctx, (*comm.Comm)(c), call.Spec{Verb: call.AllReduce, Op: elem.Op(op)}, dst.extent(), src.extent())
 }
 
 // Reduce is [engine.Reduce] on s.
 func Reduce[T engine.Number](ctx context.Context, c *engine.Comm, dst, src Slice[T], op engine.Op, root int, s *Stream) error {
-	return s.collective(ctx, call.Of(c), call.Spec{Verb: call.Reduce, Op: elem.Op(op), Root: root}, dst.extent(), src.extent())
+	return s.collective(ctx, (*comm.Comm)(c), call.Spec{Verb: call.Reduce, Op: elem.Op(op), Root: root}, dst.extent(), src.extent())
 }
 
 // ReduceScatter is [engine.ReduceScatter] on s.
 func ReduceScatter[T engine.Number](ctx context.Context, c *engine.Comm, dst, src Slice[T], op engine.Op, s *Stream) error {
-	return s.collective(ctx, call.Of(c), call.Spec{Verb: call.ReduceScatter, Op: elem.Op(op)}, dst.extent(), src.extent())
+	return s.collective(ctx, (*comm.Comm)(c), call.Spec{Verb: call.ReduceScatter, Op: elem.Op(op)}, dst.extent(), src.extent())
 }
 
 // AllGather is [engine.AllGather] on s.
 func AllGather[T engine.Number](ctx context.Context, c *engine.Comm, dst, src Slice[T], s *Stream) error {
-	return s.collective(ctx, call.Of(c), call.Spec{Verb: call.AllGather}, dst.extent(), src.extent())
+	return s.collective(ctx, (*comm.Comm)(c), call.Spec{Verb: call.AllGather}, dst.extent(), src.extent())
 }
 
 // Gather is [engine.Gather] on s.
 func Gather[T engine.Number](ctx context.Context, c *engine.Comm, dst, src Slice[T], root int, s *Stream) error {
-	return s.collective(ctx, call.Of(c), call.Spec{Verb: call.Gather, Root: root}, dst.extent(), src.extent())
+	return s.collective(ctx, (*comm.Comm)(c), call.Spec{Verb: call.Gather, Root: root}, dst.extent(), src.extent())
 }
 
 // Scatter is [engine.Scatter] on s.
 func Scatter[T engine.Number](ctx context.Context, c *engine.Comm, dst, src Slice[T], root int, s *Stream) error {
-	return s.collective(ctx, call.Of(c), call.Spec{Verb: call.Scatter, Root: root}, dst.extent(), src.extent())
+	return s.collective(ctx, (*comm.Comm)(c), call.Spec{Verb: call.Scatter, Root: root}, dst.extent(), src.extent())
 }
 
 // AllToAll is [engine.AllToAll] on s.
 func AllToAll[T engine.Number](ctx context.Context, c *engine.Comm, dst, src Slice[T], s *Stream) error {
-	return s.collective(ctx, call.Of(c), call.Spec{Verb: call.AllToAll}, dst.extent(), src.extent())
+	return s.collective(ctx, (*comm.Comm)(c), call.Spec{Verb: call.AllToAll}, dst.extent(), src.extent())
 }
 
 // AllGatherV is [engine.AllGatherV] on s.
 func AllGatherV[T engine.Number](ctx context.Context, c *engine.Comm, dst, src Slice[T], recv engine.Blocks, s *Stream) error {
-	return s.collective(ctx, call.Of(c), call.Spec{Verb: call.AllGatherV, Recv: call.Blocks(recv)}, dst.extent(), src.extent())
+	return s.collective(ctx, (*comm.Comm)(c), call.Spec{Verb: call.AllGatherV, Recv: call.Blocks(recv)}, dst.extent(), src.extent())
 }
 
 // GatherV is [engine.GatherV] on s.
 func GatherV[T engine.Number](ctx context.Context, c *engine.Comm, dst, src Slice[T], recv engine.Blocks, root int, s *Stream) error {
-	return s.collective(ctx, call.Of(c), call.Spec{Verb: call.GatherV, Recv: call.Blocks(recv), Root: root}, dst.extent(), src.extent())
+	return s.collective(ctx, (*comm.Comm)(c), call.Spec{Verb: call.GatherV, Recv: call.Blocks(recv), Root: root}, dst.extent(), src.extent())
 }
 
 // ScatterV is [engine.ScatterV] on s.
 func ScatterV[T engine.Number](ctx context.Context, c *engine.Comm, dst, src Slice[T], send engine.Blocks, root int, s *Stream) error {
-	return s.collective(ctx, call.Of(c), call.Spec{Verb: call.ScatterV, Send: call.Blocks(send), Root: root}, dst.extent(), src.extent())
+	return s.collective(ctx, (*comm.Comm)(c), call.Spec{Verb: call.ScatterV, Send: call.Blocks(send), Root: root}, dst.extent(), src.extent())
 }
 
 // AllToAllV is [engine.AllToAllV] on s.
 func AllToAllV[T engine.Number](ctx context.Context, c *engine.Comm, dst, src Slice[T], recv, send engine.Blocks, s *Stream) error {
 	spec := call.Spec{Verb: call.AllToAllV, Recv: call.Blocks(recv), Send: call.Blocks(send)}
-	return s.collective(ctx, call.Of(c), spec, dst.extent(), src.extent())
+	return s.collective(ctx, (*comm.Comm)(c), spec, dst.extent(), src.extent())
 }
 
 // ReduceScatterV is [engine.ReduceScatterV] on s.
 func ReduceScatterV[T engine.Number](ctx context.Context, c *engine.Comm, dst, src Slice[T], counts []int, op engine.Op, s *Stream) error {
 	spec := call.Spec{Verb: call.ReduceScatterV, Send: call.Blocks{Counts: counts}, Op: elem.Op(op)}
-	return s.collective(ctx, call.Of(c), spec, dst.extent(), src.extent())
+	return s.collective(ctx, (*comm.Comm)(c), spec, dst.extent(), src.extent())
 }
 
 // onDevice completes a spec with its buffers.
@@ -96,10 +97,11 @@ func cloneBlocks(b call.Blocks) call.Blocks {
 // allocating would be a good part of a small call.
 type queuedCall struct {
 	gpu.Call
-	holder  holder
-	stream  *Stream
-	group   *gpu.Group
-	compose func(call.Body) error
+	holder holder
+	stream *Stream
+	group  *gpu.Group
+	slot   comm.Reservation
+	ctx    context.Context
 
 	// These are methods, bound once.
 	body call.Body
@@ -112,12 +114,12 @@ func newQueuedCall() *queuedCall {
 	q, _ := queuedCalls.Get().(*queuedCall)
 	if q == nil {
 		q = new(queuedCall)
-		q.body, q.work = q.move, func() error { return q.end(q.compose(q.body)) }
+		q.body, q.work = q.move, func() error { return q.end(q.slot.Run(q.ctx, q.body)) }
 	}
 	return q
 }
 
-func (s *Stream) collective(ctx context.Context, port call.Port, spec call.Spec, dst, src extent) (err error) {
+func (s *Stream) collective(ctx context.Context, port *comm.Comm, spec call.Spec, dst, src extent) (err error) {
 	q := newQueuedCall()
 	q.Spec = onDevice(spec, dst, src)
 	q.Spec.Send, q.Spec.Recv = cloneBlocks(spec.Send), cloneBlocks(spec.Recv)
@@ -130,11 +132,11 @@ func (s *Stream) collective(ctx context.Context, port call.Port, spec call.Spec,
 	if q.group, err = s.begin(port, h); err != nil {
 		return q.end(port.Refuse(q.Spec, err))
 	}
-	if q.compose, err = port.Reserve(ctx, q.Spec); err != nil {
+	if q.slot, err = port.Reserve(ctx, q.Spec); err != nil {
 		s.mu.Unlock()
 		return q.end(err)
 	}
-	q.stream, q.Stream, q.Alive = s, s.handle, port.Alive()
+	q.ctx, q.stream, q.Stream, q.Alive = ctx, s, s.handle, port.Alive()
 	return s.pushAndUnlock(&step{work: q.work, cancelled: ctx.Done(), failed: q.Alive.Done()})
 }
 
@@ -160,7 +162,7 @@ func (q *queuedCall) end(outcome error) error {
 }
 
 // begin locks s for a communication call, unless something rules the call out.
-func (s *Stream) begin(port call.Port, h *holder) (*gpu.Group, error) {
+func (s *Stream) begin(port *comm.Comm, h *holder) (*gpu.Group, error) {
 	if h.err != nil {
 		return nil, h.err
 	}

@@ -8,8 +8,8 @@ import (
 	"sync"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/engine/internal/cudriver"
-	"github.com/lbcomm/lbcomm/engine/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 )
 
 // Causes of failure, for errors.Is.

@@ -12,10 +12,10 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
-	"github.com/lbcomm/lbcomm/engine/internal/fakegpu"
-	"github.com/lbcomm/lbcomm/engine/internal/gputest"
-	"github.com/lbcomm/lbcomm/internal/testkit"
-	"github.com/lbcomm/lbcomm/internal/testkit/procs"
+	"github.com/lbcomm/lbcomm/internal/testing/fakegpu"
+	"github.com/lbcomm/lbcomm/internal/testing/gputest"
+	"github.com/lbcomm/lbcomm/internal/testing/procs"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 // onFakeAndGPU runs test on goroutine ranks of one GPU.

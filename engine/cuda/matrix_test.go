@@ -10,10 +10,10 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
-	"github.com/lbcomm/lbcomm/engine/internal/fakegpu"
-	"github.com/lbcomm/lbcomm/engine/internal/gputest"
 	"github.com/lbcomm/lbcomm/grid"
-	"github.com/lbcomm/lbcomm/internal/testkit"
+	"github.com/lbcomm/lbcomm/internal/testing/fakegpu"
+	"github.com/lbcomm/lbcomm/internal/testing/gputest"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/matrix"
 )
 

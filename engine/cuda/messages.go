@@ -7,21 +7,22 @@ import (
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/engine/internal/gpu"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
+	"github.com/lbcomm/lbcomm/internal/gpu"
 )
 
 // Send is [engine.Send] on s, which may not pass it until the message has been
 // received. It matches only a receive into device memory. Once made it cannot be
 // taken back: if its context ends first, the communicator fails.
 func Send[T engine.Number](ctx context.Context, c *engine.Comm, buf Slice[T], to, tag int, s *Stream) error {
-	return s.message(ctx, call.Of(c), call.Spec{Verb: call.Send, Root: to, Tag: tag}, buf.extent(), nil)
+	return s.message(ctx, (*comm.Comm)(c), call.Spec{Verb: call.Send, Root: to, Tag: tag}, buf.extent(), nil)
 }
 
 // Recv is [engine.Recv] on s. It returns once a message has matched, which takes
 // only that the sender has called Send; the data arrives in the order of s.
 func Recv[T engine.Number](ctx context.Context, c *engine.Comm, buf Slice[T], from, tag int, s *Stream) (engine.Status, error) {
-	in, err := s.post(ctx, call.Of(c), call.Spec{Verb: call.Recv, Root: from, Tag: tag}, buf.extent())
+	in, err := s.post(ctx, (*comm.Comm)(c), call.Spec{Verb: call.Recv, Root: from, Tag: tag}, buf.extent())
 	if err != nil {
 		return engine.Status{}, err
 	}
@@ -33,7 +34,7 @@ func Recv[T engine.Number](ctx context.Context, c *engine.Comm, buf Slice[T], fr
 
 // SendRecv is [engine.SendRecv] on s. It returns when [Recv] would.
 func SendRecv[T engine.Number](ctx context.Context, c *engine.Comm, dst, src Slice[T], from, recvTag, to, sendTag int, s *Stream) (engine.Status, error) {
-	port := call.Of(c)
+	port := (*comm.Comm)(c)
 	receiving, withdraw := context.WithCancel(cmp.Or(ctx, context.Background()))
 	defer withdraw()
 	in, err := s.post(receiving, port, call.Spec{Verb: call.Recv, Root: from, Tag: recvTag}, dst.extent())
@@ -59,7 +60,7 @@ func SendRecv[T engine.Number](ctx context.Context, c *engine.Comm, dst, src Sli
 }
 
 // message queues a Send or a Recv without waiting for its match.
-func (s *Stream) message(ctx context.Context, port call.Port, spec call.Spec, buf extent, status *call.Status) error {
+func (s *Stream) message(ctx context.Context, port *comm.Comm, spec call.Spec, buf extent, status *call.Status) error {
 	e, err := s.post(ctx, port, spec, buf)
 	if err != nil {
 		return err
@@ -71,7 +72,7 @@ func (s *Stream) message(ctx context.Context, port call.Port, spec call.Spec, bu
 // end is one end of a message.
 type end struct {
 	stream  *Stream
-	port    call.Port
+	port    *comm.Comm
 	spec    call.Spec
 	group   *gpu.Group
 	holder  *holder
@@ -84,7 +85,7 @@ type end struct {
 
 // post sends or awaits a message's ticket, so that messages match in the order
 // of the calls, whatever their streams do.
-func (s *Stream) post(ctx context.Context, port call.Port, spec call.Spec, buf extent) (*end, error) {
+func (s *Stream) post(ctx context.Context, port *comm.Comm, spec call.Spec, buf extent) (*end, error) {
 	h := s.newHolder()
 	buffer := h.hold("buf", buf)
 	if spec.Verb == call.Send {
@@ -105,7 +106,7 @@ func (s *Stream) post(ctx context.Context, port call.Port, spec call.Spec, buf e
 		e.ticket = new(gpu.Ticket)
 		spec.Dst = e.ticket.Wire()
 	}
-	e.spec, e.matched = spec, port.Start(ctx, spec, &e.status)
+	e.spec, e.matched = spec, port.Start(ctx, &spec, &e.status)
 	if _, err := e.matched.Test(); err != nil {
 		return nil, h.release(err)
 	}
@@ -167,7 +168,7 @@ func (e *end) move(ctx context.Context) error {
 // other end would wait in vain, so the communicator fails.
 func (e *end) finish(err error) error {
 	if err != nil && !errors.Is(err, engine.ErrPeerLost) {
-		err = e.port.Fail(e.spec, err)
+		err = e.port.Fail(e.spec.Operation(), err)
 	}
 	return e.holder.release(err)
 }

@@ -9,8 +9,8 @@ import (
 	"sync"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/engine/internal/cudriver"
 	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 )
 
 // Module is a user's kernels, loaded on a Device.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/lbcomm/lbcomm/async"
-	"github.com/lbcomm/lbcomm/engine/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu"
 )
 
 // step is work that waits in a Stream's queue.

@@ -12,9 +12,9 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
-	"github.com/lbcomm/lbcomm/engine/internal/fakegpu"
-	"github.com/lbcomm/lbcomm/engine/internal/gputest"
-	"github.com/lbcomm/lbcomm/internal/testkit"
+	"github.com/lbcomm/lbcomm/internal/testing/fakegpu"
+	"github.com/lbcomm/lbcomm/internal/testing/gputest"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 func sum(r *gputest.Rank, x cuda.Slice[float32]) {

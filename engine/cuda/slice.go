@@ -7,9 +7,9 @@ import (
 	"math"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/engine/internal/cudriver"
-	"github.com/lbcomm/lbcomm/engine/internal/gpu"
 	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 )
 
 // Slice is a run of elements in device memory. The zero Slice is empty, and

@@ -7,11 +7,12 @@ import (
 
 	"gonum.org/v1/gonum/blas"
 
-	"github.com/lbcomm/lbcomm/engine/internal/cudriver"
-	"github.com/lbcomm/lbcomm/engine/internal/gpu"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 )
 
 func init() {
@@ -115,7 +116,7 @@ func (sp space) Download(ctx context.Context, dst []byte, src device.Memory) err
 	return sp.stream.download(ctx, dst, extentOf(src, elem.Uint8))
 }
 
-func (sp space) Run(ctx context.Context, port call.Port, c device.Call, status *call.Status) error {
+func (sp space) Run(ctx context.Context, port *comm.Comm, c device.Call, status *call.Status) error {
 	dst, src := extentOf(c.Dst, c.Spec.Type), extentOf(c.Src, c.Spec.Type)
 	switch c.Spec.Verb {
 	case call.Send:

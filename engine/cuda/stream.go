@@ -6,8 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/lbcomm/lbcomm/engine/internal/cudriver"
-	"github.com/lbcomm/lbcomm/engine/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 )
 
 var (

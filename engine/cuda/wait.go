@@ -3,8 +3,8 @@ package cuda
 import (
 	"cmp"
 
-	"github.com/lbcomm/lbcomm/engine/internal/cudriver"
-	"github.com/lbcomm/lbcomm/engine/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 )
 
 // Wait makes later work on s wait for what has been put on other so far, and

@@ -6,7 +6,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/lbcomm/lbcomm/engine/internal/backend"
+	"github.com/lbcomm/lbcomm/internal/backend"
 )
 
 func (Handle) open(context.Context) (backend.Job, error) { return nil, errors.New(backend.NoMPI) }

@@ -5,8 +5,8 @@ package mpi
 import (
 	"sync/atomic"
 
-	"github.com/lbcomm/lbcomm/engine/internal/libmpi"
 	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/mpi/libmpi"
 )
 
 // useBoards is turned off by tests, whose ranks all share a node.

@@ -6,11 +6,10 @@ import (
 	"context"
 	"sync"
 
-	"github.com/lbcomm/lbcomm/engine/internal/backend"
-	"github.com/lbcomm/lbcomm/engine/internal/libmpi"
-	"github.com/lbcomm/lbcomm/engine/internal/progress"
+	"github.com/lbcomm/lbcomm/internal/backend"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/mpi/libmpi"
 )
 
 // maxBytes is the most that one MPI call moves, as its counts are C ints. Tests lower it.
@@ -34,11 +33,15 @@ type carrier struct {
 	workspace
 }
 
-func (j *job) Open(id uint64, m progress.Membership) backend.Carrier {
+func (j *job) Open(info *call.Info, contexts []uint32) backend.Backend {
 	addUsers(1)
+	members := make([]int, len(info.Members))
+	for i, m := range info.Members {
+		members[i] = m.World
+	}
 	return &carrier{
-		job: j, id: id, rank: m.Rank, size: len(m.Members), members: m.Members, ordered: m.Ordered,
-		poll: newPoll(j, m), post: post{fabric: j.fabric},
+		job: j, id: info.ID, rank: info.Rank, size: len(members), members: members, ordered: info.Reproducible,
+		poll: newPoll(j, info.Rank, members, contexts), post: post{fabric: j.fabric},
 	}
 }
 
@@ -84,11 +87,18 @@ func (c *carrier) newHandle() (Handle, error) {
 	return Handle(dup.Handle()), nil
 }
 
-func (c *carrier) Carry(ctx context.Context, p *progress.Passage) (carried bool, err error) {
+func (c *carrier) Collective(ctx context.Context, slot backend.Slot, k *call.Call) error {
+	carried, err := c.carry(ctx, slot, k)
+	if !carried && err == nil {
+		_, err = slot.Run(ctx, k.Nested())
+	}
+	return err
+}
+
+func (c *carrier) carry(ctx context.Context, slot backend.Slot, k *call.Call) (carried bool, err error) {
 	if c.size == 1 {
 		return false, nil
 	}
-	k := &p.Call
 	var own flags
 	if inPlace(k) {
 		own |= someInPlace
@@ -96,7 +106,7 @@ func (c *carrier) Carry(ctx context.Context, p *progress.Passage) (carried bool,
 	if max(len(k.Dst), len(k.Src)) > maxBytes {
 		own |= someHuge
 	}
-	all, err := c.vote(ctx, p, own)
+	all, err := c.vote(ctx, slot, ballot{call.Mix(slot.Fingerprint(), k.Digest), own})
 	if err != nil || all&against != 0 {
 		return false, err
 	}
@@ -120,7 +130,7 @@ func (c *carrier) Carry(ctx context.Context, p *progress.Passage) (carried bool,
 }
 
 // inPlace relies on the engine, which has copied a src that overlaps dst in any other way.
-func inPlace(k *progress.Call) bool {
+func inPlace(k *call.Call) bool {
 	_, overlap := elem.Distance(k.Dst, k.Src)
 	return overlap
 }

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/lbcomm/lbcomm/engine/internal/libmpi"
 	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/mpi/libmpi"
 )
 
 // A fabric is what the jobs of one list of processes share. It is never freed: a

@@ -7,10 +7,10 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/lbcomm/lbcomm/engine/internal/backend"
-	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
-	"github.com/lbcomm/lbcomm/engine/internal/libmpi"
+	"github.com/lbcomm/lbcomm/internal/backend"
+	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/mpi/libmpi"
 )
 
 // job implements backend.Job.
@@ -74,7 +74,7 @@ func (*job) Freeing(b []byte) { libmpi.Drop(b) }
 
 // subset makes the MPI communicator with that id, which only its members call for.
 func (j *job) subset(id uint64, members []int) (libmpi.Comm, error) {
-	own := diagnosis.Mix(id, j.firstTag)
+	own := call.Mix(id, j.firstTag)
 	comm, err := j.parent.Subset(members, int(own%j.tags))
 	if err != nil {
 		return libmpi.Comm{}, err

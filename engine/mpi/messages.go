@@ -3,8 +3,8 @@
 package mpi
 
 import (
-	"github.com/lbcomm/lbcomm/engine/internal/libmpi"
-	"github.com/lbcomm/lbcomm/engine/internal/progress"
+	"github.com/lbcomm/lbcomm/internal/backend"
+	"github.com/lbcomm/lbcomm/internal/mpi/libmpi"
 )
 
 // post is a communicator's payloads. The engine's lock guards it.
@@ -13,7 +13,7 @@ type post struct {
 	spare  []*flight
 }
 
-// A flight implements progress.Flight. The receiver picks an unused tag and asks
+// A flight implements backend.Request. The receiver picks an unused tag and asks
 // first, so MPI never holds a payload that nobody waits for.
 //
 // An empty piece follows the payload. MPI cannot cancel a send, and may read its
@@ -29,7 +29,7 @@ type flight struct {
 	err     error
 }
 
-func (p *post) Receive(from int, data []byte) (progress.Flight, uint64) {
+func (p *post) Receive(from int, data []byte) (backend.Request, uint64) {
 	ticket, err := p.fabric.payloadTags.get()
 	if err != nil { // its first Test fails the communicator, and no receive has that ticket
 		return &flight{post: p, slot: libmpi.NewSlot(), err: err}, p.fabric.tags
@@ -37,7 +37,7 @@ func (p *post) Receive(from int, data []byte) (progress.Flight, uint64) {
 	return p.launch(from, ticket, data, false), ticket
 }
 
-func (p *post) Send(to int, ticket uint64, data []byte) progress.Flight {
+func (p *post) Send(to int, ticket uint64, data []byte) backend.Request {
 	return p.launch(to, ticket, data, true)
 }
 
@@ -77,7 +77,7 @@ func (f *flight) Test() (done bool, _ error) {
 	return false, f.err
 }
 
-func (f *flight) End() {
+func (f *flight) Finish() {
 	if !f.sending {
 		f.post.fabric.payloadTags.put(f.ticket)
 	}

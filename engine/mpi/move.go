@@ -3,11 +3,9 @@
 package mpi
 
 import (
-	"github.com/lbcomm/lbcomm/engine/internal/diagnosis"
-	"github.com/lbcomm/lbcomm/engine/internal/libmpi"
-	"github.com/lbcomm/lbcomm/engine/internal/progress"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/mpi/libmpi"
 )
 
 // workspace is memory that successive collectives reuse.
@@ -33,7 +31,7 @@ type span struct{ offset, length int }
 func (s span) of(buf []byte) []byte { return buf[s.offset:][:s.length] }
 
 // move makes a collective that reduces nothing, and whose lengths all ranks know.
-func (c *carrier) move(k *progress.Call, all flags) error {
+func (c *carrier) move(k *call.Call, all flags) error {
 	block, src := k.Count*k.Type.Size(), k.Src
 	switch {
 	case k.Verb == call.Broadcast:
@@ -66,7 +64,7 @@ func (c *carrier) move(k *progress.Call, all flags) error {
 	}
 }
 
-func unlessInPlace(k *progress.Call, buf []byte) []byte {
+func unlessInPlace(k *call.Call, buf []byte) []byte {
 	if inPlace(k) {
 		return nil
 	}
@@ -101,7 +99,7 @@ func (c *carrier) allGatherSpans(buf []byte, spanOf func(rank int) span) error {
 }
 
 // blockOf returns a rank's block in a buffer that has one for each.
-func blockOf(k *progress.Call, b call.Blocks, rank int) span {
+func blockOf(k *call.Call, b call.Blocks, rank int) span {
 	size := k.Type.Size()
 	if b.Counts == nil {
 		return span{rank * k.Count * size, k.Count * size}
@@ -110,7 +108,7 @@ func blockOf(k *progress.Call, b call.Blocks, rank int) span {
 }
 
 // incoming returns the part of dst that a rank fills.
-func (c *carrier) incoming(k *progress.Call, from int) span {
+func (c *carrier) incoming(k *call.Call, from int) span {
 	switch {
 	case k.Verb == call.Scatter || k.Verb == call.ScatterV:
 		if from == k.Root {
@@ -123,7 +121,7 @@ func (c *carrier) incoming(k *progress.Call, from int) span {
 }
 
 // outgoing returns the part of src that a rank gets.
-func (c *carrier) outgoing(k *progress.Call, to int) span {
+func (c *carrier) outgoing(k *call.Call, to int) span {
 	switch {
 	case k.Verb == call.Scatter || k.Verb == call.ScatterV:
 		if c.rank == k.Root {
@@ -140,12 +138,12 @@ func (c *carrier) outgoing(k *progress.Call, to int) span {
 // movePairwise makes a collective in which only a block's two ends know its length.
 // It declines if any two disagree: a sum over the blocks, which senders add to and
 // receivers take from, then fails to cancel.
-func (c *carrier) movePairwise(k *progress.Call) (carried bool, err error) {
+func (c *carrier) movePairwise(k *call.Call) (carried bool, err error) {
 	mark := func(from, to int, s span) uint64 {
 		if s.length == 0 {
 			return 0
 		}
-		return diagnosis.Mix(uint64(from)<<32|uint64(to), uint64(s.length))
+		return call.Mix(uint64(from)<<32|uint64(to), uint64(s.length))
 	}
 	word := c.scratch.bytes(8)
 	balance := &elem.Slice[uint64](word)[0]
@@ -160,13 +158,13 @@ func (c *carrier) movePairwise(k *progress.Call) (carried bool, err error) {
 	return true, c.moveByMessages(k)
 }
 
-func (c *carrier) moveByMessages(k *progress.Call) error {
+func (c *carrier) moveByMessages(k *call.Call) error {
 	place(c.incoming(k, c.rank).of(k.Dst), c.outgoing(k, c.rank).of(k.Src))
 	return c.exchange(k.Dst, k.Src, func(peer int) (in, out span) { return c.incoming(k, peer), c.outgoing(k, peer) })
 }
 
 // allToAllInPieces goes through scratch memory, so it may be in place.
-func (c *carrier) allToAllInPieces(k *progress.Call, block int) error {
+func (c *carrier) allToAllInPieces(k *call.Call, block int) error {
 	place(blockOf(k, k.Recv, c.rank).of(k.Dst), blockOf(k, k.Send, c.rank).of(k.Src))
 	return inPieces(block, c.piece(), func(s span) error {
 		arrived := c.scratch.bytes(c.size * s.length)

@@ -31,8 +31,9 @@ import (
 	"errors"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/engine/internal/backend"
 	"github.com/lbcomm/lbcomm/internal/call"
+	core "github.com/lbcomm/lbcomm/internal/comm"
+	"github.com/lbcomm/lbcomm/internal/config"
 )
 
 // Handle is an MPI communicator in the one form that all MPIs and languages share:
@@ -45,21 +46,22 @@ type Handle int32
 // comm's, which the program may go on to use or free. The program calls
 // MPI_Finalize, after it has closed the result and all derived from it.
 func Adopt(ctx context.Context, comm Handle, cfg engine.Config) (*engine.Comm, error) {
-	c, err := backend.Adopt(ctx, cfg, comm.open)
-	return c.(*engine.Comm), err
+	cfg.Backend = "mpi"
+	c, err := core.Init(ctx, config.Config(cfg), core.Options{Adopted: comm.open})
+	return (*engine.Comm)(c), err
 }
 
 // Raw is a collective that returns a new MPI communicator of c's ranks, in c's
 // order, for other libraries. The caller frees it with MPI_Comm_free. Calls on it
 // must use C's memory: over RDMA, MPI does not notice when Go frees pages.
 func Raw(ctx context.Context, c *engine.Comm) (Handle, error) {
-	port, spec := call.Of(c), call.Spec{Verb: call.Barrier, Name: "mpi.Raw", Uncounted: true}
-	source, ok := port.Attachment(backend.CarrierKey{}, func() call.Closer { return noCarrier{} }).(handleSource)
+	port, spec := (*core.Comm)(c), call.Spec{Verb: call.Barrier, Name: "mpi.Raw", Uncounted: true}
+	source, ok := port.Backend().(handleSource)
 	if !ok {
 		return 0, port.Refuse(spec, errNotCarried)
 	}
 	var handle Handle
-	err := port.Compose(ctx, spec, func(ctx context.Context, inner call.Runner) (err error) {
+	err := port.Exclusive(ctx, spec, func(ctx context.Context, inner call.Runner) (err error) {
 		if _, err = inner.Run(ctx, spec); err == nil {
 			handle, err = source.newHandle()
 		}
@@ -72,10 +74,6 @@ var errNotCarried = errors.New(`the communicator uses the built-in engine, and m
 
 // A handleSource makes communicators for Raw, once all its ranks are sure to call.
 type handleSource interface{ newHandle() (Handle, error) }
-
-type noCarrier struct{}
-
-func (noCarrier) Close() error { return nil }
 
 // Finalize ends MPI if engine.Init started it, and otherwise does nothing. MPI's
 // launchers fail a job whose ranks exit without it, and Go has no atexit, so defer

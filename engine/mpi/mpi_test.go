@@ -16,11 +16,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/engine/internal/conformance"
 	"github.com/lbcomm/lbcomm/engine/mpi"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/elem"
-	"github.com/lbcomm/lbcomm/internal/testkit"
+	"github.com/lbcomm/lbcomm/internal/testing/conformance"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 var heavy = flag.Bool("conformance.heavy", false, "run the case that needs 6 GiB of memory")
@@ -115,7 +116,7 @@ var bypassesLinks = define("links", inWorld(func(ctx context.Context, c *engine.
 	err = errors.Join(err,
 		engine.AllReduce(ctx, c, dst, src, engine.Sum),
 		engine.IAllReduce(ctx, c, dst, src, engine.Max).Wait(),
-		call.Of(c).Compose(ctx, call.Spec{Verb: call.Broadcast, Name: "composed"}, func(ctx context.Context, inner call.Runner) error {
+		(*comm.Comm)(c).Exclusive(ctx, call.Spec{Verb: call.Broadcast, Name: "composed"}, func(ctx context.Context, inner call.Runner) error {
 			_, err := inner.Run(ctx, call.Spec{Verb: call.Broadcast, Type: elem.Float32, Dst: elem.Bytes(dst)})
 			return err
 		}))

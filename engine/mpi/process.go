@@ -9,8 +9,8 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/lbcomm/lbcomm/engine/internal/backend"
-	"github.com/lbcomm/lbcomm/engine/internal/libmpi"
+	"github.com/lbcomm/lbcomm/internal/backend"
+	"github.com/lbcomm/lbcomm/internal/mpi/libmpi"
 )
 
 func init() {

@@ -6,11 +6,10 @@ import (
 	"math"
 	"slices"
 
-	"github.com/lbcomm/lbcomm/engine/internal/libmpi"
-	"github.com/lbcomm/lbcomm/engine/internal/progress"
-	"github.com/lbcomm/lbcomm/engine/internal/reduce"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/kernel/reduce"
+	"github.com/lbcomm/lbcomm/internal/mpi/libmpi"
 )
 
 // gatherUpTo is the most bytes of all ranks together that each reduces by itself.
@@ -25,7 +24,7 @@ const reorderUpTo = 64 << 10
 // 4 MiB of scratch memory at most, or beyond 1,024 ranks 4 KiB for each.
 func (c *carrier) piece() int { return min(max(4<<20/c.size&^63, 4<<10), 256<<10) }
 
-func (c *carrier) reduce(k *progress.Call, all flags) error {
+func (c *carrier) reduce(k *call.Call, all flags) error {
 	op, scatters := k.Op, k.Verb == call.ReduceScatter || k.Verb == call.ReduceScatterV
 	rounds := !k.Type.IsInteger()
 	if rounds && op == elem.Avg {
@@ -58,7 +57,7 @@ func (c *carrier) reduce(k *progress.Call, all flags) error {
 	}
 }
 
-func (c *carrier) reduceByMPI(k *progress.Call, r libmpi.Reduction, all flags) error {
+func (c *carrier) reduceByMPI(k *call.Call, r libmpi.Reduction, all flags) error {
 	switch k.Verb {
 	case call.ReduceScatter:
 		return c.comm.ReduceScatter(k.Dst, k.Src, k.Count, r)
@@ -91,7 +90,7 @@ func (c *carrier) reduceByMPI(k *progress.Call, r libmpi.Reduction, all flags) e
 }
 
 // reduceAndBroadcast is an allreduce that gives all ranks the same bits.
-func (c *carrier) reduceAndBroadcast(k *progress.Call, r libmpi.Reduction, _ flags) error {
+func (c *carrier) reduceAndBroadcast(k *call.Call, r libmpi.Reduction, _ flags) error {
 	dst, src := k.Dst, unlessInPlace(k, k.Src)
 	if c.rank != 0 {
 		dst, src = nil, k.Src
@@ -109,7 +108,7 @@ var negativeZeros = map[elem.Type][]byte{
 }
 
 // divide turns the sums in dst into averages, by the vector kernel's last step.
-func (c *carrier) divide(k *progress.Call) {
+func (c *carrier) divide(k *call.Call) {
 	kernel, zeros := reduce.For(k.Type, elem.Avg), negativeZeros[k.Type]
 	for sums := range slices.Chunk(k.Dst, len(zeros)) {
 		kernel.Combine(sums, sums, zeros, 0, c.size)
@@ -117,14 +116,14 @@ func (c *carrier) divide(k *progress.Call) {
 }
 
 // rows returns scratch memory for n bytes from each rank, and for their running reduction.
-func (c *carrier) rows(k *progress.Call, n int) (rows, partial []byte) {
+func (c *carrier) rows(k *call.Call, n int) (rows, partial []byte) {
 	wide := n / k.Type.Size() * reduce.For(k.Type, k.Op).PartialSize
 	all := c.scratch.bytes(wide + c.size*n)
 	return all[wide:], all[:wide]
 }
 
 // fold reduces the ranks' rows into out, from the first to the last. This rank's is own.
-func (c *carrier) fold(k *progress.Call, out, own, rows, partial []byte) {
+func (c *carrier) fold(k *call.Call, out, own, rows, partial []byte) {
 	row := func(rank int) []byte {
 		if rank == c.rank {
 			return own
@@ -140,7 +139,7 @@ func (c *carrier) fold(k *progress.Call, out, own, rows, partial []byte) {
 }
 
 // foldSpans has each rank reduce its span of src into out.
-func (c *carrier) foldSpans(k *progress.Call, out []byte, spanOf func(rank int) span) error {
+func (c *carrier) foldSpans(k *call.Call, out []byte, spanOf func(rank int) span) error {
 	own := spanOf(c.rank)
 	rows, partial := c.rows(k, own.length)
 	err := c.exchange(rows, k.Src, func(peer int) (in, out span) { return span{peer * own.length, own.length}, spanOf(peer) })
@@ -151,7 +150,7 @@ func (c *carrier) foldSpans(k *progress.Call, out []byte, spanOf func(rank int) 
 }
 
 // gatherAndFold suits a few elements.
-func (c *carrier) gatherAndFold(k *progress.Call) (err error) {
+func (c *carrier) gatherAndFold(k *call.Call) (err error) {
 	rows, partial := c.rows(k, len(k.Src))
 	if k.Verb == call.Reduce {
 		err = c.comm.Gather(rows, k.Src, len(k.Src), k.Root)
@@ -165,7 +164,7 @@ func (c *carrier) gatherAndFold(k *progress.Call) (err error) {
 }
 
 // foldAndScatter reduces a piece of every block at a time.
-func (c *carrier) foldAndScatter(k *progress.Call) error {
+func (c *carrier) foldAndScatter(k *call.Call) error {
 	longest := k.Count
 	if k.Verb == call.ReduceScatterV {
 		longest = slices.Max(k.Send.Counts)
@@ -181,7 +180,7 @@ func (c *carrier) foldAndScatter(k *progress.Call) error {
 }
 
 // foldAndGather shares out each stretch of the vector, and collects the results.
-func (c *carrier) foldAndGather(k *progress.Call) error {
+func (c *carrier) foldAndGather(k *call.Call) error {
 	size := k.Type.Size()
 	return inPieces(len(k.Src), c.size*c.piece(), func(stretch span) error {
 		share := func(rank int) span {

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lbcomm/lbcomm/internal/trace"
+	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
 )
 
 // When Go's monitor thread takes the processor from a goroutine that is in C, it

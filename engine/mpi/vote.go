@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lbcomm/lbcomm/engine/internal/libmpi"
-	"github.com/lbcomm/lbcomm/engine/internal/progress"
+	"github.com/lbcomm/lbcomm/internal/backend"
+	"github.com/lbcomm/lbcomm/internal/mpi/libmpi"
 )
 
 // flags are what a vote finds out. A flag that any rank sets reaches all.
@@ -68,14 +68,14 @@ type round struct {
 	awaited  int // from, as the communicator numbers it
 }
 
-func newPoll(j *job, m progress.Membership) poll {
+func newPoll(j *job, rank int, members []int, contexts []uint32) poll {
 	var rounds []round
-	n := len(m.Members)
+	n := len(members)
 	for distance := 1; distance < n; distance *= 2 {
-		to, from := (m.Rank+distance)%n, (m.Rank+n-distance)%n
+		to, from := (rank+distance)%n, (rank+n-distance)%n
 		rounds = append(rounds, round{
-			to:      libmpi.Address{Rank: m.Members[to], Tag: j.voteTag(m.Contexts[to])},
-			from:    libmpi.Address{Rank: m.Members[from], Tag: j.voteTag(m.Contexts[m.Rank])},
+			to:      libmpi.Address{Rank: members[to], Tag: j.voteTag(contexts[to])},
+			from:    libmpi.Address{Rank: members[from], Tag: j.voteTag(contexts[rank])},
 			awaited: from,
 		})
 	}
@@ -102,11 +102,11 @@ func (p *poll) end() {
 }
 
 // vote returns the flags of all ranks. Once a vote has gone against, all do.
-func (p *poll) vote(ctx context.Context, call *progress.Passage, own flags) (_ flags, err error) {
+func (p *poll) vote(ctx context.Context, call backend.Slot, own ballot) (_ flags, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for !p.over {
-		heard := ballot{call.Fingerprint(), own}
+		heard := own
 		// No peer can have cast this vote before this rank cast the last.
 		now := renewTimeSlice()
 		if now >= p.lateFrom {
@@ -128,7 +128,7 @@ func (p *poll) vote(ctx context.Context, call *progress.Passage, own flags) (_ f
 	return against, err
 }
 
-func (p *poll) tallyRounds(ctx context.Context, call *progress.Passage, heard *ballot) (complete bool, err error) {
+func (p *poll) tallyRounds(ctx context.Context, call backend.Slot, heard *ballot) (complete bool, err error) {
 	w := vigil{call: call}
 	for _, r := range p.rounds {
 		done, err := p.slot.Swap(p.fabric.mail, heard.words(), r.to, r.from, quickTests)
@@ -148,7 +148,7 @@ func (p *poll) tallyRounds(ctx context.Context, call *progress.Passage, heard *b
 
 func (b *ballot) words() [2]uint64 { return [2]uint64{b.fingerprint, uint64(b.flags)} }
 
-func (p *poll) tallyBoard(ctx context.Context, call *progress.Passage, heard *ballot) (complete bool, err error) {
+func (p *poll) tallyBoard(ctx context.Context, call backend.Slot, heard *ballot) (complete bool, err error) {
 	b, w := p.board, vigil{call: call}
 	b.cast(*heard)
 	for rank := range b.seats {
@@ -169,7 +169,7 @@ func (p *poll) tallyBoard(ctx context.Context, call *progress.Passage, heard *ba
 
 // A vigil is one vote's waiting, of which the engine is kept informed.
 type vigil struct {
-	call     *progress.Passage
+	call     backend.Slot
 	failedAt time.Time
 }
 

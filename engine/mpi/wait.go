@@ -5,7 +5,7 @@ package mpi
 import (
 	"time"
 
-	"github.com/lbcomm/lbcomm/engine/internal/libmpi"
+	"github.com/lbcomm/lbcomm/internal/mpi/libmpi"
 )
 
 // grace is how long a rank whose communicator has failed stays for the votes and

@@ -5,11 +5,11 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/lbcomm/lbcomm/engine/internal/cudriver"
-	"github.com/lbcomm/lbcomm/engine/internal/gpu"
-	"github.com/lbcomm/lbcomm/engine/internal/libnccl"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
+	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
 )
 
 func (b *backend) Collective(ctx context.Context, inner call.Runner, c *gpu.Call) error {

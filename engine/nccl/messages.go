@@ -5,10 +5,10 @@ import (
 	"context"
 
 	"github.com/lbcomm/lbcomm/async"
-	"github.com/lbcomm/lbcomm/engine/internal/gpu"
-	"github.com/lbcomm/lbcomm/engine/internal/libnccl"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
 )
 
 func (b *backend) Send(ctx context.Context, m *gpu.Message) error {

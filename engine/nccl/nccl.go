@@ -27,15 +27,13 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/lbcomm/lbcomm/engine/internal/cudriver"
-	"github.com/lbcomm/lbcomm/engine/internal/gpu"
-	"github.com/lbcomm/lbcomm/engine/internal/libnccl"
 	"github.com/lbcomm/lbcomm/internal/call"
-	"github.com/lbcomm/lbcomm/internal/survey"
+	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
+	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
 )
 
 func init() {
-	survey.NCCL = func() error { return libnccl.System.Load() }
 	gpu.NewNCCL = func(info *call.Info, builtin gpu.Backend) (gpu.Backend, error) {
 		if err := libnccl.System.Load(); err != nil {
 			return nil, err

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/lbcomm/lbcomm/examples/internal/launch"
+	"github.com/lbcomm/lbcomm/internal/testing/launch"
 )
 
 func TestEveryRankSaysHello(t *testing.T) {

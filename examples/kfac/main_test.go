@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/lbcomm/lbcomm/examples/internal/launch"
+	"github.com/lbcomm/lbcomm/internal/testing/launch"
 )
 
 func accuracy(t *testing.T, output, line string) float64 {

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/lbcomm/lbcomm/examples/internal/launch"
-	"github.com/lbcomm/lbcomm/internal/testkit"
+	"github.com/lbcomm/lbcomm/internal/testing/launch"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 func TestFourTrainersOfTwoRanks(t *testing.T) {

@@ -14,9 +14,9 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/examples/internal/fashion"
-	"github.com/lbcomm/lbcomm/examples/internal/launch"
 	"github.com/lbcomm/lbcomm/examples/internal/nn"
-	"github.com/lbcomm/lbcomm/internal/testkit"
+	"github.com/lbcomm/lbcomm/internal/testing/launch"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
 )

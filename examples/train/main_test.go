@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine/cuda"
-	"github.com/lbcomm/lbcomm/examples/internal/launch"
+	"github.com/lbcomm/lbcomm/internal/testing/launch"
 )
 
 func TestFourRanksLearnTheSameEveryTime(t *testing.T) {

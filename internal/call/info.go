@@ -7,6 +7,7 @@ import (
 
 // Info is what never changes about a communicator.
 type Info struct {
+	ID           uint64 // the same on all its ranks
 	Name         string
 	Rank         int
 	Members      []Member

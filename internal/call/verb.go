@@ -53,3 +53,6 @@ func (v Verb) Reduces() bool {
 	const reducing = 1<<Reduce | 1<<AllReduce | 1<<ReduceScatter | 1<<ReduceScatterV
 	return reducing>>v&uint32(1) != 0
 }
+
+// Varying reports whether the call is a V form, with a length for each rank.
+func (v Verb) Varying() bool { return GatherV <= v && v <= ReduceScatterV }

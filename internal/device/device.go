@@ -9,6 +9,7 @@ import (
 	"gonum.org/v1/gonum/blas"
 
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 )
 
 // Space is a kind of memory and a queue of work on it: on a device, one stream.
@@ -60,7 +61,7 @@ type Space interface {
 	// The verbs are Send, Recv, Broadcast, Reduce and AllReduce (in place), GatherV
 	// (Recv is set at the root only), AllGatherV, and AllToAllV (Sparse, with send
 	// blocks that may coincide). Buffers may be empty.
-	Run(ctx context.Context, port call.Port, c Call, status *call.Status) error
+	Run(ctx context.Context, port *comm.Comm, c Call, status *call.Status) error
 
 	// Fork returns a second queue on the same memory, whose work follows what has
 	// been queued here so far. Each non-blocking call and each message runs on

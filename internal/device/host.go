@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
@@ -46,7 +47,7 @@ func (host) Download(_ context.Context, dst []byte, src Memory) error {
 	return nil
 }
 
-func (host) Run(ctx context.Context, port call.Port, c Call, status *call.Status) error {
+func (host) Run(ctx context.Context, port *comm.Comm, c Call, status *call.Status) error {
 	got, err := port.Run(ctx, c.Spec)
 	if status != nil {
 		*status = got

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer/internal/accord"
 )
@@ -51,7 +51,7 @@ func (p *Preconditioner[T]) Step(ctx context.Context, rate float64, passes Passe
 func (p *Preconditioner[T]) run(ctx context.Context, passes Passes[T]) ([]Samples[T], error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(call.Of(p.all).Alive(), cancel)()
+	defer context.AfterFunc((*comm.Comm)(p.all).Alive(), cancel)()
 	return passes(ctx)
 }
 

@@ -2,7 +2,7 @@
 // communicates device matrices; the kernels here do the rest.
 package gpu
 
-//go:generate go run github.com/lbcomm/lbcomm/internal/genptx kernels.cu
+//go:generate go run github.com/lbcomm/lbcomm/internal/gpu/genptx kernels.cu
 
 import (
 	"context"

@@ -10,7 +10,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine/cuda"
 	"github.com/lbcomm/lbcomm/examples/internal/fashion"
 	"github.com/lbcomm/lbcomm/examples/internal/nn"
-	"github.com/lbcomm/lbcomm/internal/testkit"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 func TestTrainsAsOnTheHost(t *testing.T) {

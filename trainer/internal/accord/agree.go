@@ -10,6 +10,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/vote"
 	"github.com/lbcomm/lbcomm/lbcomm"
@@ -26,7 +27,7 @@ func Agree(ctx context.Context, c *engine.Comm, op string, mine Terms) error {
 func Compare(ctx context.Context, c *engine.Comm, op string, mine Terms, period int) (refusal, err error) {
 	// Nearly always all is well, and hashes show it.
 	digests := make([]uint64, c.Size())
-	if _, err := call.Of(c).Run(ctx, call.Spec{
+	if _, err := (*comm.Comm)(c).Run(ctx, call.Spec{
 		Verb: call.AllGather, Name: op, Type: elem.Uint64, Uncounted: true,
 		Dst: elem.Bytes(digests), Src: elem.Bytes([]uint64{mine.digest()}),
 	}); err != nil {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 )
 
 // Invalid is the error for a bad argument that no other rank knows of yet.
@@ -23,5 +23,5 @@ func Fail(c *engine.Comm, op string, cause error) error {
 	if own, ok := cause.(*engine.OpError); ok && own.Op == op && own.Ranks == nil { //nolint:errorlint // a wrapper's text must stay
 		cause = own.Err // or op would be named twice
 	}
-	return call.Of(c).Fail(call.Spec{Name: op}, cause)
+	return (*comm.Comm)(c).Fail(op, cause)
 }

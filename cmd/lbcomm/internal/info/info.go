@@ -8,9 +8,8 @@ import (
 	"runtime"
 
 	"github.com/lbcomm/lbcomm/engine/cuda"
-	_ "github.com/lbcomm/lbcomm/engine/nccl" // for survey.NCCL
 	"github.com/lbcomm/lbcomm/internal/cores"
-	"github.com/lbcomm/lbcomm/internal/survey"
+	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
 )
 
 // formatVersion changes when a field of the JSON goes, or changes its meaning.
@@ -21,7 +20,7 @@ type Info struct {
 	Format  int    `json:"format"`
 	Version string `json:"version"`
 	Host    string `json:"host"`
-	survey.Facts
+	Engine
 	Processors Processors `json:"processors"`
 	CUDA       Library    `json:"cuda"`
 	GPUs       []GPU      `json:"gpus"`
@@ -52,11 +51,11 @@ type GPU struct {
 
 // Find joins the job if a launcher has started one. Ranks other than 0 get nil.
 func Find(ctx context.Context, version string, layout Layout) (*Info, error) {
-	facts, err := survey.Engine()
+	facts, err := findEngine()
 	if err != nil {
 		return nil, err
 	}
-	i := &Info{Format: formatVersion, Version: version, Facts: facts, Processors: findProcessors(), GPUs: []GPU{}}
+	i := &Info{Format: formatVersion, Version: version, Engine: facts, Processors: findProcessors(), GPUs: []GPU{}}
 	if i.Host, err = os.Hostname(); err != nil {
 		return nil, err
 	}
@@ -69,7 +68,7 @@ func Find(ctx context.Context, version string, layout Layout) (*Info, error) {
 	for ordinal := range count {
 		i.GPUs = append(i.GPUs, findGPU(ordinal))
 	}
-	i.CUDA, i.NCCL, i.MPI = library(err), library(survey.NCCL()), library(survey.MPI())
+	i.CUDA, i.NCCL, i.MPI = library(err), library(libnccl.System.Load()), library(findMPI())
 	return i, nil
 }
 

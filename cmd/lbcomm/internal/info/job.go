@@ -5,7 +5,7 @@ import (
 	"os"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/lbcomm"
 )
 
@@ -57,7 +57,7 @@ func (i *Info) findJob(ctx context.Context, layout Layout) (*Job, error) {
 	}
 	world, grid := m.World(), m.TrainerGrid()
 	me := Rank{
-		Rank: world.Rank(), Node: call.Of(world).Info().Members[world.Rank()].Node, Host: i.Host, PID: os.Getpid(),
+		Rank: world.Rank(), Node: (*comm.Comm)(world).Info().Members[world.Rank()].Node, Host: i.Host, PID: os.Getpid(),
 		Threads: m.Threads(), Trainer: m.TrainerIndex(), GridRow: grid.Row(), GridCol: grid.Col(),
 	}
 	if me.Transports, err = tryPeers(ctx, world); err != nil {

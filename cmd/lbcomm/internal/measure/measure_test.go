@@ -14,7 +14,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/bytesize"
-	"github.com/lbcomm/lbcomm/internal/testkit"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }

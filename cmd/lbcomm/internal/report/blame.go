@@ -6,7 +6,7 @@ import (
 	"sort"
 	"time"
 
-	"github.com/lbcomm/lbcomm/internal/trace"
+	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
 )
 
 type interval struct{ from, to time.Duration }

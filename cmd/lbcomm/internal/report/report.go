@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
 	"github.com/lbcomm/lbcomm/internal/runs"
-	"github.com/lbcomm/lbcomm/internal/trace"
 )
 
 //go:embed page.html page.css timeline.js

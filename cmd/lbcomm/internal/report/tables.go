@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lbcomm/lbcomm/internal/trace"
+	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
 )
 
 // maxRows is the length at which a table is cut.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lbcomm/lbcomm/internal/trace"
+	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
 )
 
 const (

@@ -1,0 +1,174 @@
+// Package bootstrap turns the processes that a launcher started into a job:
+// ranks that know each other, and can open authenticated connections.
+//
+// Join finds the rank's place and meets the others at a rendezvous, which is
+// gone when it returns, so no rank is special afterwards. A job on one machine
+// listens only on loopback and on Unix sockets that admit only its own user.
+// The token never leaves the process, except through a launcher's private channel.
+package bootstrap
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/lbcomm/lbcomm/internal/bootstrap/iface"
+	"github.com/lbcomm/lbcomm/internal/bootstrap/rendezvous"
+	"github.com/lbcomm/lbcomm/internal/bootstrap/socket"
+	"github.com/lbcomm/lbcomm/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/jobenv"
+	"github.com/lbcomm/lbcomm/internal/settings"
+)
+
+type (
+	// Error is the type of all errors from Join and Local.
+	Error = rendezvous.Error
+	// Setting is a value on which all ranks must agree.
+	Setting = rendezvous.Setting
+)
+
+// Options are the fields of engine.Config that concern start-up.
+type Options struct {
+	Rank, Size int // with Size 0 both come from the launcher; without one, the job has one rank
+	Addr       string
+	Token      string
+	HostID     string
+	Iface      string
+	Ports      settings.Ports
+	TLS        bool
+	Launcher   string
+	Agreed     []Setting
+	WarnAfter  time.Duration // if positive, how long Join waits before it logs for whom
+	Logger     *zap.Logger
+
+	// Broadcast, if set, takes the place of Addr, Token and PMI. A process that
+	// uses MPI needs it, because the launcher's only PMI session is then MPI's.
+	Broadcast BroadcastFunc
+
+	launched bool   // the job is the one that `lbcomm run` started
+	jobID    string // see launcher.Place
+	instance uint32
+}
+
+func (o Options) withDefaults() Options {
+	if o.Logger == nil {
+		o.Logger = zap.NewNop()
+	}
+	return o
+}
+
+// loggingAs returns o with the rank as a field of all that it logs.
+func (o Options) loggingAs(rank int) Options {
+	o.Logger = o.Logger.WithLazy(zap.Int("rank", rank))
+	return o
+}
+
+// CheckPlace refuses a rank or a size that no job has.
+func CheckPlace(rank, size int) error {
+	if size < 1 || size > jobenv.MaxRanks {
+		return fmt.Errorf("a job has 1 to %d ranks, not %d", jobenv.MaxRanks, size)
+	}
+	if rank < 0 || rank >= size {
+		return fmt.Errorf("rank %d is not among the ranks 0 to %d of a job of %d", rank, size-1, size)
+	}
+	return nil
+}
+
+// Join waits until all ranks of the job have called it. When ctx ends it takes
+// up to a second more to learn who is missing. A failed Join leaves nothing open.
+// A process may join repeatedly, and as several ranks at once.
+func Join(ctx context.Context, o Options) (*Job, error) {
+	o = o.withDefaults()
+	point, err := locate(ctx, &o)
+	if err != nil && ctx.Err() != nil {
+		return nil, &Error{Kind: rendezvous.KindOfEnd(ctx), Err: fmt.Errorf("%w: %w", err, ctx.Err())}
+	}
+	if err != nil {
+		return nil, &Error{Kind: fault.Invalid, Err: err}
+	}
+	if o.Size == 1 {
+		jobs, err := Local(1, o)
+		if err != nil {
+			return nil, err
+		}
+		return jobs[0], nil
+	}
+	if o.Token == "" {
+		if o.Token, err = userToken(); err != nil {
+			return nil, &Error{Kind: fault.Invalid, Ranks: []int{o.Rank}, Err: fmt.Errorf("the token file cannot serve (%w); to do without one, set LBCOMM_TOKEN to the same secret on all ranks", err)}
+		}
+	}
+	return meet(ctx, point, o.loggingAs(o.Rank))
+}
+
+func meet(ctx context.Context, point rendezvous.Point, o Options) (*Job, error) {
+	machine := socket.ThisMachine()
+	if o.HostID != "" {
+		machine.ID = o.HostID
+	}
+	defer jobenv.ServeStatus(func() string { return fmt.Sprintf("in Init, waiting for the others at %v", point) })()
+	exits := make(chan jobenv.Exit, 1)
+	if o.launched {
+		defer jobenv.AfterExit(func(e jobenv.Exit) { exits <- e })()
+	}
+	var j *Job
+	table, err := rendezvous.Attend(ctx, rendezvous.Meeting{
+		Point: point, Token: o.Token, WarnAfter: o.WarnAfter, Logger: o.Logger, Exits: exits, Instance: o.instance,
+		Self: rendezvous.Registration{
+			Rank: o.Rank, Size: o.Size, Machine: machine, Process: thisProcess, PID: os.Getpid(), JobID: o.jobID, Agreed: o.Agreed,
+		},
+		Listen: func(p rendezvous.Plan) (rendezvous.Contact, error) {
+			j = newJob(p.Job, o.Rank, o)
+			return j.listen(p, point.Reserved())
+		},
+	})
+	if err != nil {
+		if j != nil {
+			j.Close()
+		}
+		return nil, err
+	}
+	j.Peers = make([]Peer, len(table.Members))
+	for rank, m := range table.Members {
+		host := table.Hosts[m.Host]
+		j.Peers[rank] = Peer{
+			ID: peerID(j.ID, rank), Process: m.Process, Node: host.Node, Host: host.Name, PID: m.PID,
+			stack: host.Stack, addrs: host.Addrs, port: m.Port,
+		}
+	}
+	me := j.Peers[j.Rank]
+	o.Logger.Info("joined", zap.Stringer("job", j.ID), zap.Int("size", o.Size),
+		zap.Int("node", me.Node), zap.Stringers("addresses", me.addrs), zap.Uint16("port", me.port))
+	return j, nil
+}
+
+// listen opens the rank's sockets, and returns how to reach them.
+func (j *Job) listen(p rendezvous.Plan, reserved uint16) (contact rendezvous.Contact, err error) {
+	spread := len(p.Proven) > 0
+	var allowed []iface.Interface
+	if spread || j.options.Iface != "" {
+		if allowed, err = iface.Allowed(j.options.Iface); err != nil {
+			return contact, err
+		}
+	}
+	host := socket.Loopback
+	if spread {
+		host = ""
+		if contact.Addrs, err = iface.Advertise(allowed, p.Proven); err != nil {
+			return contact, err
+		}
+	}
+	l, err := j.listener(TCP, func() (net.Listener, error) { return socket.ListenWithin(j.options.Ports, host, reserved) })
+	if err != nil {
+		return contact, err
+	}
+	contact.Port = socket.Port(l)
+	if socket.HasAbstract {
+		_, err = j.listener(Unix, socket.Abstract(peerID(j.ID, j.Rank)).Listen)
+	}
+	return contact, err
+}

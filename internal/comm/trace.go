@@ -1,0 +1,133 @@
+package comm
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"math/bits"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/lbcomm/lbcomm/internal/bootstrap"
+	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
+	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/fault"
+	"github.com/lbcomm/lbcomm/stats"
+)
+
+// Span is engine.Comm.Span.
+func (c *Comm) Span(name string) *stats.Span {
+	if c.isNil() || c.member.endpoint.Tracer() == nil {
+		return nil
+	}
+	return (*stats.Span)(c.member.endpoint.Tracer().Begin(name))
+}
+
+// traceOptions describes a rank whose clock is offset behind rank 0's.
+func (c *Comm) traceOptions(job *bootstrap.Job, offset time.Duration) trace.Options {
+	cfg := &c.member.config
+	return trace.Options{
+		Path: cfg.Trace, Job: job.ID, Rank: job.Rank, Size: len(job.Peers), Host: job.Peers[job.Rank].Host,
+		Offset: offset, Logger: cfg.Logger,
+	}
+}
+
+func unwritableTrace(cause error) error {
+	return fmt.Errorf("the trace (LBCOMM_TRACE) cannot be written: %w", cause)
+}
+
+// trace starts to record a rank of RunLocal.
+func (c *Comm) trace(job *bootstrap.Job) error {
+	recorder, err := trace.Open(c.traceOptions(job, 0))
+	if err != nil {
+		return unwritableTrace(err)
+	}
+	c.member.endpoint.Trace(recorder)
+	return nil
+}
+
+// traceAligned is trace for the ranks of a new world that have clocks of their own,
+// and may be on several nodes.
+func (c *Comm) traceAligned(ctx context.Context, job *bootstrap.Job) error {
+	offset, err := c.clockOffset(ctx, job.Peers)
+	if err != nil {
+		return err
+	}
+	recorder, err := trace.OpenTogether(c.traceOptions(job, offset), func(id uuid.UUID) ([]uuid.UUID, error) {
+		return allGatherAtInit(ctx, c, id)
+	})
+	if err != nil { // if an allgather has failed, Fail returns its error
+		return c.group.Fail(fault.OfArgument(c.member.rank, unwritableTrace(err)), initOp)
+	}
+	c.member.endpoint.Trace(recorder)
+	// No rank goes on, and perhaps dies, before all are in the trace.
+	return c.runCollective(ctx, call.Spec{Verb: call.Barrier, Name: initOp, Uncounted: true})
+}
+
+// clockOffset returns how far this process's clock is behind rank 0's. The first
+// rank of each node measures it; the others share that rank's wall clock.
+func (c *Comm) clockOffset(ctx context.Context, peers []bootstrap.Peer) (time.Duration, error) {
+	var firsts []int // by node
+	for rank, peer := range peers {
+		if peer.Node == len(firsts) {
+			firsts = append(firsts, rank)
+		}
+	}
+	type clock struct{ offset, epoch time.Duration }
+	mine, node := clock{epoch: trace.Epoch()}, peers[c.Rank()].Node
+	if firsts[node] == c.Rank() {
+		var err error
+		mine.offset, err = c.relayTime(ctx, firsts, node)
+		if err != nil {
+			return 0, err
+		}
+	}
+	clocks, err := allGatherAtInit(ctx, c, mine)
+	first := clocks[firsts[node]]
+	return first.offset + mine.epoch - first.epoch, err
+}
+
+// allGatherAtInit gathers a value that holds no pointers, uncounted.
+func allGatherAtInit[T any](ctx context.Context, c *Comm, mine T) ([]T, error) {
+	all := make([]T, c.Size())
+	return all, c.runCollective(ctx, call.Spec{
+		Verb: call.AllGather, Name: initOp, Type: elem.Uint8, Uncounted: true, Dst: elem.Bytes(all), Src: elem.Bytes([]T{mine}),
+	})
+}
+
+// clockRounds is how many round trips compare two clocks.
+const clockRounds = 16
+
+// relayTime passes rank 0's time down a binomial tree of ranks, of which this is
+// the ith. The quickest round trip counts, and its halves are taken to be equal.
+func (c *Comm) relayTime(ctx context.Context, ranks []int, i int) (offset time.Duration, err error) {
+	reading := make([]time.Duration, 1)
+	pass := func(verb call.Verb, peer int) {
+		s := call.Spec{Verb: verb, Name: initOp, Type: elem.Int64, Root: ranks[peer], Library: true, Uncounted: true, Src: elem.Bytes(reading)}
+		if verb == call.Recv {
+			s.Dst, s.Src = s.Src, nil
+		}
+		if err == nil {
+			_, err = c.Run(ctx, s)
+		}
+	}
+	stride, quickest := 1<<bits.Len(uint(i)), time.Duration(math.MaxInt64)
+	for round := 0; i > 0 && round < clockRounds; round++ {
+		asked := trace.Now()
+		pass(call.Send, i-stride/2)
+		pass(call.Recv, i-stride/2)
+		if trip := trace.Now() - asked; trip < quickest {
+			quickest, offset = trip, reading[0]-(asked+trip/2)
+		}
+	}
+	for ; i+stride < len(ranks); stride *= 2 {
+		for range clockRounds {
+			pass(call.Recv, i+stride)
+			reading[0] = trace.Now() + offset
+			pass(call.Send, i+stride)
+		}
+	}
+	return offset, err
+}

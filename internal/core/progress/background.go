@@ -1,0 +1,125 @@
+package progress
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
+	"github.com/lbcomm/lbcomm/internal/core/watch"
+)
+
+const (
+	// takeOverAfter is how long after a call the background starts on the work that the call has
+	// left. Waking it costs as much as dozens of small requests, whose caller mostly waits soon.
+	takeOverAfter = 500 * time.Microsecond
+	// backgroundSpins is how many idle passes it makes before it sleeps. They are few,
+	// since it takes its time from the rank's computation.
+	backgroundSpins = 32
+)
+
+// background is the state of the goroutine that advances operations while nobody waits.
+type background struct {
+	wakeBackground chan struct{}
+	expedited      atomic.Bool // a goroutine is about to block on a request's channel
+	takeOver       *time.Timer
+	takeOverIsDue  bool
+	calls          callRate
+}
+
+// A callRate says whether the program makes calls in quick succession. The links are then
+// polled by the takeOver timer and not armed, or each frame of those calls would cost a wake-up.
+type callRate struct {
+	count uint64
+	since time.Duration
+	high  bool
+}
+
+func (r *callRate) isHigh() bool {
+	const highCount = 8 // in takeOverAfter
+	if r.count < highCount && !r.high {
+		return false
+	}
+	now := trace.Now()
+	if periods := (now - r.since) / takeOverAfter; periods > 0 {
+		*r = callRate{since: now, high: periods < 8 && r.count >= uint64(periods)*highCount}
+	}
+	return r.high
+}
+
+// unlock ends a call: it releases the lock, and hands on the work that remains.
+func (e *Endpoint) unlock() {
+	e.calls.count++
+	if e.hasWork() {
+		e.handOver()
+	}
+	e.mu.Unlock()
+}
+
+func (e *Endpoint) handOver() {
+	if len(e.ready) > 0 && e.polling == 0 && e.blocked.Load() > 0 {
+		signal(e.wakeWaiter)
+	}
+	e.scheduleTakeOver()
+}
+
+func (e *Endpoint) scheduleTakeOver() {
+	if !e.takeOverIsDue {
+		e.takeOverIsDue = true
+		e.takeOver.Reset(takeOverAfter)
+	}
+}
+
+// runBackground advances operations while nobody waits, and is the watchdog. It takes the lock.
+func (e *Endpoint) runBackground() {
+	ticker := time.NewTicker(watch.Tick)
+	defer ticker.Stop()
+	defer e.takeOver.Stop()
+	for {
+		tookOver := false
+		select {
+		case <-e.watch.Context.Done():
+			return
+		case <-e.wakeBackground:
+		case <-e.takeOver.C:
+			tookOver = true
+		case <-ticker.C:
+			e.inspect()
+		}
+		for idle := 0; e.backgroundPass(&idle, tookOver); tookOver = false {
+			select {
+			case <-ticker.C:
+				e.inspect()
+			default:
+			}
+		}
+	}
+}
+
+// backgroundPass takes the lock for one pass, and reports whether to make another. idle
+// counts the passes in a row in which nothing has moved.
+func (e *Endpoint) backgroundPass(idle *int, tookOver bool) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if tookOver {
+		e.takeOverIsDue = false
+	}
+	e.watchContexts()
+	if e.polling > 0 || !e.hasWork() { // a waiter hands over again when it leaves
+		return false
+	}
+	*idle++
+	switch {
+	case e.pass():
+		*idle = 0
+	case e.calls.isHigh() && !e.expedited.Load():
+		e.scheduleTakeOver()
+		return false
+	case *idle <= backgroundSpins:
+	case e.lastPass(true):
+		*idle = 0
+	default:
+		e.expedited.Store(false)
+		return false
+	}
+	return true
+}

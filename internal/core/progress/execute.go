@@ -1,0 +1,226 @@
+package progress
+
+import (
+	"slices"
+
+	"github.com/lbcomm/lbcomm/internal/core/link"
+	"github.com/lbcomm/lbcomm/internal/core/link/transport"
+	"github.com/lbcomm/lbcomm/internal/core/list"
+	"github.com/lbcomm/lbcomm/internal/core/schedule"
+	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/kernel/cache"
+)
+
+// A plan's frames must fit a link's.
+const _ = uint(transport.MaxPayload - schedule.MaxFrame)
+
+// An execution is how far a collective has come in its plan.
+type execution struct {
+	cursor
+	digest  uint64 // of its signature, and that of the Slot that it is nested in
+	scratch []byte
+	spaces  [schedule.Wire]*[]byte // Src, Dst and scratch
+}
+
+type cursor struct {
+	pass, step int
+	content    uint64 // of the last frame sent
+	blockedOn  *peer  // where the last attempt stopped, if it could not go on
+	needsFrame bool   // it stopped for a step or for credit, and not for room
+	begun      bool   // it has had its turn
+	zeroCopy   bool   // peers may read the caller's buffers
+	ahead      bool   // it is sending before its turn
+}
+
+// execute makes o's moves until one must wait, and reports whether the plan has
+// ended. It also returns after each pass, so that other calls get their share.
+func (g *Group) execute(o *op) bool {
+	plan := &o.entry.Plan
+	if !o.begun {
+		g.begin(o)
+	}
+	for ; o.pass < plan.passes && o.step < len(plan.moves); o.step++ {
+		m := &plan.moves[o.step]
+		n := m.count
+		if o.pass > 0 {
+			n = min(n, m.left-o.pass*plan.stride)
+			if n <= 0 {
+				continue
+			}
+		}
+		switch {
+		case m.peer == nil:
+			g.compute(o, m, n, nil)
+		case m.action == schedule.Send && g.send(o, m, n):
+		case m.action != schedule.Send && g.receive(o, m, n):
+		default:
+			o.blockedOn = m.peer
+			return false
+		}
+	}
+	o.blockedOn = nil
+	if o.pass < plan.passes {
+		o.pass, o.step, g.e.moved = o.pass+1, 0, true
+	}
+	return o.pass == plan.passes && (len(g.readers) == 0 || g.awaitReaders(o))
+}
+
+// begin gives o the plan and the scratch memory that it runs with.
+func (g *Group) begin(o *op) {
+	plan := &o.entry.Plan
+	if !o.entry.Planned {
+		g.makePlan(o)
+	}
+	if g.e.links.HasAllocated() {
+		_, inPlace := elem.Distance(o.Dst, o.Src)
+		o.zeroCopy = !inPlace || !plan.swaps
+	}
+	if plan.scratch > 0 {
+		o.scratch = g.e.takeScratch(plan.scratch)
+	}
+	o.begun, o.ahead = true, false
+}
+
+// sendInput makes the sends with which o's plan starts, before its turn, and reports
+// whether it has none left.
+func (g *Group) sendInput(o *op) bool {
+	plan := &o.entry.Plan
+	if !o.entry.Planned {
+		g.makePlan(o)
+	}
+	for o.ahead = true; o.step < plan.firstSends; o.step++ {
+		if m := &plan.moves[o.step]; !g.send(o, m, m.count) {
+			return false
+		}
+	}
+	return o.hasSentAll()
+}
+
+func (o *op) hasSentAll() bool {
+	plan := &o.entry.Plan
+	return o.pass >= plan.passes || o.pass == plan.passes-1 && o.step >= plan.sendsEnd
+}
+
+// compute makes a copy or a combination of n elements. wire is the operand that a
+// peer sent, if there is one.
+func (g *Group) compute(o *op, m *move, n int, wire []byte) {
+	out, a, b := o.operand(&m.out, n), wire, wire
+	if m.a.space != schedule.Wire {
+		a = o.operand(&m.a, n)
+	}
+	switch {
+	case n == 0:
+	case m.action == schedule.Combine:
+		if m.b.space != schedule.Wire {
+			b = o.operand(&m.b, n)
+		}
+		o.entry.Plan.kernel.Combine(out, a, b, m.form, len(g.Members))
+	case m.uncached && &out[0] != &a[0] && !g.outputIsCached(o):
+		cache.Stream(out, a)
+	default:
+		copy(out, a)
+	}
+}
+
+func (g *Group) send(o *op, m *move, n int) bool {
+	p, size := m.peer, n*m.wireSize
+	// Looking for credit could fail the group, and so end the calls that sendAhead goes through.
+	if !p.Steps.Admits(size) && (o.ahead || !p.AwaitCredit(&p.Steps, size)) {
+		o.needsFrame = true
+		return false
+	}
+	f := p.NewFrame(link.Step, o.operand(&m.a, n))
+	f.Seq, f.Sig, f.Total = uint32(o.seq), uint32(o.digest), uint64(m.left)
+	if m.again {
+		f.Content = o.content
+	}
+	o.content = f.Content
+	f.Hints = transport.Hints{Shared: m.shared, ZeroCopy: o.zeroCopy && m.a.space != schedule.Scratch, Cold: m.cold, More: o.ahead}
+	if !p.Send(&p.Steps) {
+		o.needsFrame = false
+		return false
+	}
+	if o.zeroCopy && p.WasZeroCopy() && !slices.Contains(g.readers, p) {
+		g.readers = append(g.readers, p)
+	}
+	return true
+}
+
+// awaitReaders reports whether o, which has taken all its steps, has its buffers back
+// from the peers that read its zero-copy sends.
+func (g *Group) awaitReaders(o *op) bool {
+	for last := len(g.readers) - 1; last >= 0; last-- {
+		if p := g.readers[last]; !p.IsRead() {
+			o.blockedOn, o.needsFrame = p, false
+			return false
+		}
+		g.readers, g.e.moved = list.DropAt(g.readers, last), true
+	}
+	return true
+}
+
+// receive makes a move whose operand is the peer's next frame.
+func (g *Group) receive(o *op, m *move, n int) bool {
+	p, size := m.peer, n*m.wireSize
+	if p.early.Len() > 0 {
+		return g.receiveEarly(o, m, n)
+	}
+	p.awaitingStep, o.needsFrame = true, true
+	h := p.NextStep()
+	if h == nil {
+		return false
+	}
+	if !o.expects(h, m, size) {
+		g.rejectStep(o, m, h)
+		return false
+	}
+	if m.action == schedule.Copy && (!m.uncached || !p.Link.IsNear()) {
+		if !p.ReadInto(o.operand(&m.out, n)) {
+			return false
+		}
+	} else {
+		payload, whole := p.Payload()
+		if !whole {
+			return false
+		}
+		g.compute(o, m, n, payload)
+	}
+	p.awaitingStep = false
+	if !p.Consume(size) {
+		return false
+	}
+	p.ReturnCredit(&p.Steps, size)
+	return true
+}
+
+// receiveEarly is receive for a frame that was set aside.
+func (g *Group) receiveEarly(o *op, m *move, n int) bool {
+	p := m.peer
+	u := p.early.Front()
+	if !o.expects(&u.Header, m, n*m.wireSize) {
+		g.rejectStep(o, m, &u.Header)
+		return false
+	}
+	g.compute(o, m, n, u.payload)
+	p.early.Take(0).release(&p.Steps)
+	return true
+}
+
+func (o *op) expects(h *transport.Header, m *move, size int) bool {
+	return h.Seq == uint32(o.seq) && h.Sig == uint32(o.digest) && h.Total == uint64(m.left) && int(h.Len) == size
+}
+
+// rejectStep stops the group over a frame that m does not expect: the ranks disagree.
+func (g *Group) rejectStep(o *op, m *move, h *transport.Header) {
+	me, other := g.e.job.Rank, m.peer.Link.Peer
+	if h.Seq != uint32(o.seq) || h.Sig != uint32(o.digest) {
+		g.reportMismatch(min(o.seq, widen(h.Seq, o.seq)), other)
+		return
+	}
+	g.fail(o.blame(fault.New(fault.Mismatch, []int{me, other}, "rank %d sends %d %v to rank %d, which expects %d",
+		other, h.Total, o.Type, me, m.left)))
+}
+
+// widen returns the call number nearest to near that has the given low bits.
+func widen(low uint32, near uint64) uint64 { return near + uint64(int32(low-uint32(near))) }

@@ -1,0 +1,178 @@
+// Package match has the match queues of messages: one for the receives that are posted,
+// and one for the unexpected messages. Each operation takes constant time on average,
+// however long a queue is and wherever the match lies in it.
+package match
+
+import (
+	"math"
+
+	"github.com/lbcomm/lbcomm/internal/call"
+)
+
+// Key is what matching compares. A receive's may hold call.AnySource and call.AnyTag.
+type Key struct {
+	Source, Tag int32
+	Library     bool
+}
+
+func (receive Key) takes(message Key) bool {
+	return (receive.Source == message.Source || receive.Source == call.AnySource) &&
+		(receive.Tag == message.Tag || receive.Tag == call.AnyTag) && receive.Library == message.Library
+}
+
+// takers returns the keys of all receives that take a message.
+func takers(message Key) [4]Key {
+	return [...]Key{
+		message, {call.AnySource, message.Tag, message.Library},
+		{message.Source, call.AnyTag, message.Library}, {call.AnySource, call.AnyTag, message.Library},
+	}
+}
+
+// An Item is the part of a T that lets it stand in one Queue at a time, without allocating.
+type Item[T any] struct {
+	Key   Key
+	Value *T
+
+	queue      *Queue[T]
+	prev, next *Item[T]
+	indexed    *indexed[T] // meaningful only while the queue has an index
+}
+
+// indexed is an Item as the index lists it. It is emptied when the Item is removed, and
+// dropped from a list once it has come to the front.
+type indexed[T any] struct {
+	value *T
+	order int
+}
+
+// Most matches are among the first few items. A search that passes maxScan builds an
+// index, which lasts until it mostly holds items that have been removed.
+const maxScan = 16
+
+// A Queue holds either receives or messages, oldest first. The zero value is empty.
+type Queue[T any] struct {
+	head, tail *Item[T]
+	length     int
+
+	index         map[Key][]*indexed[T] // by the key of a receive
+	holdsMessages bool                  // so each is indexed under all its takers
+	added         int                   // to the index
+}
+
+// Len returns the number of items.
+func (q *Queue[T]) Len() int { return q.length }
+
+// Front returns the oldest value, or nil.
+func (q *Queue[T]) Front() *T {
+	if q.head == nil {
+		return nil
+	}
+	return q.head.Value
+}
+
+// Push adds the newest item.
+func (q *Queue[T]) Push(item *Item[T]) {
+	item.queue, item.prev = q, q.tail
+	if q.tail == nil {
+		q.head = item
+	} else {
+		q.tail.next = item
+	}
+	q.tail = item
+	q.length++
+	if q.index != nil {
+		q.addToIndex(item)
+	}
+}
+
+// Remove takes the item out of its queue, if it is in one.
+func (item *Item[T]) Remove() {
+	q := item.queue
+	if q == nil {
+		return
+	}
+	if item.prev == nil {
+		q.head = item.next
+	} else {
+		item.prev.next = item.next
+	}
+	if item.next == nil {
+		q.tail = item.prev
+	} else {
+		item.next.prev = item.prev
+	}
+	item.queue, item.prev, item.next = nil, nil, nil
+	q.length--
+	if q.index == nil {
+		return
+	}
+	item.indexed.value = nil
+	if q.added > 2*q.length {
+		q.index = nil
+	}
+}
+
+// FindReceive returns the oldest receive that takes a message, or nil.
+func (q *Queue[T]) FindReceive(message Key) *T {
+	item := q.head
+	for scanned := 0; item != nil && scanned < maxScan; item, scanned = item.next, scanned+1 {
+		if item.Key.takes(message) {
+			return item.Value
+		}
+	}
+	if item == nil {
+		return nil
+	}
+	keys := takers(message)
+	return q.lookUp(keys[:], false)
+}
+
+// FindMessage returns the oldest message that a receive takes, or nil.
+func (q *Queue[T]) FindMessage(receive Key) *T {
+	item := q.head
+	for scanned := 0; item != nil && scanned < maxScan; item, scanned = item.next, scanned+1 {
+		if receive.takes(item.Key) {
+			return item.Value
+		}
+	}
+	if item == nil {
+		return nil
+	}
+	return q.lookUp([]Key{receive}, true)
+}
+
+// lookUp returns the oldest value that the index lists under any of the keys, or nil.
+func (q *Queue[T]) lookUp(keys []Key, holdsMessages bool) *T {
+	if q.index == nil {
+		q.index, q.holdsMessages, q.added = make(map[Key][]*indexed[T]), holdsMessages, 0
+		for item := q.head; item != nil; item = item.next {
+			q.addToIndex(item)
+		}
+	}
+	oldest := &indexed[T]{order: math.MaxInt}
+	for _, key := range keys {
+		listed := q.index[key]
+		if len(listed) == 0 {
+			continue
+		}
+		for len(listed) > 0 && listed[0].value == nil {
+			listed = listed[1:]
+		}
+		q.index[key] = listed
+		if len(listed) > 0 && listed[0].order < oldest.order {
+			oldest = listed[0]
+		}
+	}
+	return oldest.value
+}
+
+func (q *Queue[T]) addToIndex(item *Item[T]) {
+	item.indexed = &indexed[T]{item.Value, q.added}
+	q.added++
+	keys := takers(item.Key)
+	for i, key := range keys {
+		if i == 0 || q.holdsMessages {
+			q.index[key] = append(q.index[key], item.indexed)
+		}
+	}
+}

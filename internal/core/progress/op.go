@@ -1,0 +1,163 @@
+package progress
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+
+	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/core/meter"
+	"github.com/lbcomm/lbcomm/internal/core/schedule"
+	"github.com/lbcomm/lbcomm/internal/core/watch"
+	"github.com/lbcomm/lbcomm/internal/core/watch/callsite"
+	"github.com/lbcomm/lbcomm/internal/fault"
+)
+
+// An op is a call in progress. Ops are reused.
+type op struct {
+	call.Call
+	e     *Endpoint
+	group *Group
+	entry *call.Entry[plan] // holds the Call's Valid
+
+	done       bool
+	waiters    int32 // goroutines in await
+	fault      *fault.Fault
+	seq        uint64 // a collective's number
+	errorsSeen uint32 // the Endpoint's cause.errors when it began
+	timing     meter.Timing
+	execution  // of a collective
+	transfer   // of a message
+
+	lingers bool // the fields of lingering may be set
+	lingering
+	site callsite.Site
+	wake chan struct{} // signalled when a blocking call ends in its sleep
+}
+
+// lingering is what an op needs only if it does not end at once. It is zero otherwise.
+type lingering struct {
+	exclusive  bool // it is a Slot, and done means that its turn has come
+	immediate  bool // that was so when it was reserved
+	deserted   bool // the other ranks have been told that this one closed during its Slot
+	outer      *op  // the Slot that it is nested in
+	paired     bool // it is the send of an Exchange
+	cancelling bool // it has failed, and waits only for the back end to let go of its buffer
+
+	blockers, sleepers int // of its waiters, those past their quick tries, and those asleep
+	awaitedAt          int // its index in e.awaited, while it has blockers
+	request
+	notes watch.Notes
+
+	// For the trace.
+	bodySent, bodyReceived int64
+	traced                 bool // as unfinished
+}
+
+// maxSpareOps keeps a rank from holding on to the ops of its largest backlog.
+const maxSpareOps = 1024
+
+// newOp returns the op of a call, or what is wrong with the call.
+func (g *Group) newOp(s *call.Spec) (*op, error) {
+	entry, err := g.valid.Acquire(s)
+	if err != nil {
+		return nil, err
+	}
+	e := g.e
+	var o *op
+	if last := len(e.spareOps) - 1; last >= 0 {
+		o, e.spareOps = e.spareOps[last], e.spareOps[:last]
+	} else {
+		o = e.makeOp()
+	}
+	o.Call, o.entry, o.group = entry.Bind(s), entry, g
+	o.done, o.errorsSeen, o.timing = false, e.cause.errors, meter.Timing{}
+	if entry.CopySrc {
+		o.copySrc()
+	}
+	return o, nil
+}
+
+func (e *Endpoint) makeOp() *op {
+	o := &op{e: e, wake: make(chan struct{}, 1)}
+	o.item.Value = o
+	o.spaces = [...]*[]byte{schedule.Src: &o.Src, schedule.Dst: &o.Dst, schedule.Scratch: &o.scratch}
+	return o
+}
+
+// copySrc has an op that has not been submitted use a copy of its input. It releases
+// the lock meanwhile, as that may take long.
+func (o *op) copySrc() {
+	o.e.mu.Unlock()
+	defer o.e.mu.Lock()
+	o.Src = bytes.Clone(o.Src)
+}
+
+// recycle keeps an op that has ended, but not its caller's buffers. It stays done until it is reused.
+func (e *Endpoint) recycle(o *op) {
+	o.group.valid.Release(o.entry)
+	o.Dst, o.Src = nil, nil
+	if o.lingers {
+		o.lingers, o.lingering = false, lingering{}
+		o.site.Forget()
+	}
+	if len(e.spareOps) < maxSpareOps {
+		e.spareOps = append(e.spareOps, o)
+	}
+}
+
+// publish gives an op's result to whoever waits for it. f is nil for success.
+func (g *Group) publish(o *op, f *fault.Fault) {
+	o.done, o.fault, g.e.moved = true, f, true
+	if f != nil || !o.exclusive {
+		g.record(o, f)
+	}
+	if o.lingers {
+		o.notify()
+	}
+}
+
+func (o *op) notify() {
+	e := o.e
+	e.woken += o.sleepers
+	if o.future == nil {
+		if o.sleepers > 0 {
+			signal(o.wake)
+		}
+		return
+	}
+	o.completeRequest()
+	if o.waiters == 0 {
+		e.recycle(o)
+	}
+}
+
+// err returns the user's error for an op that is done.
+func (o *op) err() error {
+	if o.fault == nil {
+		return nil
+	}
+	return o.group.explain(o.fault, o.operation(), o.seq)
+}
+
+// operation returns the call's name in errors.
+func (o *op) operation() string { return cmp.Or(o.outer, o).Operation() }
+
+// blame returns f as the failure of o.
+func (o *op) blame(f *fault.Fault) *fault.Fault { return f.In(o.operation(), o.seq) }
+
+// describe returns the call as a phrase: `allreduce #41 on "trainer 1" (train.go:88)`.
+func (o *op) describe() string {
+	text := o.Operation()
+	switch {
+	case o.Verb.Collective():
+		text += fmt.Sprintf(" #%d", o.seq)
+	case o.Root != call.AnySource:
+		text += fmt.Sprintf(" with rank %d", o.group.Members[o.Root])
+	}
+	text += fmt.Sprintf(" on %q", o.group.Name)
+	if at := o.site.String(); at != "" {
+		text += " (" + at + ")"
+	}
+	return text
+}

@@ -1,0 +1,144 @@
+package progress
+
+import (
+	"context"
+
+	"github.com/lbcomm/lbcomm/internal/core/list"
+	"github.com/lbcomm/lbcomm/internal/core/schedule"
+	"github.com/lbcomm/lbcomm/internal/core/watch"
+	"github.com/lbcomm/lbcomm/internal/fault"
+)
+
+// collectives is a group's order of collectives. They run one after another, so the steps
+// between two of its ranks need no matching: the next frame is the right one, or the
+// ranks disagree.
+type collectives struct {
+	calls   list.Queue[*op] // those that have not ended
+	started uint64          // the number of the newest
+	sentAll uint64          // that of the newest which sendAhead has seen send its last frame
+	burst   burst
+
+	slotIsHeld bool          // the first is a Slot whose body runs
+	nested     *op           // the collective that the body has made
+	slotEnded  chan struct{} // made by a Close that waits for the body
+
+	listensTo *peer   // whose frames the running one waits for
+	readers   []*peer // those that may still read its buffers
+
+	topology        *schedule.Topology
+	isNode, usesTCP bool
+	planner
+}
+
+// number gives a collective its place in the group's order.
+func (g *Group) number(o *op) {
+	g.started++
+	o.seq, o.digest, o.cursor = g.started, o.Digest, cursor{}
+}
+
+// enqueue lets a collective wait its turn. It ends if the group has failed or ctx has ended.
+func (g *Group) enqueue(ctx context.Context, o *op) {
+	if f := g.failure(); f != nil {
+		g.finishCollective(o, f)
+		return
+	}
+	g.calls.Push(o)
+	if ctx.Err() != nil {
+		g.fail(o.blame(watch.Interruption(ctx, g.e.job.Rank, watch.TooLate)))
+	}
+}
+
+// finishCollective ends a collective that is not in the queue. f is nil for success.
+func (g *Group) finishCollective(o *op, f *fault.Fault) {
+	g.recorder.Add(o.seq, o.Valid)
+	g.e.releaseScratch(o)
+	g.publish(o, f)
+}
+
+// running returns the collective that is taking steps, or the Slot between two of its own, or nil.
+func (g *Group) running() *op {
+	if g.nested != nil {
+		return g.nested
+	}
+	return g.calls.Front()
+}
+
+// advanceCalls runs the group's collectives as far as they go.
+func (g *Group) advanceCalls() {
+	for !g.halted && g.calls.Len() > 0 {
+		o := g.calls.Front()
+		if o.exclusive {
+			g.advanceSlot(o)
+			return
+		}
+		if !g.execute(o) {
+			if g.calls.Len() > 1 && g.sentAll < g.started {
+				g.sendAhead()
+			}
+			return
+		}
+		g.finishCollective(g.calls.Take(0), nil)
+	}
+}
+
+// maxAhead keeps the calls that a peer can finish before this rank within its flight recorder.
+const maxAhead = watch.RecordedCalls / 2
+
+// sendAhead lets small collectives in the queue send their input while those before them
+// only receive. A run of requests then shares its round trips, and over TCP its writes.
+// The frames to each peer stay in the order of the calls.
+func (g *Group) sendAhead() {
+	calls := g.calls.All()
+	first := calls[0]
+	if g.halted || g.deferred.fault != nil || !first.hasSentAll() {
+		return
+	}
+	g.sentAll = max(g.sentAll, first.seq)
+	for i := int(g.sentAll-first.seq) + 1; i < min(len(calls), maxAhead); i++ {
+		o := calls[i]
+		if o.exclusive || !o.isSmall() || !g.sendInput(o) {
+			break
+		}
+		g.sentAll = o.seq
+	}
+	if g.usesTCP {
+		g.e.links.FlushHeld()
+	}
+}
+
+// resumeCalls follows a frame that the running collective may have been waiting for.
+func (g *Group) resumeCalls() {
+	if g.calls.Len() > 0 {
+		g.makeReady()
+	}
+}
+
+// restCalls follows advanceCalls, and reports whether nothing but a frame can let the
+// collectives go on. It then has the right link read.
+func (g *Group) restCalls() bool {
+	o := g.running()
+	switch {
+	case o == nil || o.exclusive && g.slotIsHeld:
+		g.listenTo(nil)
+		return true
+	case o.blockedOn != nil && o.needsFrame:
+		g.listenTo(o.blockedOn)
+		return true
+	default:
+		g.listenTo(o.blockedOn) // a peer that waits for room may keep this rank from getting any
+		return false
+	}
+}
+
+func (g *Group) listenTo(p *peer) {
+	if p == g.listensTo {
+		return
+	}
+	if g.listensTo != nil {
+		g.listensTo.Link.Unlisten()
+	}
+	if p != nil {
+		p.Link.Listen()
+	}
+	g.listensTo = p
+}

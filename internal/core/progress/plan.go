@@ -1,0 +1,166 @@
+package progress
+
+import (
+	"github.com/lbcomm/lbcomm/internal/core/schedule"
+	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/kernel/reduce"
+)
+
+// A plan is a collective's schedule, in the form that execute reads.
+type plan struct {
+	moves          []move
+	kernel         *reduce.Kernel
+	passes, stride int
+	scratch        int
+	mutual, swaps  bool
+	// The first pass starts with firstSends moves that send the caller's buffers, and
+	// no move from sendsEnd on sends.
+	firstSends, sendsEnd int
+}
+
+// A planner is where a group's next schedule is built.
+type planner struct {
+	request schedule.Request
+	built   schedule.Plan
+}
+
+// makePlan fills the plan of o's entry, which later calls like o then share.
+func (g *Group) makePlan(o *op) {
+	p, request, built := &o.entry.Plan, &g.planner.request, &g.planner.built
+	p.kernel = reduce.For(o.Type, o.Op)
+	*request = schedule.Request{
+		Verb: o.Verb, Root: o.Root, Count: o.Own, ElemSize: max(o.Type.Size(), 1),
+		Sparse: o.Sparse, Send: o.Send, Recv: o.Recv, Algorithm: g.Algorithm,
+	}
+	request.PartialSize = request.ElemSize
+	if p.kernel != nil {
+		request.PartialSize = p.kernel.PartialSize
+		// Only rounding makes the order of a fold matter.
+		request.Ordered = g.Ordered && !o.Type.IsInteger() && o.Op != elem.Min && o.Op != elem.Max
+	}
+	built.Build(g.topology, request)
+	*p = plan{
+		moves: g.appendMoves(p.moves[:0], o, built), kernel: p.kernel,
+		passes: built.Passes, stride: built.Stride, scratch: built.Scratch, mutual: built.Mutual, swaps: built.Swaps,
+	}
+	for i := range p.moves {
+		if m := &p.moves[i]; m.action == schedule.Send {
+			p.sendsEnd = i + 1
+			if i == p.firstSends && p.passes > 0 && m.a.space != schedule.Scratch {
+				p.firstSends++
+			}
+		}
+	}
+	g.valid.SetPlanned(o.entry, cap(p.moves))
+}
+
+// A move is a step of a plan with its operands in bytes and its peer looked up,
+// which would otherwise be half of a small call's work. A step that sends to
+// several peers is a move for each.
+type move struct {
+	action      schedule.Action
+	form        reduce.Form
+	shared      bool // it sends what another move does
+	again       bool // it sends what the move before did
+	cold        bool // it sends what is in no cache
+	uncached    bool // it copies past the cache
+	count, left int  // as in the step, but count is never more than pass 0 covers
+	peer        *peer
+	wireSize    int // of an element of the frame that it sends or receives
+	out, a, b   place
+}
+
+// A place is an operand of a move.
+type place struct {
+	space          schedule.Space
+	size           int // of an element
+	offset, stride int
+}
+
+// operand returns the n elements at p in this pass. p is not on the wire.
+func (o *op) operand(p *place, n int) []byte {
+	start := p.offset + o.pass*p.stride
+	return (*o.spaces[p.space])[start : start+n*p.size]
+}
+
+// appendMoves appends the moves of o's plan.
+func (g *Group) appendMoves(moves []move, o *op, plan *schedule.Plan) []move {
+	uncached := o.bypassesCache(plan)
+	cold := [schedule.Wire]bool{
+		schedule.Src: o.sendsCold(plan, schedule.Src, o.Src),
+		schedule.Dst: o.sendsCold(plan, schedule.Dst, o.Dst),
+	}
+	for i := range plan.Steps {
+		step := &plan.Steps[i]
+		m := move{action: step.Action, count: max(0, min(step.Count, step.Left)), left: step.Left}
+		m.a = o.placeOf(step.A, plan.Stride, m.count)
+		m.wireSize = m.a.size
+		if step.Action == schedule.Send {
+			m.shared, m.cold = step.Fanout > 1, cold[step.A.Space]
+			for _, rank := range plan.Peers[step.Peer:][:step.Fanout] {
+				m.peer = g.peerAt(rank)
+				moves, m.again = append(moves, m), true
+			}
+			continue
+		}
+		m.out = o.placeOf(step.Out, plan.Stride, m.count)
+		m.uncached = uncached && m.out.space == schedule.Dst
+		if step.Action == schedule.Combine {
+			m.b, m.form = o.placeOf(step.B, plan.Stride, m.count), formOf(step)
+		}
+		if m.b.space == schedule.Wire {
+			m.wireSize = m.b.size
+		}
+		if m.a.space == schedule.Wire || m.b.space == schedule.Wire {
+			m.peer = g.peerAt(step.Peer)
+		}
+		moves = append(moves, m)
+	}
+	return moves
+}
+
+func (o *op) placeOf(ref schedule.Ref, stride, count int) place {
+	p := place{space: ref.Space, size: o.Type.Size()}
+	if ref.Partial {
+		p.size = o.entry.Plan.kernel.PartialSize
+	}
+	if count > 0 { // an empty operand may lie past the end of its buffer
+		p.offset = ref.Offset
+	}
+	if ref.Space != schedule.Scratch {
+		p.stride = stride * p.size
+	}
+	return p
+}
+
+func formOf(step *schedule.Step) (form reduce.Form) {
+	if step.A.Partial {
+		form |= reduce.PartialA
+	}
+	if step.B.Partial {
+		form |= reduce.PartialB
+	}
+	if step.Out.Partial {
+		form |= reduce.PartialOut
+	}
+	return form
+}
+
+// takeScratch gives memory to a running collective. The groups share it, so a
+// rank holds as many buffers as it has run collectives at once.
+func (e *Endpoint) takeScratch(size int) []byte {
+	if last := len(e.scratch) - 1; last >= 0 {
+		spare := e.scratch[last]
+		e.scratch = e.scratch[:last]
+		if len(spare) >= size {
+			return spare
+		}
+	}
+	return make([]byte, 1<<sizeClass(size))
+}
+
+func (e *Endpoint) releaseScratch(o *op) {
+	if o.scratch != nil {
+		e.scratch, o.scratch = append(e.scratch, o.scratch), nil
+	}
+}

@@ -1,0 +1,201 @@
+package progress
+
+import (
+	"cmp"
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/lbcomm/lbcomm/internal/core/list"
+	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
+	"github.com/lbcomm/lbcomm/internal/core/progress/backoff"
+)
+
+// waiters is the goroutines that are blocked on operations, once their quick tries are over.
+type waiters struct {
+	blocked    atomic.Int32 // all of them; written under the lock
+	polling    int          // those that do not sleep
+	woken      int          // sleepers whose operation has ended, and which have yet to run
+	awaited    []*op
+	wakeWaiter chan struct{}
+}
+
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}
+
+// wake gets somebody to make a pass: a waiter if there is one, and otherwise the
+// background. It needs no lock. A waiter that it misses by leaving calls it again.
+func (e *Endpoint) wake() {
+	if e.blocked.Load() > 0 {
+		signal(e.wakeWaiter)
+	} else {
+		signal(e.wakeBackground)
+	}
+}
+
+// await advances all operations until o, which is not done, has ended.
+func (e *Endpoint) await(ctx context.Context, o *op) {
+	o.waiters++ // keeps a request's op from being reused
+	if !o.group.spin(o) {
+		e.block(ctx, o)
+	}
+	o.waiters--
+}
+
+// spin gives o its quick tries, without letting go of the lock, and reports whether it has ended.
+func (g *Group) spin(o *op) bool {
+	e := g.e
+	if o.Verb.Collective() {
+		if o == g.running() && g.spinOnStep(o) {
+			return true
+		}
+		g.makeReady()
+	}
+	for range e.backoff.QuickPasses() {
+		if o.peer != nil && len(e.ready) == 0 && !e.backoff.IsOversubscribed() {
+			o.peer.Link.Expect()
+		}
+		e.advance()
+		if o.done {
+			return true
+		}
+	}
+	return false
+}
+
+// spinOnStep polls only the link that the running collective waits on, for as long as
+// that is in its first pass. It reports whether the collective has ended.
+func (g *Group) spinOnStep(o *op) bool {
+	if g.e.backoff.IsOversubscribed() {
+		g.spinOversubscribed(o)
+		return o.done
+	}
+	for tries := g.e.backoff.QuickPasses(); tries > 0 && o.isInFirstPass(); tries-- {
+		o.blockedOn.Link.Expect()
+		g.advanceCalls()
+	}
+	return o.done
+}
+
+func (o *op) isInFirstPass() bool {
+	return !o.done && o.pass == 0 && o.blockedOn != nil && !o.group.halted
+}
+
+// block is await once the quick tries are over. It releases the lock between passes.
+func (e *Endpoint) block(ctx context.Context, o *op) {
+	began := trace.Now()
+	o.group.meter.EndHead(&o.timing, o.Verb, began)
+	o.timing.Idle(began)
+	e.addWaiter(o)
+	defer e.removeWaiter(o)
+	var idle backoff.Idleness
+	for shouldSleep := false; !o.done; {
+		if !shouldSleep {
+			shouldSleep = e.pause(&idle)
+		}
+		if o.done {
+			return
+		}
+		moved := e.waitingPass(o)
+		if !moved && shouldSleep {
+			moved = !e.sleep(ctx, o, began)
+		}
+		if moved && !e.isLeftToTimer(began) {
+			idle, shouldSleep = backoff.Idleness{}, false
+		}
+		if !o.done && ctx.Err() != nil {
+			o.group.interrupt(ctx, o)
+			ctx = context.Background() // the fault may take a while to establish
+		}
+	}
+}
+
+func (e *Endpoint) addWaiter(o *op) {
+	o.lingers = true
+	if at := cmp.Or(o.outer, o); !at.site.IsKnown() {
+		at.site.Record()
+	}
+	if o.blockers == 0 {
+		o.awaitedAt, e.awaited = len(e.awaited), append(e.awaited, o)
+	}
+	o.blockers++
+	e.polling++
+	e.blocked.Add(1)
+}
+
+// removeWaiter passes on the duty to arm the links, which the waiter may have had.
+func (e *Endpoint) removeWaiter(o *op) {
+	o.blockers--
+	if o.blockers == 0 {
+		e.awaited[len(e.awaited)-1].awaitedAt = o.awaitedAt
+		e.awaited = list.DropAt(e.awaited, o.awaitedAt)
+	}
+	e.polling--
+	if e.blocked.Add(-1) > 0 && !e.calls.isHigh() {
+		signal(e.wakeWaiter)
+	}
+}
+
+// pause releases the lock for a moment, and reports whether it is time to sleep.
+func (e *Endpoint) pause(idle *backoff.Idleness) (shouldSleep bool) {
+	others := e.polling+e.woken > 1
+	e.mu.Unlock()
+	defer e.mu.Lock()
+	return e.backoff.Pause(idle, others)
+}
+
+// waitingPass is pass on behalf of o, for which it counts as waiting if nothing moves.
+func (e *Endpoint) waitingPass(o *op) (moved bool) {
+	now := trace.Now()
+	o.timing.Resume(now)
+	moved = e.pass()
+	if o.done {
+		return true
+	}
+	if moved {
+		now = trace.Now()
+	}
+	o.timing.Idle(now)
+	return moved
+}
+
+// isLeftToTimer reports whether a waiter that blocked at a moment should keep out of the way
+// of other goroutines' calls. Were it to arm the links, each of their frames would wake it.
+func (e *Endpoint) isLeftToTimer(began time.Duration) bool {
+	return e.calls.isHigh() && trace.Now()-began > 2*takeOverAfter
+}
+
+// sleep waits for something to happen, without the lock meanwhile, and reports whether it had to.
+func (e *Endpoint) sleep(ctx context.Context, o *op, began time.Duration) bool {
+	arm := !e.isLeftToTimer(began)
+	if e.lastPass(arm) || o.done {
+		return false
+	}
+	if !arm {
+		e.scheduleTakeOver()
+	}
+	e.watchContexts()
+	var ended <-chan struct{} = o.wake
+	if o.future != nil {
+		ended = o.future.Channel()
+	}
+	o.sleepers++
+	e.polling--
+	e.mu.Unlock()
+	select {
+	case <-e.wakeWaiter:
+	case <-ended:
+	case <-ctx.Done():
+	}
+	e.mu.Lock()
+	e.polling++
+	o.sleepers--
+	if o.done {
+		e.woken--
+	}
+	return true
+}

@@ -1,0 +1,165 @@
+package gpu
+
+import (
+	"cmp"
+	_ "embed"
+	"errors"
+	"math/bits"
+	"slices"
+
+	"github.com/lbcomm/lbcomm/internal/device"
+	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
+)
+
+//go:generate go run github.com/lbcomm/lbcomm/internal/gpu/genptx kernels.cu
+//go:embed kernels.ptx
+var kernelsPTX string
+
+const (
+	blockThreads = 256
+	vectorBytes  = 16
+	maxBlocks    = 1 << 20 // the kernels loop beyond
+)
+
+type kernels struct {
+	module      cudriver.Module
+	combine     [elem.NumTypes]cudriver.Function
+	add         [elem.NumTypes]cudriver.Function
+	copyStrided cudriver.Function
+}
+
+func loadKernels(ctx cudriver.Context) (_ *kernels, err error) {
+	k := new(kernels)
+	if k.module, err = ctx.LoadModule(kernelsPTX); err != nil {
+		return nil, err
+	}
+	byName := map[string]*cudriver.Function{
+		"copy_strided": &k.copyStrided, "add_float32": &k.add[elem.Float32], "add_float64": &k.add[elem.Float64],
+	}
+	for t := elem.Int8; t <= elem.Float64; t++ {
+		byName["combine_"+t.String()] = &k.combine[t]
+	}
+	for name, f := range byName {
+		if *f, err = ctx.Function(k.module, name); err != nil {
+			return nil, errors.Join(err, ctx.CloseModule(k.module))
+		}
+	}
+	return k, nil
+}
+
+// Batch is the argument of a combine kernel. kernels.cu describes it.
+type Batch struct {
+	Op, Sources, Targets, Pitch, Ranks uint64
+	Words                              [256]uint64
+}
+
+// maxIsland is the most ranks whose sources and targets fit in one Batch.
+const maxIsland = (len(Batch{}.Words) - 2) / 2
+
+// HasKernel reports whether the GPU can reduce t with op.
+func HasKernel(t elem.Type, op elem.Op) bool { return !t.IsComplex() || op != elem.Prod }
+
+// Component returns the real type of which t is made.
+func Component(t elem.Type) elem.Type {
+	switch t {
+	case elem.Complex64:
+		return elem.Float32
+	case elem.Complex128:
+		return elem.Float64
+	}
+	return t
+}
+
+// combine queues w's jobs, in any order. With NoOp they have one source, which they copy.
+func (c *Card) combine(t elem.Type, op elem.Op, w *workList, s cudriver.Stream) error {
+	jobs, b := w.jobs, &w.batch
+	if op == elem.NoOp {
+		// Floats would go through a conversion, which may change a NaN.
+		t, op = elem.Uint8+elem.Type(bits.TrailingZeros(uint(Component(t).Size()))), elem.Or
+	}
+	slices.SortFunc(jobs, func(a, b job) int { return cmp.Compare(a.class(), b.class()) })
+	for len(jobs) > 0 {
+		b.Op, b.Sources, b.Targets = uint64(op), uint64(len(jobs[0].sources)), uint64(len(jobs[0].targets))
+		b.Ranks = b.Sources
+		n, room := 1, min(len(jobs), len(b.Words)/int(2+b.Sources+b.Targets))
+		for n < room && jobs[n].class() == jobs[0].class() {
+			n++
+		}
+		if err := c.launchBatch(t, b, jobs[:n], s); err != nil {
+			return err
+		}
+		jobs = jobs[n:]
+	}
+	return nil
+}
+
+// CombineRows queues the reduction into dst of n rows, which start pitch bytes apart.
+func (c *Card) CombineRows(t elem.Type, op elem.Op, dst, rows cudriver.Ptr, bytes, pitch, n int, s cudriver.Stream) error {
+	b := &Batch{Op: uint64(op), Sources: uint64(n), Targets: 1, Pitch: uint64(pitch), Ranks: uint64(n)}
+	return c.launchBatch(t, b, []job{{[]cudriver.Ptr{rows}, []cudriver.Ptr{dst}, bytes}}, s)
+}
+
+// Divide queues what turns a sum of floats over some ranks into their average.
+func (c *Card) Divide(t elem.Type, sum cudriver.Ptr, bytes, ranks int, s cudriver.Stream) error {
+	b := &Batch{Op: uint64(elem.Avg), Sources: 1, Targets: 1, Ranks: uint64(ranks)}
+	return c.launchBatch(t, b, []job{{[]cudriver.Ptr{sum}, []cudriver.Ptr{sum}, bytes}}, s)
+}
+
+func (c *Card) launchBatch(t elem.Type, b *Batch, jobs []job, s cudriver.Stream) error {
+	t = Component(t)
+	words, longest := b.Words[:0], 0
+	for i := range jobs {
+		j := &jobs[i]
+		words = append(words, uint64(j.bytes/t.Size()), uint64(j.head(int(b.Pitch))/t.Size()))
+		for _, p := range j.sources {
+			words = append(words, uint64(p))
+		}
+		for _, p := range j.targets {
+			words = append(words, uint64(p))
+		}
+		longest = max(longest, j.bytes)
+	}
+	return c.Launch(c.kernels.combine[t], geometry((longest+vectorBytes-1)/vectorBytes, len(jobs)), bytesOf(b), s)
+}
+
+func geometry(threads, jobs int) cudriver.Geometry {
+	blocks := min((threads+blockThreads-1)/blockThreads, maxBlocks)
+	return cudriver.Geometry{Grid: [3]int{blocks, jobs, 1}, Block: [3]int{blockThreads, 1, 1}}
+}
+
+// Strided is the argument of the matrix kernels. kernels.cu describes it.
+type Strided struct {
+	Rows, Cols uint64
+	Dst, A, B  Operand
+	Size, Word uint64
+	Alpha      float64
+}
+
+// Operand is a matrix in a Strided. Its steps are in bytes.
+type Operand struct{ Addr, RowStep, ColStep uint64 }
+
+// CopyView queues device.Space's Copy.
+func (c *Card) CopyView(dst, src device.View, s cudriver.Stream) error {
+	if dst.Contiguous() && src.Contiguous() {
+		return c.Copy(cudriver.Ptr(dst.Addr), cudriver.Ptr(src.Addr), dst.PackedLen(), s)
+	}
+	return c.launchStrided(c.kernels.copyStrided, dst, src, 0, device.View{}, s)
+}
+
+// AddScaled queues device.Space's AddScaled. The zero View as b stands for zeros.
+func (c *Card) AddScaled(dst, a device.View, alpha float64, b device.View, s cudriver.Stream) error {
+	return c.launchStrided(c.kernels.add[dst.Type], dst, a, alpha, b, s)
+}
+
+func (c *Card) launchStrided(f cudriver.Function, dst, a device.View, alpha float64, b device.View, s cudriver.Stream) error {
+	size := dst.Type.Size()
+	operand := func(v device.View) Operand {
+		return Operand{uint64(v.Addr), uint64(v.RowStep * size), uint64(v.ColStep * size)}
+	}
+	m := &Strided{
+		Rows: uint64(dst.Rows), Cols: uint64(dst.Cols), Dst: operand(dst), A: operand(a), B: operand(b),
+		Size: uint64(size), Word: uint64(Component(dst.Type).Size()), Alpha: alpha,
+	}
+	return c.Launch(f, geometry(dst.Rows*dst.Cols, 1), bytesOf(m), s)
+}

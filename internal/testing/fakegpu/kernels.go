@@ -1,0 +1,164 @@
+package fakegpu
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+
+	"gonum.org/v1/gonum/blas"
+
+	"github.com/lbcomm/lbcomm/internal/device"
+	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
+	"github.com/lbcomm/lbcomm/internal/kernel/reduce"
+)
+
+// Memory returns n bytes of device memory.
+type Memory func(p cudriver.Ptr, n int) []byte
+
+// Kernel stands in for a __global__ function.
+type Kernel struct {
+	ParamSizes []int
+	Run        func(memory Memory, g cudriver.Geometry, params []byte)
+}
+
+var ownKernels = func() map[string]Kernel {
+	kernels := map[string]Kernel{
+		"copy_strided": strided(elem.Invalid), "add_float32": strided(elem.Float32), "add_float64": strided(elem.Float64),
+	}
+	for t := elem.Int8; t <= elem.Float64; t++ {
+		kernels["combine_"+t.String()] = Kernel{Run: func(memory Memory, g cudriver.Geometry, params []byte) {
+			combine(memory, t, &elem.Slice[gpu.Batch](params)[0], g.Grid[1])
+		}}
+	}
+	return kernels
+}()
+
+func combine(memory Memory, t elem.Type, b *gpu.Batch, jobs int) {
+	listed := b.Sources
+	if b.Pitch != 0 {
+		listed = 1
+	}
+	for words := range slices.Chunk(b.Words[:jobs*int(2+listed+b.Targets)], int(2+listed+b.Targets)) {
+		n, head := int(words[0])*t.Size(), words[1]*uint64(t.Size())
+		at := func(p uint64) []byte {
+			if int(head)+16 <= n && (p+head)%16 != 0 {
+				return memory(0, n) // a misaligned vector
+			}
+			return memory(cudriver.Ptr(p), n)
+		}
+		sources := make([][]byte, b.Sources)
+		for k := range b.Sources {
+			sources[k] = at(words[2+k%listed] + k*b.Pitch)
+		}
+		result := fold(t, elem.Op(b.Op), sources, int(b.Ranks))
+		for _, target := range words[2+listed:] {
+			copy(at(target), result)
+		}
+	}
+}
+
+// fold reduces sources in order.
+func fold(t elem.Type, op elem.Op, sources [][]byte, ranks int) []byte {
+	result := bytes.Clone(sources[0])
+	if len(sources) == 1 && op == elem.Avg {
+		sources = append(sources, make([]byte, len(result)))
+	}
+	kernel := reduce.For(t, op)
+	partial := make([]byte, len(result)/t.Size()*kernel.PartialSize)
+	left, form := sources[0], reduce.Form(0)
+	for k := 1; k < len(sources)-1; k++ {
+		kernel.Combine(partial, left, sources[k], form|reduce.PartialOut, ranks)
+		left, form = partial, reduce.PartialA
+	}
+	if len(sources) > 1 {
+		kernel.Combine(result, left, sources[len(sources)-1], form, ranks)
+	}
+	return result
+}
+
+// strided returns the kernel that adds matrices of type t, or copies any if t is Invalid.
+func strided(t elem.Type) Kernel {
+	return Kernel{Run: func(memory Memory, _ cudriver.Geometry, params []byte) {
+		m := elem.Slice[gpu.Strided](params)[0]
+		for k := range m.Rows * m.Cols {
+			element := func(o gpu.Operand) (v device.View) {
+				if o.Addr != 0 {
+					at := cudriver.Ptr(o.Addr + k/m.Cols*o.RowStep + k%m.Cols*o.ColStep)
+					v = device.View{Memory: device.HostMemory(memory(at, int(m.Size))), Type: t, Rows: 1, Cols: 1, RowStep: 1, ColStep: 1}
+				}
+				return v
+			}
+			switch dst := element(m.Dst); {
+			case t == elem.Invalid:
+				copy(dst.Bytes, element(m.A).Bytes)
+			case m.B.Addr == 0:
+				clear(dst.Bytes)
+			default:
+				_ = device.Host.AddScaled(dst, element(m.A), m.Alpha, element(m.B)) // never fails
+			}
+		}
+	}}
+}
+
+func (c *context) LoadModule(string) (cudriver.Module, error) {
+	defer c.lock()()
+	return cudriver.Module(c.create()), nil
+}
+
+func (c *context) CloseModule(cudriver.Module) error {
+	c.synchronize()
+	return c.destroy()
+}
+
+func (c *context) Function(_ cudriver.Module, name string) (cudriver.Function, error) {
+	defer c.lock()()
+	for _, kernels := range []map[string]Kernel{ownKernels, c.Kernels} {
+		if k, ok := kernels[name]; ok {
+			c.kernels = append(c.kernels, k)
+			return cudriver.Function(len(c.kernels)), nil
+		}
+	}
+	return 0, fmt.Errorf("no function %s", name)
+}
+
+func (c *context) ParamSizes(f cudriver.Function) (sizes []int, known bool) {
+	defer c.lock()()
+	return c.kernels[f-1].ParamSizes, true
+}
+
+func (c *context) Launch(f cudriver.Function, g cudriver.Geometry, params []byte, s cudriver.Stream) error {
+	if slices.Min(g.Grid[:]) < 1 || g.Block[0]*g.Block[1]*g.Block[2] > 1024 {
+		return fmt.Errorf("invalid launch of %v", g)
+	}
+	params = bytes.Clone(params)
+	return c.queueFunc(s, func() {
+		c.kernels[f-1].Run(c.bytes, g, params)
+		c.counts.Launches++
+	})
+}
+
+func (*context) LoadBLAS() error { return nil }
+
+// Gemm reads each column-major matrix as its row-major transpose.
+func (c *context) Gemm(g cudriver.Gemm, s cudriver.Stream) error {
+	t := elem.Float32
+	if g.Double {
+		t = elem.Float64
+	}
+	operand := func(p cudriver.Ptr, rows, cols, stride int, transposed bool) (blas.Transpose, device.View) {
+		op := blas.NoTrans
+		if transposed {
+			op, rows, cols = blas.Trans, cols, rows
+		}
+		memory := device.HostMemory(c.bytes(p, ((cols-1)*stride+rows)*t.Size()))
+		return op, device.View{Memory: memory, Type: t, Rows: cols, Cols: rows, RowStep: stride, ColStep: 1}
+	}
+	return c.queueFunc(s, func() {
+		tA, a := operand(g.A, g.M, g.K, g.LDA, g.TransA)
+		tB, b := operand(g.B, g.K, g.N, g.LDB, g.TransB)
+		_, product := operand(g.C, g.M, g.N, g.LDC, false)
+		_ = device.Host.Gemm(tB, tA, g.Alpha, b, a, g.Beta, product) // never fails
+	})
+}

@@ -1,0 +1,145 @@
+//go:build linux
+
+package faulttest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/comm"
+	"github.com/lbcomm/lbcomm/internal/config"
+	"github.com/lbcomm/lbcomm/internal/core/watch"
+	"github.com/lbcomm/lbcomm/internal/jobenv"
+	"github.com/lbcomm/lbcomm/internal/testing/procs"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
+)
+
+const boardVariable = "LBCOMM_TEST_BOARD"
+
+var suite *testing.M
+
+// patient is long enough for a diagnosis to be exact on a loaded machine.
+var patient = watch.Patience{Answer: time.Second, Latecomers: testkit.Deadline}
+
+// A rank is the test binary, which finds its way to the same subtest.
+var sameTest = procs.Define("same test", func(context.Context, []string) error {
+	if suite.Run() != 0 {
+		return errors.New("the test failed on this rank")
+	}
+	return nil
+})
+
+func TestMain(m *testing.M) {
+	suite = m
+	procs.Serve()
+	_ = flag.Set("test.parallel", "10") // the tests mostly sleep; the command line overrides it
+	testkit.Main(m)
+}
+
+func isRank() bool { return os.Getenv(boardVariable) != "" }
+
+// A job is processes that each run the body of a test.
+type job struct {
+	size   int
+	nodes  int // how many they pose as, in blocks of ranks; 0 for one
+	config engine.Config
+	env    func(rank int) []string
+	args   []string
+	// hasty keeps the library's own limits on a diagnosis. Otherwise they are long
+	// enough for one to be exact on a loaded machine.
+	hasty bool
+	// patience, if not zero, replaces those longer limits.
+	patience watch.Patience
+	// busy means that it computes rather than sleeps, so other tests wait for it.
+	busy bool
+}
+
+// onBoth runs the job on each transport.
+func (j job) onBoth(t *testing.T, body func(r *rank)) {
+	if !j.busy {
+		t.Parallel()
+	}
+	for _, transport := range []string{"shm", "tcp"} {
+		t.Run(transport, func(t *testing.T) {
+			t.Parallel()
+			j := j
+			j.config.Transport = transport
+			j.run(t, body)
+		})
+	}
+}
+
+// run starts the ranks, and returns their output. In a rank it runs body, closes
+// everything, and checks that nothing has leaked.
+func (j job) run(t *testing.T, body func(r *rank)) (outputs []string) {
+	if isRank() {
+		j.play(t, body)
+		return nil
+	}
+	// The ranks' own deadline comes first, so that they can say where they hung.
+	ctx, cancel := context.WithTimeout(t.Context(), testkit.Deadline*3/2)
+	defer cancel()
+	board := t.TempDir()
+	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
+	ranks := procs.Start(t, procs.Spec{
+		Program: sameTest, Size: j.size, Args: append([]string{"-test.run=" + only}, j.args...),
+		Env: func(rank int) (env []string) {
+			if j.env != nil {
+				env = j.env(rank)
+			}
+			return append(env, boardVariable+"="+board)
+		},
+	})
+	for i, r := range ranks {
+		if err := r.Wait(ctx); !exists(filepath.Join(board, deathOf(i))) {
+			assert.NoError(t, err)
+			assert.FileExists(t, filepath.Join(board, pidOf(i)), "the rank did not find the test")
+		}
+		outputs = append(outputs, r.Output())
+	}
+	return outputs
+}
+
+func (j job) play(t *testing.T, body func(r *rank)) {
+	me, err := strconv.Atoi(os.Getenv(jobenv.Rank))
+	require.NoError(t, err)
+	patience := cmp.Or(j.patience, patient)
+	if j.hasty {
+		patience = watch.Patience{}
+	}
+	core, log := observer.New(zap.WarnLevel)
+	r := &rank{T: t, ctx: testkit.Context(t), me: me, size: j.size, config: j.config, board: os.Getenv(boardVariable), log: log}
+	r.config.Logger = zap.New(core)
+	if j.nodes > 0 {
+		r.config.HostID = fmt.Sprint("node ", me*j.nodes/j.size)
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			r.post(failure, "")
+			t.Log("warnings:", r.warnings())
+		}
+	})
+	t.Cleanup(r.baseline())
+	t.Cleanup(r.closeAll)
+	r.post(pidOf(me), strconv.Itoa(os.Getpid()))
+	world, err := comm.Init(r.ctx, config.Config(r.config), comm.Options{Patience: patience})
+	r.world = r.keep((*engine.Comm)(world), err)
+	r.meet()
+	body(r)
+}
