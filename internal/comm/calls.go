@@ -7,6 +7,7 @@ import (
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/core/progress"
+	"github.com/lbcomm/lbcomm/internal/cores"
 	"github.com/lbcomm/lbcomm/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/future"
 )
@@ -41,6 +42,12 @@ func (c *Comm) Start(ctx context.Context, s *call.Spec, status *call.Status) *as
 	if c.isNil() || ctx == nil {
 		return Ended(c.Refuse(*s, fault.ErrNilContext))
 	}
+	cores.ReserveProcessor()
+	return c.start(ctx, s, status)
+}
+
+// start is Start for a caller that will wait before it computes.
+func (c *Comm) start(ctx context.Context, s *call.Spec, status *call.Status) *async.Request {
 	if c.onBackend(s) {
 		slot, err := c.group.Reserve(ctx, s)
 		if err != nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/core/progress"
+	"github.com/lbcomm/lbcomm/internal/cores"
 	"github.com/lbcomm/lbcomm/internal/fault"
 )
 
@@ -30,6 +31,7 @@ func (c *Comm) StartExclusive(ctx context.Context, s call.Spec, body call.Body) 
 	if err != nil {
 		return Ended(err)
 	}
+	cores.ReserveProcessor()
 	return async.Go(func() error { return r.Run(ctx, body) })
 }
 

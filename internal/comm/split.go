@@ -36,6 +36,9 @@ func (c *Comm) split(ctx context.Context, op, suffix string, color, key int, opt
 		return nil, c.Refuse(spec, errNilComm)
 	}
 	settings := c.settings.derive(suffix, option)
+	if ctx == nil {
+		settings.err = fault.ErrNilContext
+	}
 	if color < NoColor {
 		settings.err = fmt.Errorf("the colour is %d, and must be 0 or more, or NoColor", color)
 	}
@@ -52,7 +55,7 @@ func (c *Comm) split(ctx context.Context, op, suffix string, color, key int, opt
 	all := make([]choice, c.Size())
 	all[c.Rank()] = choice{int64(color), int64(key), int64(group.Context()), int64(settings.transport), int64(c.member.rank)}
 	spec.Dst, spec.Src = elem.Bytes(all), elem.Bytes(all[c.Rank():][:1])
-	exchange := c.Start(ctx, &spec, nil)
+	exchange := c.start(ctx, &spec, nil)
 	c.splitting.Unlock()
 	err := exchange.Wait()
 	var mine roster

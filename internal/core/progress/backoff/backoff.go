@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
+	"github.com/lbcomm/lbcomm/internal/cores"
 	"github.com/lbcomm/lbcomm/internal/sys"
 )
 
@@ -45,7 +46,7 @@ type Backoff struct {
 // SetGoroutineRanks says how many ranks this process has. It precedes all other calls.
 func (b *Backoff) SetGoroutineRanks(n int) {
 	b.sharesProcess = n > 1
-	b.hasSpareCores = n > 1 && 2*n <= runtime.GOMAXPROCS(0)
+	b.hasSpareCores = n > 1 && 2*n <= cores.Processors()
 }
 
 // SharesProcess reports whether other ranks are goroutines of this process.
