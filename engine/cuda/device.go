@@ -2,45 +2,27 @@ package cuda
 
 import (
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
-	"sync"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/internal/gpu"
 	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+	"github.com/lbcomm/lbcomm/internal/gpu/runtime"
 )
 
 // Causes of failure, for errors.Is.
 var (
 	// ErrUnavailable says that there is no driver, no GPU, or no cuBLAS or NCCL
 	// where one is needed.
-	ErrUnavailable = cudriver.ErrUnavailable
+	ErrUnavailable = driver.ErrUnavailable
 	// ErrOutOfMemory says that device memory or pinned host memory has run out.
-	ErrOutOfMemory = cudriver.ErrOutOfMemory
-)
-
-var (
-	errNilDevice    = invalid("the Device is nil")
-	errDeviceClosed = closedError("the Device is closed")
+	ErrOutOfMemory = driver.ErrOutOfMemory
 )
 
 // Device is an open GPU. It owns the streams, memory and modules made from it.
 // It works in the GPU's primary context, as the CUDA runtime does.
-type Device struct {
-	card *gpu.Card
+type Device runtime.Device
 
-	// life is read-locked by whatever uses the card outside a stream.
-	life   sync.RWMutex
-	closed bool
-
-	mu          sync.Mutex // guards the rest
-	streams     map[*Stream]struct{}
-	allocations map[cudriver.Ptr]*gpu.Allocation
-	modules     map[*Module]struct{}
-	forks       []*Stream // idle ones
-}
+func (d *Device) internal() *runtime.Device { return (*runtime.Device)(d) }
 
 // Count returns the number of GPUs that the process sees.
 func Count() (int, error) {
@@ -50,148 +32,22 @@ func Count() (int, error) {
 
 // Open opens a GPU, counted from 0. Ranks may open the same one.
 func Open(ordinal int) (*Device, error) {
-	n, err := cudriver.System.Count()
-	if err != nil {
-		return nil, failed("Open", err)
-	}
-	if ordinal < 0 || ordinal >= n {
-		return nil, failed("Open", invalid("there is no GPU %d: the process sees %d, counted from 0", ordinal, n))
-	}
-	card, err := gpu.Open(cudriver.System, ordinal)
-	if err != nil {
-		return nil, failed("Open", err)
-	}
-	return &Device{
-		card: card, streams: map[*Stream]struct{}{}, allocations: map[cudriver.Ptr]*gpu.Allocation{}, modules: map[*Module]struct{}{},
-	}, nil
-}
-
-// use runs f unless d is closed, and holds off its Close.
-func (d *Device) use(f func() error) error {
-	if d == nil || d.card == nil {
-		return errNilDevice
-	}
-	d.life.RLock()
-	defer d.life.RUnlock()
-	if d.closed {
-		return errDeviceClosed
-	}
-	return f()
-}
-
-// locked runs f under d.mu.
-func (d *Device) locked(f func()) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	f()
+	d, err := runtime.Open(cudriver.System, ordinal)
+	return (*Device)(d), failed("Open", err)
 }
 
 // Name returns the GPU's model.
-func (d *Device) Name() string {
-	if d == nil || d.card == nil {
-		return ""
-	}
-	return d.card.Name()
-}
+func (d *Device) Name() string { return d.internal().Name() }
 
 // Memory returns the bytes that are free on the GPU, and its total.
 func (d *Device) Memory() (free, total int, err error) {
-	err = d.use(func() (err error) {
-		free, total, err = d.card.Memory()
-		return err
-	})
+	free, total, err = d.internal().Memory()
 	return free, total, failed("Memory", err)
-}
-
-// allocate makes what get returns the Device's. If memory has run out, it frees
-// what the streams keep in reserve, and tries again.
-func (d *Device) allocate(get func() (*gpu.Allocation, error)) (*gpu.Allocation, error) {
-	a, err := get()
-	if errors.Is(err, ErrOutOfMemory) {
-		for _, s := range d.openStreams() {
-			if err := s.spare.Drain(); err != nil {
-				return nil, err
-			}
-		}
-		a, err = get()
-	}
-	if err == nil {
-		d.locked(func() { d.allocations[a.Base] = a })
-	}
-	return a, err
-}
-
-// disown takes the allocation at base from the Device. It returns nil if there is none.
-func (d *Device) disown(base cudriver.Ptr) (a *gpu.Allocation) {
-	d.locked(func() {
-		a = d.allocations[base]
-		delete(d.allocations, base)
-	})
-	return a
-}
-
-func (d *Device) free(a *gpu.Allocation) error {
-	owned := false
-	d.locked(func() {
-		if owned = d.allocations[a.Base] == a; owned {
-			delete(d.allocations, a.Base)
-		}
-	})
-	if !owned {
-		return invalid("%v", gpu.ErrFreed)
-	}
-	return a.Free()
-}
-
-func (d *Device) openStreams() (streams []*Stream) {
-	d.locked(func() { streams = slices.Collect(maps.Keys(d.streams)) })
-	return streams
 }
 
 // Close closes the Device's streams, which waits for their calls, and frees its
 // memory and modules. It may be repeated.
-func (d *Device) Close() (err error) {
-	if d == nil || d.card == nil {
-		return nil
-	}
-	d.life.Lock()
-	again := d.closed
-	d.closed = true
-	d.life.Unlock()
-	if again {
-		return nil
-	}
-	for _, s := range d.openStreams() {
-		err = errors.Join(err, s.Close())
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	var freeing error
-	for _, a := range d.allocations {
-		freeing = errors.Join(freeing, a.Free())
-	}
-	for m := range d.modules {
-		freeing = errors.Join(freeing, d.card.CloseModule(m.handle))
-	}
-	clear(d.allocations)
-	clear(d.modules)
-	return errors.Join(err, failed("Close", errors.Join(freeing, d.card.Release())))
-}
-
-// localError is an error of this package that matches a sentinel of engine.
-type localError struct {
-	text     string
-	sentinel error
-}
-
-func (e *localError) Error() string { return e.text }
-func (e *localError) Unwrap() error { return e.sentinel }
-
-func invalid(format string, args ...any) error {
-	return &localError{fmt.Sprintf(format, args...), engine.ErrInvalid}
-}
-
-func closedError(text string) error { return &localError{text, engine.ErrClosed} }
+func (d *Device) Close() error { return failed("Close", d.internal().Close()) }
 
 // failed names the function in which err, if there is one, arose.
 func failed(function string, err error) error {

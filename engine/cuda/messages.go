@@ -1,174 +1,29 @@
 package cuda
 
 import (
-	"cmp"
 	"context"
-	"errors"
 
-	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/comm"
-	"github.com/lbcomm/lbcomm/internal/gpu"
 )
 
 // Send is [engine.Send] on s, which may not pass it until the message has been
 // received. It matches only a receive into device memory. Once made it cannot be
 // taken back: if its context ends first, the communicator fails.
 func Send[T engine.Number](ctx context.Context, c *engine.Comm, buf Slice[T], to, tag int, s *Stream) error {
-	return s.message(ctx, (*comm.Comm)(c), call.Spec{Verb: call.Send, Root: to, Tag: tag}, buf.extent(), nil)
+	return s.internal().Message(ctx, (*comm.Comm)(c), call.Spec{Verb: call.Send, Root: to, Tag: tag}, buf.extent(), nil)
 }
 
 // Recv is [engine.Recv] on s. It returns once a message has matched, which takes
 // only that the sender has called Send; the data arrives in the order of s.
 func Recv[T engine.Number](ctx context.Context, c *engine.Comm, buf Slice[T], from, tag int, s *Stream) (engine.Status, error) {
-	in, err := s.post(ctx, (*comm.Comm)(c), call.Spec{Verb: call.Recv, Root: from, Tag: tag}, buf.extent())
-	if err != nil {
-		return engine.Status{}, err
-	}
-	if err := in.matched.Wait(); err != nil {
-		return engine.Status{}, in.holder.release(err)
-	}
-	return engine.Status(in.status), s.carry(ctx, in)
+	status, err := s.internal().Recv(ctx, (*comm.Comm)(c), buf.extent(), from, tag)
+	return engine.Status(status), err
 }
 
 // SendRecv is [engine.SendRecv] on s. It returns when [Recv] would.
 func SendRecv[T engine.Number](ctx context.Context, c *engine.Comm, dst, src Slice[T], from, recvTag, to, sendTag int, s *Stream) (engine.Status, error) {
-	port := (*comm.Comm)(c)
-	receiving, withdraw := context.WithCancel(cmp.Or(ctx, context.Background()))
-	defer withdraw()
-	in, err := s.post(receiving, port, call.Spec{Verb: call.Recv, Root: from, Tag: recvTag}, dst.extent())
-	if err != nil {
-		return engine.Status{}, err
-	}
-	var ends []*end // if one end fails, the other's peer may be waiting all the same
-	out, sendErr := s.post(ctx, port, call.Spec{Verb: call.Send, Root: to, Tag: sendTag}, src.extent())
-	if sendErr == nil {
-		ends = append(ends, out)
-	} else {
-		withdraw()
-	}
-	if err = in.matched.Wait(); err == nil {
-		ends = append(ends, in)
-	} else {
-		err = in.holder.release(err)
-	}
-	if ends != nil {
-		err = cmp.Or(err, s.carry(cmp.Or(ctx, context.Background()), ends...))
-	}
-	return engine.Status(in.status), cmp.Or(sendErr, err)
-}
-
-// message queues a Send or a Recv without waiting for its match.
-func (s *Stream) message(ctx context.Context, port *comm.Comm, spec call.Spec, buf extent, status *call.Status) error {
-	e, err := s.post(ctx, port, spec, buf)
-	if err != nil {
-		return err
-	}
-	e.report = status
-	return s.carry(ctx, e)
-}
-
-// end is one end of a message.
-type end struct {
-	stream  *Stream
-	port    *comm.Comm
-	spec    call.Spec
-	group   *gpu.Group
-	holder  *holder
-	message gpu.Message
-	ticket  *gpu.Ticket
-	matched *async.Request // ends when the ticket has been sent or received
-	status  call.Status
-	report  *call.Status // gets a copy of status, if set
-}
-
-// post sends or awaits a message's ticket, so that messages match in the order
-// of the calls, whatever their streams do.
-func (s *Stream) post(ctx context.Context, port *comm.Comm, spec call.Spec, buf extent) (*end, error) {
-	h := s.newHolder()
-	buffer := h.hold("buf", buf)
-	if spec.Verb == call.Send {
-		spec = onDevice(spec, extent{typ: buf.typ}, buf)
-	} else {
-		spec = onDevice(spec, buf, extent{})
-	}
-	group, err := s.begin(port, h)
-	if err != nil {
-		return nil, h.release(port.Refuse(spec, err))
-	}
-	s.mu.Unlock()
-	e := &end{stream: s, port: port, group: group, holder: h, message: gpu.Message{Peer: spec.Root, Buffer: buffer, Card: h.card, Stream: s.handle}}
-	if spec.Verb == call.Send {
-		e.ticket = group.NewTicket(buffer.Len)
-		spec.Src = e.ticket.Wire()
-	} else {
-		e.ticket = new(gpu.Ticket)
-		spec.Dst = e.ticket.Wire()
-	}
-	e.spec, e.matched = spec, port.Start(ctx, &spec, &e.status)
-	if _, err := e.matched.Test(); err != nil {
-		return nil, h.release(err)
-	}
-	return e, nil
-}
-
-// carry queues the data of a message, or of a send and a receive that move at once.
-func (s *Stream) carry(ctx context.Context, ends ...*end) error {
-	if err := s.lock(); err != nil {
-		for _, e := range ends {
-			err = e.finish(err)
-		}
-		return err
-	}
-	if len(ends) == 1 {
-		return s.pushAndUnlock(&step{cancelled: ctx.Done(), work: func() error { return ends[0].move(ctx) }})
-	}
-	out, in := ends[0], ends[1]
-	both := func() error {
-		sent := async.Go(func() error { return out.move(ctx) })
-		return cmp.Or(in.move(ctx), sent.Wait())
-	}
-	return s.pushAndUnlock(&step{cancelled: ctx.Done(), work: func() error {
-		m, moved := &out.message, false
-		if !m.Buffer.Overlaps(in.message.Buffer) {
-			return both()
-		}
-		err := m.Card.WithCopy(m.Buffer, m.Stream, func(snapshot gpu.Buffer) error {
-			m.Buffer, moved = snapshot, true
-			return both()
-		})
-		if !moved {
-			return in.finish(out.finish(err))
-		}
-		return err
-	}})
-}
-
-func (e *end) move(ctx context.Context) error {
-	if err := e.matched.Wait(); err != nil {
-		return e.holder.release(err)
-	}
-	ctx, stop := gpu.Either(ctx, e.port.Alive())
-	defer stop()
-	if err := e.stream.await(ctx, ctx); err != nil {
-		return e.finish(err)
-	}
-	if e.spec.Verb == call.Send {
-		return e.finish(e.group.Send(ctx, e.ticket, e.message))
-	}
-	if e.report != nil {
-		*e.report = e.status
-	}
-	e.message.Peer = e.status.Source
-	return e.finish(e.group.Receive(ctx, e.ticket, e.message))
-}
-
-// finish ends a message whose ticket has gone through. If that is a failure, the
-// other end would wait in vain, so the communicator fails.
-func (e *end) finish(err error) error {
-	if err != nil && !errors.Is(err, engine.ErrPeerLost) {
-		err = e.port.Fail(e.spec.Operation(), err)
-	}
-	return e.holder.release(err)
+	status, err := s.internal().SendRecv(ctx, (*comm.Comm)(c), dst.extent(), src.extent(), from, recvTag, to, sendTag)
+	return engine.Status(status), err
 }

@@ -1,58 +1,26 @@
 package cuda
 
 import (
-	"cmp"
 	"context"
-	"sync"
-	"sync/atomic"
 
-	"github.com/lbcomm/lbcomm/internal/gpu"
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
+	"github.com/lbcomm/lbcomm/internal/device"
+	"github.com/lbcomm/lbcomm/internal/gpu/runtime"
 )
 
-var (
-	errNilStream    = invalid("the Stream is nil")
-	errStreamClosed = closedError("the Stream is closed")
-)
+func init() {
+	device.Register(func(s *Stream) (device.Space, error) { return s.internal().Space() })
+}
 
 // Stream is a sequence of work on a GPU: a CUDA stream, and in front of it a
 // queue on the host, where work waits while a communication call is ahead of it.
-type Stream struct {
-	device  *Device
-	handle  cudriver.Stream
-	wrapped bool
-	spare   gpu.Pool       // matrix memory that later work on this stream may reuse
-	users   sync.WaitGroup // goroutines that use handle outside mu and the queue
-	closing sync.WaitGroup // the first Close, for which a second one waits
+type Stream runtime.Stream
 
-	// fed counts the times that work was left on handle, and drained how many of
-	// them are known to be done. Asking the driver takes microseconds.
-	fed, drained atomic.Uint64
-	shared       atomic.Bool // others can put work on handle, past the queue; set under mu
-
-	mu       sync.Mutex
-	unusable error // why the stream takes no work
-	queue    []*step
-	running  bool // a goroutine is running the first step
-	kicked   bool // a goroutine is on its way to the queue
-	sweeping bool // a sweep is due
-	habit    habit
-	failure  error // the first since the last Sync
-}
+func (s *Stream) internal() *runtime.Stream { return (*runtime.Stream)(s) }
 
 // NewStream returns a stream that is not ordered with CUDA's default stream.
 func (d *Device) NewStream() (*Stream, error) {
-	s := &Stream{device: d}
-	err := d.use(func() (err error) {
-		if s.handle, err = d.card.NewStream(); err == nil {
-			d.locked(func() { d.streams[s] = struct{}{} })
-		}
-		return err
-	})
-	if err != nil {
-		return nil, failed("NewStream", err)
-	}
-	return s, nil
+	s, err := d.internal().NewStream()
+	return (*Stream)(s), failed("NewStream", err)
 }
 
 // WrapStream returns a Stream for another library's cudaStream_t, which it never
@@ -62,148 +30,27 @@ func (d *Device) NewStream() (*Stream, error) {
 // Communication calls on it wait until they have ended. To avoid that, make them
 // on a new stream, and order the two with [Stream.Wait].
 func (d *Device) WrapStream(handle uintptr) *Stream {
-	s := &Stream{device: d, handle: cudriver.Stream(handle), wrapped: true}
-	s.shared.Store(true)
-	s.unusable = d.use(func() error {
-		if s.handle == cudriver.PerThreadStream {
-			return invalid("cudaStreamPerThread cannot be wrapped, as goroutines change threads; pass a stream that was created, or 0")
-		}
-		if err := d.card.CheckStream(s.handle); err != nil {
-			return invalid("%v", err)
-		}
-		d.locked(func() { d.streams[s] = struct{}{} })
-		return nil
-	})
-	return s
+	return (*Stream)(d.internal().WrapStream(handle))
 }
 
 // Device returns the Device that s belongs to.
-func (s *Stream) Device() *Device {
-	if s == nil {
-		return nil
-	}
-	return s.device
-}
+func (s *Stream) Device() *Device { return (*Device)(s.internal().Device()) }
 
 // Handle returns s's cudaStream_t, for other libraries. It waits for the
 // communication calls on s. As work can then reach the GPU past the queue, later
 // calls wait as on a stream from [Device.WrapStream]. A closed Stream has handle 0.
-func (s *Stream) Handle() uintptr {
-	if s.lock() != nil {
-		return 0
-	}
-	s.shared.Store(true)
-	last := s.last()
-	s.runHere(nil)
-	s.mu.Unlock()
-	<-last.passed()
-	return uintptr(s.handle)
+func (s *Stream) Handle() uintptr { return s.internal().Handle() }
+
+// Wait makes later work on s wait for what has been put on other so far, and
+// take on its failure, if no Sync has reported that yet.
+func (s *Stream) Wait(other *Stream) error {
+	return failed("Wait", s.internal().Wait(other.internal()))
 }
 
 // Sync waits for all that has been put on s, and returns the first failure since
 // the last Sync. If ctx ends first, the work goes on.
-func (s *Stream) Sync(ctx context.Context) error {
-	return failed("Sync", s.whenIdle(ctx, func() error {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		failure := s.failure
-		s.failure = nil
-		return failure
-	}))
-}
-
-// whenIdle runs f on this goroutine once all that has been put on s is done.
-func (s *Stream) whenIdle(ctx context.Context, f func() error) error {
-	if ctx == nil {
-		return invalid("the context is nil")
-	}
-	if err := s.lock(); err != nil {
-		return err
-	}
-	s.users.Add(1)
-	defer s.users.Done()
-	s.habit.noteWait()
-	last := s.last()
-	s.runHere(ctx.Done())
-	waiting := len(s.queue) > 0
-	s.mu.Unlock()
-	if waiting {
-		select {
-		case <-last.passed():
-		case <-ctx.Done():
-			if err := s.giveUp(ctx); err != nil {
-				return err
-			}
-		}
-	}
-	if err := s.await(ctx, ctx); err != nil {
-		return err
-	}
-	return f()
-}
-
-// giveUp returns the error of a wait whose context has ended, or nil if the queue
-// is empty by now. A call with that context is about to end too, and its error
-// names the ranks at fault.
-func (s *Stream) giveUp(ctx context.Context) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var failure error
-	if len(s.queue) > 0 && s.queue[0].cancelled == ctx.Done() {
-		first := s.queue[0]
-		s.mu.Unlock()
-		<-first.done
-		s.mu.Lock()
-		failure = first.err
-	}
-	if len(s.queue) == 0 {
-		return nil
-	}
-	return cmp.Or(failure, ctx.Err())
-}
-
-// await waits until the GPU has done what is on s.handle, or either context ends.
-func (s *Stream) await(ctx, alive context.Context) error {
-	fed := s.fed.Load()
-	if fed == s.drained.Load() && !s.shared.Load() {
-		return nil
-	}
-	err := gpu.Poll(ctx, func() (bool, error) {
-		if done, err := s.device.card.StreamDone(s.handle); done || err != nil {
-			return done, err
-		}
-		return false, alive.Err()
-	})
-	if err == nil {
-		s.drained.Store(fed)
-	}
-	return err
-}
+func (s *Stream) Sync(ctx context.Context) error { return failed("Sync", s.internal().Sync(ctx)) }
 
 // Close waits for the calls on s, and unless s is wrapped for the GPU. It returns
 // a failure that no Sync has reported, and may be repeated.
-func (s *Stream) Close() error {
-	if s.lock() != nil {
-		if s != nil {
-			s.closing.Wait()
-		}
-		return nil
-	}
-	s.unusable = errStreamClosed
-	s.closing.Add(1)
-	defer s.closing.Done()
-	last := s.last()
-	s.runHere(nil)
-	s.mu.Unlock()
-	<-last.passed()
-	s.users.Wait()
-
-	d := s.device
-	err := s.pendingFailure()
-	if !s.wrapped { // whose owner may have destroyed it
-		err = cmp.Or(d.card.Finish(s.handle, err), d.card.CloseStream(s.handle))
-	}
-	err = cmp.Or(err, s.spare.Drain())
-	d.locked(func() { delete(d.streams, s) })
-	return failed("Close", err)
-}
+func (s *Stream) Close() error { return failed("Close", s.internal().Close()) }

@@ -5,10 +5,11 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/gpu"
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
 )
 
@@ -76,14 +77,14 @@ func (b *backend) carry(ctx context.Context, inner call.Runner, c *gpu.Call) (er
 	if b.all == nil {
 		id := make([]libnccl.ID, 1)
 		if rank == 0 {
-			if id[0], err = newID(c.Card); err != nil {
+			if id[0], err = newID(c.GPU); err != nil {
 				return err
 			}
 		}
 		if _, err := inner.Run(ctx, call.Spec{Verb: call.Broadcast, Type: elem.Uint8, Dst: elem.Bytes(id)}); err != nil {
 			return err
 		}
-		if b.all, err = join(ctx, c.Card, id[0], rank, ranks); err != nil {
+		if b.all, err = join(ctx, c.GPU, id[0], rank, ranks); err != nil {
 			return err
 		}
 	}
@@ -95,7 +96,7 @@ func (b *backend) carry(ctx context.Context, inner call.Runner, c *gpu.Call) (er
 		}
 		work = p.reduce
 	}
-	return b.all.run(ctx, c.Card, c.Stream, func() error { return work(ctx) })
+	return b.all.run(ctx, c.GPU, c.Stream, func() error { return work(ctx) })
 }
 
 // reducesItself reports whether NCCL's own reduction keeps the number rules.
@@ -132,7 +133,7 @@ func (p *plan) reduce(ctx context.Context) error {
 	if err := p.link.queue(ctx, p.Stream, p.native(t, elem.Sum)); err != nil || result.Len == 0 {
 		return err
 	}
-	return p.Card.Divide(t, p.Dst.Ptr, result.Len, p.ranks, p.Stream)
+	return p.GPU.Divide(t, p.Dst.Ptr, result.Len, p.ranks, p.Stream)
 }
 
 func (p *plan) move(ctx context.Context) error {
@@ -146,7 +147,7 @@ func (p *plan) move(ctx context.Context) error {
 
 // block is some bytes of device memory.
 type block struct {
-	ptr   cudriver.Ptr
+	ptr   driver.Ptr
 	bytes int
 }
 
@@ -154,7 +155,7 @@ func blockOf(b gpu.Buffer, s gpu.Span) block { return block{b.At(s.Offset), s.Le
 
 // window returns at most n bytes of b, from start on.
 func (b block) window(start, n int) block {
-	return block{b.ptr + cudriver.Ptr(start), max(0, min(n, b.bytes-start))}
+	return block{b.ptr + driver.Ptr(start), max(0, min(n, b.bytes-start))}
 }
 
 // exchange queues a block to and from every rank.
@@ -164,7 +165,7 @@ func (p *plan) exchange(ctx context.Context, sent, received func(peer int) block
 		out, in := sent(peer), received(peer)
 		if peer == p.rank {
 			if out.bytes > 0 && out.ptr != in.ptr {
-				if err := p.Card.Copy(in.ptr, out.ptr, out.bytes, p.Stream); err != nil {
+				if err := p.GPU.Copy(in.ptr, out.ptr, out.bytes, p.Stream); err != nil {
 					return err
 				}
 			}
@@ -221,7 +222,7 @@ func (p *plan) reduceByKernel(ctx context.Context) error {
 			result = block{rows.Ptr, own}
 		}
 		if own > 0 {
-			err = p.Card.CombineRows(p.Spec.Type, p.Spec.Op, result.ptr, rows.Ptr, own, pitch, p.ranks, p.Stream)
+			err = p.GPU.CombineRows(p.Spec.Type, p.Spec.Op, result.ptr, rows.Ptr, own, pitch, p.ranks, p.Stream)
 		}
 		if err != nil || scatters {
 			return err
@@ -230,8 +231,8 @@ func (p *plan) reduceByKernel(ctx context.Context) error {
 			func(to int) block { return result.window(0, p.Layout.Sent(p.rank, to).Len) },
 			func(from int) block { return output(from).window(start, pitch) })
 	}
-	return p.Card.WithScratch(p.ranks*pitch, func(rows gpu.Buffer) error {
-		return p.link.run(ctx, p.Card, p.Stream, func() (err error) {
+	return p.GPU.WithScratch(p.ranks*pitch, func(rows gpu.Buffer) error {
+		return p.link.run(ctx, p.GPU, p.Stream, func() (err error) {
 			for start := 0; start < longest && err == nil; start += pitch {
 				err = round(rows, start)
 			}

@@ -41,7 +41,7 @@ func (b *backend) deliver(ctx context.Context, m *gpu.Message, op libnccl.Op) (e
 	defer b.turn.end()
 	if first {
 		if b.pairs[m.Peer] == nil {
-			if id[0], err = newID(m.Card); err != nil {
+			if id[0], err = newID(m.GPU); err != nil {
 				return err
 			}
 		}
@@ -56,12 +56,12 @@ func (b *backend) deliver(ctx context.Context, m *gpu.Message, op libnccl.Op) (e
 	}
 	return confirmed(ctx, m, op.Verb == call.Recv, func(ctx context.Context) (err error) {
 		if b.pairs[m.Peer] == nil {
-			if b.pairs[m.Peer], err = join(ctx, m.Card, id[0], 1-op.Peer, 2); err != nil {
+			if b.pairs[m.Peer], err = join(ctx, m.GPU, id[0], 1-op.Peer, 2); err != nil {
 				return err
 			}
 		}
 		l := b.pairs[m.Peer]
-		return l.run(ctx, m.Card, m.Stream, func() error { return l.queue(ctx, m.Stream, op) })
+		return l.run(ctx, m.GPU, m.Stream, func() error { return l.queue(ctx, m.Stream, op) })
 	})
 }
 

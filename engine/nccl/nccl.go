@@ -27,9 +27,10 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/gpu"
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
 )
 
@@ -86,21 +87,21 @@ func (t turn) end() { <-t }
 
 // link is an NCCL communicator. Any failure ends it.
 type link struct {
-	card *gpu.Card
+	gpu  *gpu.Context
 	comm libnccl.Comm // nil once aborted
 }
 
-func newID(card *gpu.Card) (id libnccl.ID, err error) {
-	err = card.Do(func() (err error) {
+func newID(gc *gpu.Context) (id libnccl.ID, err error) {
+	err = gc.Do(func() (err error) {
 		id, err = libnccl.System.NewID()
 		return err
 	})
 	return id, err
 }
 
-func join(ctx context.Context, card *gpu.Card, id libnccl.ID, rank, ranks int) (*link, error) {
-	l := &link{card: card}
-	err := card.Do(func() (err error) {
+func join(ctx context.Context, gc *gpu.Context, id libnccl.ID, rank, ranks int) (*link, error) {
+	l := &link{gpu: gc}
+	err := gc.Do(func() (err error) {
 		l.comm, err = libnccl.System.Join(id, rank, ranks)
 		return err
 	})
@@ -119,13 +120,13 @@ func (l *link) abort() error {
 	}
 	comm := l.comm
 	l.comm = nil
-	return l.card.Do(comm.Abort)
+	return l.gpu.Do(comm.Abort)
 }
 
 // settle waits until NCCL has finished the host's part of a call.
 func (l *link) settle(ctx context.Context) error {
 	return gpu.Poll(ctx, func() (bool, error) {
-		if err := l.card.Do(l.comm.State); !errors.Is(err, libnccl.ErrInProgress) {
+		if err := l.gpu.Do(l.comm.State); !errors.Is(err, libnccl.ErrInProgress) {
 			return true, err
 		}
 		return false, nil
@@ -133,11 +134,11 @@ func (l *link) settle(ctx context.Context) error {
 }
 
 // queue puts ops on s.
-func (l *link) queue(ctx context.Context, s cudriver.Stream, ops ...libnccl.Op) error {
+func (l *link) queue(ctx context.Context, s driver.Stream, ops ...libnccl.Op) error {
 	if len(ops) == 0 {
 		return nil
 	}
-	if err := l.card.Do(func() error { return l.comm.Queue(ops, s) }); err != nil {
+	if err := l.gpu.Do(func() error { return l.comm.Queue(ops, s) }); err != nil {
 		return err
 	}
 	return l.settle(ctx)
@@ -145,24 +146,24 @@ func (l *link) queue(ctx context.Context, s cudriver.Stream, ops ...libnccl.Op) 
 
 // run waits for what work puts on s. If either fails, it aborts the link, which
 // ends NCCL's kernels.
-func (l *link) run(ctx context.Context, card *gpu.Card, s cudriver.Stream, work func() error) error {
+func (l *link) run(ctx context.Context, gc *gpu.Context, s driver.Stream, work func() error) error {
 	if l.comm == nil {
 		return errors.New("NCCL has been aborted after an earlier failure")
 	}
-	if card != l.card {
+	if gc != l.gpu {
 		return errors.New("the stream is on another GPU than this communicator's first; NCCL ties a communicator to one")
 	}
 	err := work()
 	if err == nil {
 		err = gpu.Poll(ctx, func() (bool, error) {
-			if done, err := card.StreamDone(s); done || err != nil {
+			if done, err := gc.StreamDone(s); done || err != nil {
 				return done, err
 			}
-			return false, card.Do(l.comm.State)
+			return false, gc.Do(l.comm.State)
 		})
 	}
 	if err != nil {
-		return card.Finish(s, cmp.Or(err, l.abort()))
+		return gc.Finish(s, cmp.Or(err, l.abort()))
 	}
 	return nil
 }

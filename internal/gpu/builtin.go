@@ -92,12 +92,12 @@ func (b *builtin) Collective(ctx context.Context, inner call.Runner, c *Call) er
 }
 
 func (b *builtin) carry(ctx context.Context, inner call.Runner, c *Call) error {
-	if err := b.exchangeNotices(ctx, inner, c.Card.announce(b.loan, c.Dst, c.Src, b.export)); err != nil {
+	if err := b.exchangeNotices(ctx, inner, c.GPU.announce(b.loan, c.Dst, c.Src, b.export)); err != nil {
 		return err
 	}
 	for peer := range b.notices {
-		if n := &b.notices[peer]; n.Space != c.Card.space && b.sameNode(peer) {
-			c.Card.imports.forget(n.Space, &n.Freed)
+		if n := &b.notices[peer]; n.Space != c.GPU.space && b.sameNode(peer) {
+			c.GPU.imports.forget(n.Space, &n.Freed)
 		}
 	}
 	b.findIslands()
@@ -108,7 +108,7 @@ func (b *builtin) carry(ctx context.Context, inner call.Runner, c *Call) error {
 			return err
 		}
 	}
-	b.adviseNCCL(c.Card)
+	b.adviseNCCL(c.GPU)
 	return b.stage(ctx, inner, c)
 }
 
@@ -142,11 +142,11 @@ func (b *builtin) withinIslands(ctx context.Context, inner call.Runner, c *Call)
 			return err
 		}
 	}
-	b.visit.card = c.Card
+	b.visit.gpu = c.GPU
 	state, err := b.lead(ctx, c)
 	defer func() {
 		if state == running {
-			err = c.Card.Finish(c.Stream, err)
+			err = c.GPU.Finish(c.Stream, err)
 		}
 		b.visit.leave()
 	}()
@@ -217,7 +217,7 @@ func (b *builtin) allAlone() bool {
 func watchKernel(c *Call, briefly bool) (state outcome, err error) {
 	start := time.Now()
 	err = Poll(context.Background(), func() (done bool, err error) {
-		if done, err = c.Card.StreamDone(c.Stream); !done && briefly && time.Since(start) > reportInterval {
+		if done, err = c.GPU.StreamDone(c.Stream); !done && briefly && time.Since(start) > reportInterval {
 			state, done = running, true
 		}
 		return done, err
@@ -259,19 +259,19 @@ func (b *builtin) lead(ctx context.Context, c *Call) (outcome, error) {
 	} else {
 		b.work.addCopies(&c.Layout, b.island)
 	}
-	return running, c.Card.combine(c.Spec.Type, op, &b.work, c.Stream)
+	return running, c.GPU.combine(c.Spec.Type, op, &b.work, c.Stream)
 }
 
 // adviseNCCL logs, once in a process, if the ranks have GPUs of their own.
-func (b *builtin) adviseNCCL(card *Card) {
-	if b.info.Rank != 0 || len(b.notices) == 1 || b.info.GPUBackend == "nccl" || card.advisedNCCL.Load() {
+func (b *builtin) adviseNCCL(gc *Context) {
+	if b.info.Rank != 0 || len(b.notices) == 1 || b.info.GPUBackend == "nccl" || gc.advisedNCCL.Load() {
 		return
 	}
 	gpus := map[uuid.UUID]bool{}
 	for i := range b.notices {
 		gpus[b.notices[i].GPU] = true
 	}
-	if len(gpus) == len(b.notices) && !card.advisedNCCL.Swap(true) {
+	if len(gpus) == len(b.notices) && !gc.advisedNCCL.Swap(true) {
 		b.info.Logger.Warn(`the ranks have GPUs of their own, and their data goes through host memory; NCCL would be faster: import engine/nccl and set GPUBackend to "nccl"`,
 			zap.String("comm", b.info.Name))
 	}

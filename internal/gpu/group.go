@@ -7,17 +7,18 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/comm"
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 )
 
 // Call is a rank's part in a collective.
 type Call struct {
 	Spec     call.Spec
 	Dst, Src Buffer // in a broadcast, both are the buffer
-	Card     *Card
-	Stream   cudriver.Stream
+	GPU      *Context
+	Stream   driver.Stream
 	// Alive ends when the communicator fails, which only calls on it notice unaided.
 	Alive  context.Context
 	Layout Layout // set by the Group
@@ -48,11 +49,11 @@ type Group struct {
 	err     error // why there is no backend
 	tickets atomic.Uint32
 
-	mu      sync.Mutex
-	cards   []*Card             // retained, as the back end may have state on them
-	parcels map[int]*Allocation // messages to oneself, by tag
-	closed  bool
-	active  sync.WaitGroup // calls that are using the back end
+	mu       sync.Mutex
+	contexts []*Context          // retained, as the back end may have state on them
+	parcels  map[int]*Allocation // messages to oneself, by tag
+	closed   bool
+	active   sync.WaitGroup // calls that are using the back end
 }
 
 // GroupOf returns the Group of a communicator, or why it cannot have one.
@@ -78,15 +79,15 @@ func NewGroup(port call.Runner, info *call.Info) *Group {
 var errGroupClosed = errors.New("the communicator is closed")
 
 // enter begins a call on card, which active.Done ends.
-func (g *Group) enter(card *Card) error {
+func (g *Group) enter(gc *Context) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.closed {
 		return errGroupClosed
 	}
-	if !slices.Contains(g.cards, card) {
-		card.retain()
-		g.cards = append(g.cards, card)
+	if !slices.Contains(g.contexts, gc) {
+		gc.retain()
+		g.contexts = append(g.contexts, gc)
 	}
 	g.active.Add(1)
 	return nil
@@ -104,16 +105,16 @@ func (g *Group) Close() (err error) {
 	for _, a := range g.parcels {
 		err = errors.Join(err, a.Free())
 	}
-	for _, card := range g.cards {
-		card.imports.dropIdle()
-		err = errors.Join(err, card.Release())
+	for _, gc := range g.contexts {
+		gc.imports.dropIdle()
+		err = errors.Join(err, gc.Release())
 	}
 	return err
 }
 
 // Collective makes a valid call from inside its Compose, on an idle stream.
 func (g *Group) Collective(ctx context.Context, inner call.Runner, c *Call) error {
-	if err := g.enter(c.Card); err != nil {
+	if err := g.enter(c.GPU); err != nil {
 		return err
 	}
 	defer g.active.Done()
@@ -126,7 +127,7 @@ func (g *Group) Collective(ctx context.Context, inner call.Runner, c *Call) erro
 	if !c.overwritesSrc(g.info.Rank) {
 		return g.backend.Collective(ctx, inner, c)
 	}
-	return c.Card.WithCopy(c.Src, c.Stream, func(snapshot Buffer) error {
+	return c.GPU.WithCopy(c.Src, c.Stream, func(snapshot Buffer) error {
 		apart := *c
 		apart.Src = snapshot
 		return g.backend.Collective(ctx, inner, &apart)

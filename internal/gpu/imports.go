@@ -3,9 +3,9 @@ package gpu
 import (
 	"sync"
 
-	"github.com/google/uuid"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
+	"github.com/google/uuid"
 )
 
 // freeLog names the exported allocations that a process freed last. It travels
@@ -25,10 +25,10 @@ func (l freeLog) with(id uint64) *freeLog {
 // libraries' allocations, whose end no freeLog tells.
 const maxMappings = 512
 
-// imports caches a Card's mappings of other processes' allocations, since
+// imports caches a Context's mappings of other processes' allocations, since
 // making one takes far longer than a small call.
 type imports struct {
-	ctx cudriver.Context
+	ctx driver.Context
 
 	mu        sync.Mutex
 	exporters map[uuid.UUID]*exporter // by space
@@ -41,8 +41,8 @@ type exporter struct {
 }
 
 type mapping struct {
-	remote  cudriver.Region
-	base    cudriver.Ptr
+	remote  driver.Region
+	base    driver.Ptr
 	users   int
 	lastUse uint64
 }
@@ -79,7 +79,7 @@ func (im *imports) acquire(n *notice, a *address) (*mapping, error) {
 	}
 	m := e.mappings[a.ID]
 	if m == nil {
-		m = &mapping{remote: cudriver.Region{Base: a.Base, Size: int(a.Size), ID: a.ID}}
+		m = &mapping{remote: driver.Region{Base: a.Base, Size: int(a.Size), ID: a.ID}}
 		if err := im.open(e, m, a.Handle); err != nil {
 			return nil, err
 		}
@@ -89,10 +89,10 @@ func (im *imports) acquire(n *notice, a *address) (*mapping, error) {
 	return m, nil
 }
 
-func (im *imports) open(e *exporter, m *mapping, handle cudriver.IPCHandle) (err error) {
+func (im *imports) open(e *exporter, m *mapping, handle driver.IPCHandle) (err error) {
 	// What lay at these addresses has been freed.
 	im.drop(e, func(old *mapping) bool {
-		return old.remote.Base < m.remote.Base+cudriver.Ptr(m.remote.Size) && m.remote.Base < old.remote.Base+cudriver.Ptr(old.remote.Size)
+		return old.remote.Base < m.remote.Base+driver.Ptr(m.remote.Size) && m.remote.Base < old.remote.Base+driver.Ptr(old.remote.Size)
 	})
 	if len(e.mappings) >= maxMappings {
 		im.drop(e, func(old *mapping) bool { return im.clock-old.lastUse >= maxMappings/2 })

@@ -4,12 +4,12 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 )
 
 // job folds its sources, in order, into each of its targets.
 type job struct {
-	sources, targets []cudriver.Ptr
+	sources, targets []driver.Ptr
 	bytes            int
 }
 
@@ -23,7 +23,7 @@ func (j *job) class() int {
 // not aligned alike.
 func (j *job) head(pitch int) int {
 	first := j.sources[0]
-	differs := func(p cudriver.Ptr) bool { return (p-first)%vectorBytes != 0 }
+	differs := func(p driver.Ptr) bool { return (p-first)%vectorBytes != 0 }
 	if pitch%vectorBytes != 0 || slices.ContainsFunc(j.sources, differs) || slices.ContainsFunc(j.targets, differs) {
 		return j.bytes
 	}
@@ -33,7 +33,7 @@ func (j *job) head(pitch int) int {
 // place is a rank's buffers in its leader's process.
 type place struct {
 	rank     int
-	dst, src cudriver.Ptr
+	dst, src driver.Ptr
 }
 
 // workList is the jobs of one call. It keeps its memory for the next.
@@ -57,7 +57,7 @@ func (w *workList) addCopies(l *Layout, island []place) {
 		var j *job
 		for _, to := range island {
 			sent := l.Sent(from.rank, to.rank)
-			source, target := from.src+cudriver.Ptr(sent.Offset), to.dst+cudriver.Ptr(l.Received(from.rank, to.rank).Offset)
+			source, target := from.src+driver.Ptr(sent.Offset), to.dst+driver.Ptr(l.Received(from.rank, to.rank).Offset)
 			if sent.Len == 0 || source == target {
 				continue
 			}
@@ -81,9 +81,9 @@ func (w *workList) addReductions(l *Layout, island []place) {
 		if j == nil || !l.fansOut() {
 			j = w.newJob(received.Len)
 			for _, from := range island {
-				j.sources = append(j.sources, from.src+cudriver.Ptr(l.Sent(from.rank, to.rank).Offset))
+				j.sources = append(j.sources, from.src+driver.Ptr(l.Sent(from.rank, to.rank).Offset))
 			}
 		}
-		j.targets = append(j.targets, to.dst+cudriver.Ptr(received.Offset))
+		j.targets = append(j.targets, to.dst+driver.Ptr(received.Offset))
 	}
 }

@@ -7,9 +7,10 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/elem"
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 )
 
 //go:generate go run github.com/lbcomm/lbcomm/internal/gpu/genptx kernels.cu
@@ -23,18 +24,18 @@ const (
 )
 
 type kernels struct {
-	module      cudriver.Module
-	combine     [elem.NumTypes]cudriver.Function
-	add         [elem.NumTypes]cudriver.Function
-	copyStrided cudriver.Function
+	module      driver.Module
+	combine     [elem.NumTypes]driver.Function
+	add         [elem.NumTypes]driver.Function
+	copyStrided driver.Function
 }
 
-func loadKernels(ctx cudriver.Context) (_ *kernels, err error) {
+func loadKernels(ctx driver.Context) (_ *kernels, err error) {
 	k := new(kernels)
 	if k.module, err = ctx.LoadModule(kernelsPTX); err != nil {
 		return nil, err
 	}
-	byName := map[string]*cudriver.Function{
+	byName := map[string]*driver.Function{
 		"copy_strided": &k.copyStrided, "add_float32": &k.add[elem.Float32], "add_float64": &k.add[elem.Float64],
 	}
 	for t := elem.Int8; t <= elem.Float64; t++ {
@@ -72,7 +73,7 @@ func Component(t elem.Type) elem.Type {
 }
 
 // combine queues w's jobs, in any order. With NoOp they have one source, which they copy.
-func (c *Card) combine(t elem.Type, op elem.Op, w *workList, s cudriver.Stream) error {
+func (c *Context) combine(t elem.Type, op elem.Op, w *workList, s driver.Stream) error {
 	jobs, b := w.jobs, &w.batch
 	if op == elem.NoOp {
 		// Floats would go through a conversion, which may change a NaN.
@@ -95,18 +96,18 @@ func (c *Card) combine(t elem.Type, op elem.Op, w *workList, s cudriver.Stream) 
 }
 
 // CombineRows queues the reduction into dst of n rows, which start pitch bytes apart.
-func (c *Card) CombineRows(t elem.Type, op elem.Op, dst, rows cudriver.Ptr, bytes, pitch, n int, s cudriver.Stream) error {
+func (c *Context) CombineRows(t elem.Type, op elem.Op, dst, rows driver.Ptr, bytes, pitch, n int, s driver.Stream) error {
 	b := &Batch{Op: uint64(op), Sources: uint64(n), Targets: 1, Pitch: uint64(pitch), Ranks: uint64(n)}
-	return c.launchBatch(t, b, []job{{[]cudriver.Ptr{rows}, []cudriver.Ptr{dst}, bytes}}, s)
+	return c.launchBatch(t, b, []job{{[]driver.Ptr{rows}, []driver.Ptr{dst}, bytes}}, s)
 }
 
 // Divide queues what turns a sum of floats over some ranks into their average.
-func (c *Card) Divide(t elem.Type, sum cudriver.Ptr, bytes, ranks int, s cudriver.Stream) error {
+func (c *Context) Divide(t elem.Type, sum driver.Ptr, bytes, ranks int, s driver.Stream) error {
 	b := &Batch{Op: uint64(elem.Avg), Sources: 1, Targets: 1, Ranks: uint64(ranks)}
-	return c.launchBatch(t, b, []job{{[]cudriver.Ptr{sum}, []cudriver.Ptr{sum}, bytes}}, s)
+	return c.launchBatch(t, b, []job{{[]driver.Ptr{sum}, []driver.Ptr{sum}, bytes}}, s)
 }
 
-func (c *Card) launchBatch(t elem.Type, b *Batch, jobs []job, s cudriver.Stream) error {
+func (c *Context) launchBatch(t elem.Type, b *Batch, jobs []job, s driver.Stream) error {
 	t = Component(t)
 	words, longest := b.Words[:0], 0
 	for i := range jobs {
@@ -123,9 +124,9 @@ func (c *Card) launchBatch(t elem.Type, b *Batch, jobs []job, s cudriver.Stream)
 	return c.Launch(c.kernels.combine[t], geometry((longest+vectorBytes-1)/vectorBytes, len(jobs)), bytesOf(b), s)
 }
 
-func geometry(threads, jobs int) cudriver.Geometry {
+func geometry(threads, jobs int) driver.Geometry {
 	blocks := min((threads+blockThreads-1)/blockThreads, maxBlocks)
-	return cudriver.Geometry{Grid: [3]int{blocks, jobs, 1}, Block: [3]int{blockThreads, 1, 1}}
+	return driver.Geometry{Grid: [3]int{blocks, jobs, 1}, Block: [3]int{blockThreads, 1, 1}}
 }
 
 // Strided is the argument of the matrix kernels. kernels.cu describes it.
@@ -140,19 +141,19 @@ type Strided struct {
 type Operand struct{ Addr, RowStep, ColStep uint64 }
 
 // CopyView queues device.Space's Copy.
-func (c *Card) CopyView(dst, src device.View, s cudriver.Stream) error {
+func (c *Context) CopyView(dst, src device.View, s driver.Stream) error {
 	if dst.Contiguous() && src.Contiguous() {
-		return c.Copy(cudriver.Ptr(dst.Addr), cudriver.Ptr(src.Addr), dst.PackedLen(), s)
+		return c.Copy(driver.Ptr(dst.Addr), driver.Ptr(src.Addr), dst.PackedLen(), s)
 	}
 	return c.launchStrided(c.kernels.copyStrided, dst, src, 0, device.View{}, s)
 }
 
 // AddScaled queues device.Space's AddScaled. The zero View as b stands for zeros.
-func (c *Card) AddScaled(dst, a device.View, alpha float64, b device.View, s cudriver.Stream) error {
+func (c *Context) AddScaled(dst, a device.View, alpha float64, b device.View, s driver.Stream) error {
 	return c.launchStrided(c.kernels.add[dst.Type], dst, a, alpha, b, s)
 }
 
-func (c *Card) launchStrided(f cudriver.Function, dst, a device.View, alpha float64, b device.View, s cudriver.Stream) error {
+func (c *Context) launchStrided(f driver.Function, dst, a device.View, alpha float64, b device.View, s driver.Stream) error {
 	size := dst.Type.Size()
 	operand := func(v device.View) Operand {
 		return Operand{uint64(v.Addr), uint64(v.RowStep * size), uint64(v.ColStep * size)}

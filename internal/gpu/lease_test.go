@@ -47,31 +47,31 @@ func (l *leaver) Run(ctx context.Context, s call.Spec) (call.Status, error) {
 }
 
 // requireFailure has two processes of one GPU each make a call on a buffer.
-func requireFailure(t *testing.T, calls int, run func(context.Context, *leaver, *gpu.Group, *gpu.Card, gpu.Buffer) error) fakegpu.Counts {
+func requireFailure(t *testing.T, calls int, run func(context.Context, *leaver, *gpu.Group, *gpu.Context, gpu.Buffer) error) fakegpu.Counts {
 	machine := new(fakegpu.Machine)
 	require.NoError(t, engine.RunLocal(testkit.Context(t), 2, engine.Config{}, func(ctx context.Context, world *engine.Comm) error {
 		c, err := world.Dup(ctx)
 		if err != nil {
 			return err
 		}
-		card, err := gpu.Open(machine, c.Rank())
+		gc, err := gpu.Open(machine, c.Rank())
 		if err != nil {
 			return err
 		}
 		port := &leaver{Comm: (*comm.Comm)(c), inner: (*comm.Comm)(c), calls: calls}
 		group := gpu.NewGroup(port, port.Info())
-		outcome := card.WithScratch(4, func(b gpu.Buffer) error { return run(ctx, port, group, card, b) })
+		outcome := gc.WithScratch(4, func(b gpu.Buffer) error { return run(ctx, port, group, gc, b) })
 		assert.ErrorContains(t, outcome, errLeft.Error(), "rank %d", c.Rank())
-		return errors.Join(world.Barrier(ctx), c.Close(), group.Close(), card.Release())
+		return errors.Join(world.Barrier(ctx), c.Close(), group.Close(), gc.Release())
 	}))
 	return machine.Counts()
 }
 
-func allReduce(ctx context.Context, port *leaver, g *gpu.Group, card *gpu.Card, b gpu.Buffer) error {
+func allReduce(ctx context.Context, port *leaver, g *gpu.Group, gc *gpu.Context, b gpu.Buffer) error {
 	spec := call.Spec{Verb: call.AllReduce, Type: elem.Int32, Op: elem.Sum, Device: true, DstLen: 1, SrcLen: 1}
 	return port.Exclusive(ctx, spec, func(ctx context.Context, inner call.Runner) error {
 		port.inner = inner
-		return g.Collective(ctx, port, &gpu.Call{Spec: spec, Dst: b, Src: b, Card: card, Alive: port.Alive()})
+		return g.Collective(ctx, port, &gpu.Call{Spec: spec, Dst: b, Src: b, GPU: gc, Alive: port.Alive()})
 	})
 }
 
@@ -84,9 +84,9 @@ func TestSlowLeaderDoesNotSucceedOnBuffersThatWereTakenBack(t *testing.T) {
 }
 
 func TestReceiverDoesNotSucceedOnABufferThatWasTakenBack(t *testing.T) {
-	requireFailure(t, 1, func(ctx context.Context, port *leaver, g *gpu.Group, card *gpu.Card, b gpu.Buffer) error {
+	requireFailure(t, 1, func(ctx context.Context, port *leaver, g *gpu.Group, gc *gpu.Context, b gpu.Buffer) error {
 		rank := port.Info().Rank
-		ticket, m := g.NewTicket(b.Len), gpu.Message{Peer: 1 - rank, Buffer: b, Card: card}
+		ticket, m := g.NewTicket(b.Len), gpu.Message{Peer: 1 - rank, Buffer: b, GPU: gc}
 		if rank == 0 {
 			return g.Receive(ctx, ticket, m)
 		}

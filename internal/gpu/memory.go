@@ -8,7 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 )
 
 // ErrFreed is the error for memory that is used after its Free.
@@ -16,24 +16,24 @@ var ErrFreed = errors.New("the device memory has been freed")
 
 // Allocation is a block of device memory, ours or another library's.
 type Allocation struct {
-	cudriver.Region
-	card *Card
+	driver.Region
+	gpu *Context
 
 	mu       sync.Mutex // guards the rest
 	holds    int        // calls that are using it; the last one completes a Free
 	freed    bool
 	exported bool
-	handle   cudriver.IPCHandle
+	handle   driver.IPCHandle
 }
 
 // Buffer is part of an Allocation that is held for a call. An empty one has none.
 type Buffer struct {
 	owner *Allocation
-	Ptr   cudriver.Ptr
+	Ptr   driver.Ptr
 	Len   int
 }
 
-// memory is what a Card knows of the allocations on it.
+// memory is what a Context knows of the allocations on it.
 type memory struct {
 	mu      sync.Mutex
 	own     map[uint64]*Allocation  // by ID
@@ -52,9 +52,9 @@ func (m *memory) freeLog() freeLog {
 const maxForeign = 1024
 
 // Allocate returns bytes > 0 of undefined content.
-func (c *Card) Allocate(bytes int) (*Allocation, error) {
+func (c *Context) Allocate(bytes int) (*Allocation, error) {
 	base, err := c.Alloc(bytes)
-	if errors.Is(err, cudriver.ErrOutOfMemory) {
+	if errors.Is(err, driver.ErrOutOfMemory) {
 		c.imports.dropIdle() // they may be keeping freed memory alive
 		if err = c.scratch.Drain(); err == nil {
 			base, err = c.Alloc(bytes)
@@ -68,7 +68,7 @@ func (c *Card) Allocate(bytes int) (*Allocation, error) {
 	if err != nil {
 		return nil, errors.Join(err, c.Free(base))
 	}
-	a := &Allocation{Region: region, card: c}
+	a := &Allocation{Region: region, gpu: c}
 	c.memory.mu.Lock()
 	defer c.memory.mu.Unlock()
 	if c.memory.own == nil {
@@ -80,7 +80,7 @@ func (c *Card) Allocate(bytes int) (*Allocation, error) {
 
 // Clear zeroes a, and waits for that.
 func (a *Allocation) Clear() error {
-	c := a.card
+	c := a.gpu
 	return c.Finish(c.service, c.Zero(a.Base, a.Size, c.service))
 }
 
@@ -101,25 +101,25 @@ func (a *Allocation) Free() error {
 
 // destroy is called once nobody else can reach a.
 func (a *Allocation) destroy() error {
-	m := &a.card.memory
+	m := &a.gpu.memory
 	m.mu.Lock()
 	delete(m.own, a.ID)
 	if a.exported {
 		m.freed.Store(m.freeLog().with(a.ID))
 	}
 	m.mu.Unlock()
-	return a.card.Free(a.Base)
+	return a.gpu.Free(a.Base)
 }
 
 // Hold keeps bytes > 0 at p, which lie in a, alive until the Buffer's Release.
-func (a *Allocation) Hold(on *Card, p cudriver.Ptr, bytes int) (Buffer, error) {
+func (a *Allocation) Hold(on *Context, p driver.Ptr, bytes int) (Buffer, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.freed {
 		return Buffer{}, ErrFreed
 	}
-	if a.card != on {
-		return Buffer{}, fmt.Errorf("the memory is on GPU %d, but the stream is on GPU %d", a.card.key.ordinal, on.key.ordinal)
+	if a.gpu != on {
+		return Buffer{}, fmt.Errorf("the memory is on GPU %d, but the stream is on GPU %d", a.gpu.key.ordinal, on.key.ordinal)
 	}
 	a.holds++
 	return Buffer{a, p, bytes}, nil
@@ -127,7 +127,7 @@ func (a *Allocation) Hold(on *Card, p cudriver.Ptr, bytes int) (Buffer, error) {
 
 // Hold is Allocation.Hold for a bare address, of any length. It cannot keep
 // another library's memory alive.
-func (c *Card) Hold(p cudriver.Ptr, bytes int) (Buffer, error) {
+func (c *Context) Hold(p driver.Ptr, bytes int) (Buffer, error) {
 	if bytes == 0 {
 		return Buffer{}, nil
 	}
@@ -141,7 +141,7 @@ func (c *Card) Hold(p cudriver.Ptr, bytes int) (Buffer, error) {
 	return c.allocationOf(region).Hold(c, p, bytes)
 }
 
-func (c *Card) allocationOf(region cudriver.Region) *Allocation {
+func (c *Context) allocationOf(region driver.Region) *Allocation {
 	m := &c.memory
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -152,7 +152,7 @@ func (c *Card) allocationOf(region cudriver.Region) *Allocation {
 		m.foreign = map[uint64]*Allocation{}
 	}
 	if m.foreign[region.ID] == nil {
-		m.foreign[region.ID] = &Allocation{Region: region, card: c}
+		m.foreign[region.ID] = &Allocation{Region: region, gpu: c}
 	}
 	return m.foreign[region.ID]
 }
@@ -179,7 +179,7 @@ func (b Buffer) Overlaps(other Buffer) bool {
 }
 
 // At returns the address of b's byte at offset.
-func (b Buffer) At(offset int) cudriver.Ptr { return b.Ptr + cudriver.Ptr(offset) }
+func (b Buffer) At(offset int) driver.Ptr { return b.Ptr + driver.Ptr(offset) }
 
 // Pool keeps temporaries for reuse: freeing one stalls the GPU, and a new one
 // must be mapped by the peers again.
@@ -195,7 +195,7 @@ const (
 )
 
 // Get returns at least bytes > 0 on c.
-func (p *Pool) Get(c *Card, bytes int) (*Allocation, error) {
+func (p *Pool) Get(c *Context, bytes int) (*Allocation, error) {
 	p.mu.Lock()
 	for i, a := range slices.Backward(p.idle) {
 		if bytes <= a.Size && a.Size/2 <= bytes {
@@ -239,7 +239,7 @@ func (p *Pool) trim(blocks int) (err error) {
 
 // WithScratch runs f on bytes > 0 of temporary memory. No work that f has queued
 // may outlast it.
-func (c *Card) WithScratch(bytes int, f func(Buffer) error) error {
+func (c *Context) WithScratch(bytes int, f func(Buffer) error) error {
 	a, err := c.scratch.Get(c, bytes)
 	if err != nil {
 		return err
@@ -248,7 +248,7 @@ func (c *Card) WithScratch(bytes int, f func(Buffer) error) error {
 }
 
 // WithCopy is WithScratch on a copy of src, which is made in the order of s.
-func (c *Card) WithCopy(src Buffer, s cudriver.Stream, f func(Buffer) error) error {
+func (c *Context) WithCopy(src Buffer, s driver.Stream, f func(Buffer) error) error {
 	return c.WithScratch(src.Len, func(snapshot Buffer) error {
 		if err := c.Finish(s, c.Copy(snapshot.Ptr, src.Ptr, src.Len, s)); err != nil {
 			return err

@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 )
 
 // Ticket is all of a device message that goes through the engine's matching.
@@ -33,8 +34,8 @@ func (g *Group) NewTicket(bytes int) *Ticket {
 type Message struct {
 	Peer   int
 	Buffer Buffer // as long as the message
-	Card   *Card
-	Stream cudriver.Stream
+	GPU    *Context
+	Stream driver.Stream
 
 	port             call.Runner
 	tellTag, hearTag int
@@ -77,7 +78,7 @@ func (g *Group) deliver(ctx context.Context, t *Ticket, m *Message, move func(co
 	if t.Bytes == 0 {
 		return nil
 	}
-	if err := g.enter(m.Card); err != nil {
+	if err := g.enter(m.GPU); err != nil {
 		return err
 	}
 	defer g.active.Done()
@@ -88,14 +89,14 @@ func (g *Group) deliver(ctx context.Context, t *Ticket, m *Message, move func(co
 // leaveParcel copies a message to oneself, so that its Send need not wait for a
 // Recv that is behind it on the stream.
 func (g *Group) leaveParcel(ctx context.Context, m *Message) error {
-	a, err := m.Card.scratch.Get(m.Card, m.Buffer.Len)
+	a, err := m.GPU.scratch.Get(m.GPU, m.Buffer.Len)
 	if err != nil {
 		return err
 	}
 	g.mu.Lock()
 	g.parcels[m.tellTag] = a
 	g.mu.Unlock()
-	if err := m.Card.Finish(m.Stream, m.Card.Copy(a.Base, m.Buffer.Ptr, m.Buffer.Len, m.Stream)); err != nil {
+	if err := m.GPU.Finish(m.Stream, m.GPU.Copy(a.Base, m.Buffer.Ptr, m.Buffer.Len, m.Stream)); err != nil {
 		return err
 	}
 	return m.Tell(ctx, nil)
@@ -109,7 +110,7 @@ func (g *Group) takeParcel(ctx context.Context, m *Message) error {
 	a := g.parcels[m.hearTag]
 	delete(g.parcels, m.hearTag)
 	g.mu.Unlock()
-	return errors.Join(m.Card.Finish(m.Stream, m.Card.Copy(m.Buffer.Ptr, a.Base, m.Buffer.Len, m.Stream)), a.card.scratch.Put(a))
+	return errors.Join(m.GPU.Finish(m.Stream, m.GPU.Copy(m.Buffer.Ptr, a.Base, m.Buffer.Len, m.Stream)), a.gpu.scratch.Put(a))
 }
 
 // Send offers a peer on the node to fetch the data itself.
@@ -117,7 +118,7 @@ func (b *builtin) Send(ctx context.Context, m *Message) error {
 	if b.sameNode(m.Peer) {
 		l := openLoan()
 		defer l.close()
-		offer := m.Card.announce(l, Buffer{}, m.Buffer, true)
+		offer := m.GPU.announce(l, Buffer{}, m.Buffer, true)
 		if err := m.Tell(ctx, bytesOf(&offer)); err != nil {
 			return err
 		}
@@ -129,7 +130,7 @@ func (b *builtin) Send(ctx context.Context, m *Message) error {
 		}
 	}
 	t := transfer{out: []piece{{ptr: m.Buffer.Ptr, bytes: m.Buffer.Len}}, pieces: 1, longest: m.Buffer.Len}
-	return m.Card.relay(t, func(out, _ chunk) error { return m.Tell(ctx, out.data) })
+	return m.GPU.relay(t, func(out, _ chunk) error { return m.Tell(ctx, out.data) })
 }
 
 func (b *builtin) Receive(ctx context.Context, m *Message) error {
@@ -149,17 +150,17 @@ func (b *builtin) Receive(ctx context.Context, m *Message) error {
 		}
 	}
 	t := transfer{in: []piece{{ptr: m.Buffer.Ptr, bytes: m.Buffer.Len}}, pieces: 1, longest: m.Buffer.Len}
-	return m.Card.relay(t, func(_, in chunk) error { return m.Hear(ctx, in.data) })
+	return m.GPU.relay(t, func(_, in chunk) error { return m.Hear(ctx, in.data) })
 }
 
 // fetch copies an offered message, if it is within reach.
 func fetch(m *Message, offer *notice) (outcome, error) {
-	c := m.Card
+	c := m.GPU
 	if own := (notice{GPU: c.UUID(), Space: c.space}); !own.reaches(offer) {
 		return cannotMap, nil
 	}
 	c.imports.forget(offer.Space, &offer.Freed)
-	v := visit{card: c}
+	v := visit{gpu: c}
 	defer v.leave()
 	switch _, src, err := v.enter(offer); {
 	case err == nil:

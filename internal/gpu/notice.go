@@ -5,9 +5,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/google/uuid"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
+	"github.com/google/uuid"
 )
 
 // notice tells peers where a rank's buffers are, and that they are ready. It
@@ -23,13 +23,13 @@ type notice struct {
 
 // address is a Buffer in its owner's process. Ptr is 0 if it is empty.
 type address struct {
-	Ptr, Base cudriver.Ptr
+	Ptr, Base driver.Ptr
 	Size, ID  uint64
-	Handle    cudriver.IPCHandle
+	Handle    driver.IPCHandle
 }
 
 // announce lends dst and src to the peers. The caller must recall l.
-func (c *Card) announce(l *loan, dst, src Buffer, export bool) notice {
+func (c *Context) announce(l *loan, dst, src Buffer, export bool) notice {
 	n := notice{GPU: c.UUID(), Space: c.space, Loan: claim{l.id, l.round}, Freed: c.memory.freeLog()}
 	dstShared, srcShared := dst.describe(&n.Dst, export), src.describe(&n.Src, export)
 	n.Private = !dstShared || !srcShared
@@ -45,7 +45,7 @@ func (b Buffer) describe(out *address, export bool) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if export && a.Exportable && !a.exported {
-		handle, err := a.card.Export(a.Base)
+		handle, err := a.gpu.Export(a.Base)
 		a.handle, a.exported = handle, err == nil
 	}
 	*out = address{b.Ptr, a.Base, uint64(a.Size), a.ID, a.handle}
@@ -62,15 +62,15 @@ var errRecalled = errors.New("the peer has left the call")
 
 // visit is a rank's use of its peers' buffers.
 type visit struct {
-	card     *Card
+	gpu      *Context
 	borrowed []*loan
 	mapped   []*mapping
 }
 
 // enter returns the addresses of a peer's buffers in this process. They are
 // valid until leave.
-func (v *visit) enter(peer *notice) (dst, src cudriver.Ptr, err error) {
-	if peer.Space == v.card.space {
+func (v *visit) enter(peer *notice) (dst, src driver.Ptr, err error) {
+	if peer.Space == v.gpu.space {
 		loan := peer.Loan.borrow()
 		if loan == nil {
 			return 0, 0, errRecalled
@@ -84,11 +84,11 @@ func (v *visit) enter(peer *notice) (dst, src cudriver.Ptr, err error) {
 	return dst, src, err
 }
 
-func (v *visit) mapBuffer(peer *notice, a *address) (cudriver.Ptr, error) {
+func (v *visit) mapBuffer(peer *notice, a *address) (driver.Ptr, error) {
 	if a.Ptr == 0 {
 		return 0, nil
 	}
-	m, err := v.card.imports.acquire(peer, a)
+	m, err := v.gpu.imports.acquire(peer, a)
 	if err != nil {
 		return 0, err
 	}
@@ -101,7 +101,7 @@ func (v *visit) leave() {
 		loan.mu.Unlock()
 	}
 	for _, m := range v.mapped {
-		v.card.imports.release(m)
+		v.gpu.imports.release(m)
 	}
 	v.borrowed, v.mapped = v.borrowed[:0], v.mapped[:0]
 }

@@ -6,8 +6,9 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/lbcomm/lbcomm/internal/elem"
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 )
 
 // ChunkBytes is the most that a staged call moves each way in one round. Only
@@ -16,7 +17,7 @@ var ChunkBytes = 4 << 20
 
 // piece is device memory that a transfer sends or receives.
 type piece struct {
-	ptr   cudriver.Ptr
+	ptr   driver.Ptr
 	bytes int
 	skip  bool // it has its place in a chunk, but is not copied
 }
@@ -44,7 +45,7 @@ func (t *transfer) chunk(pieces []piece, round int, slot []byte) chunk {
 	c := chunk{pieces: make([]piece, len(pieces))}
 	start, total := round*t.window(), 0
 	for i, p := range pieces {
-		c.pieces[i] = piece{p.ptr + cudriver.Ptr(start), max(0, min(t.window(), p.bytes-start)), p.skip}
+		c.pieces[i] = piece{p.ptr + driver.Ptr(start), max(0, min(t.window(), p.bytes-start)), p.skip}
 		total += c.pieces[i].bytes
 	}
 	c.data = slot[:total]
@@ -61,7 +62,7 @@ func (c chunk) counts(t elem.Type) []int {
 
 // relay runs exchange on each round's chunks, while the GPU downloads the next
 // and uploads the last.
-func (c *Card) relay(t transfer, exchange func(out, in chunk) error) (err error) {
+func (c *Context) relay(t transfer, exchange func(out, in chunk) error) (err error) {
 	if t.longest == 0 {
 		return nil
 	}
@@ -73,8 +74,8 @@ func (c *Card) relay(t transfer, exchange func(out, in chunk) error) (err error)
 		err = c.Finish(l.up.stream, c.Finish(l.down.stream, err))
 		c.lanes.put(l)
 	}()
-	download := func(host []byte, p cudriver.Ptr, s cudriver.Stream) error { return c.Download(host, p, s) }
-	upload := func(host []byte, p cudriver.Ptr, s cudriver.Stream) error { return c.Upload(p, host, s) }
+	download := func(host []byte, p driver.Ptr, s driver.Stream) error { return c.Download(host, p, s) }
+	upload := func(host []byte, p driver.Ptr, s driver.Stream) error { return c.Upload(p, host, s) }
 	rounds := (t.longest + t.window() - 1) / t.window()
 
 	landing := &l.up.slots
@@ -115,14 +116,14 @@ type lane struct{ down, up conveyor }
 
 // conveyor copies in one direction, through pinned memory.
 type conveyor struct {
-	ctx    cudriver.Context
-	stream cudriver.Stream
+	ctx    driver.Context
+	stream driver.Stream
 	pinned []byte
 	slots  [numSlots][]byte
-	copied [numSlots]cudriver.Event
+	copied [numSlots]driver.Event
 }
 
-func (v *conveyor) open(ctx cudriver.Context) (err error) {
+func (v *conveyor) open(ctx driver.Context) (err error) {
 	v.ctx = ctx
 	if v.stream, err = ctx.NewStream(); err != nil {
 		return err
@@ -155,7 +156,7 @@ func (v *conveyor) close() (err error) {
 	return err
 }
 
-func (v *conveyor) start(slot int, c chunk, move func(host []byte, p cudriver.Ptr, s cudriver.Stream) error) error {
+func (v *conveyor) start(slot int, c chunk, move func(host []byte, p driver.Ptr, s driver.Stream) error) error {
 	if len(c.data) == 0 {
 		return nil
 	}
@@ -175,14 +176,14 @@ func (v *conveyor) await(slot int) error {
 	return Poll(context.Background(), func() (bool, error) { return v.ctx.EventDone(v.copied[slot]) })
 }
 
-// lanes keeps a Card's idle lanes until it closes: pinning memory takes
+// lanes keeps a Context's idle lanes until it closes: pinning memory takes
 // milliseconds, and freeing it stalls the GPU.
 type lanes struct {
 	mu   sync.Mutex
 	idle []*lane
 }
 
-func (ls *lanes) get(c *Card) (*lane, error) {
+func (ls *lanes) get(c *Context) (*lane, error) {
 	ls.mu.Lock()
 	if n := len(ls.idle); n > 0 {
 		l := ls.idle[n-1]

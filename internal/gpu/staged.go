@@ -38,7 +38,7 @@ func (b *builtin) stage(ctx context.Context, inner call.Runner, c *Call) error {
 	}
 
 	isRoot := rank == l.root
-	return c.Card.relay(t, func(out, in chunk) error {
+	return c.GPU.relay(t, func(out, in chunk) error {
 		spec.Src, spec.Dst = out.data, in.data
 		if l.srcSplit && (isRoot || !l.fromRoot) {
 			spec.Send.Counts = out.counts(spec.Type)

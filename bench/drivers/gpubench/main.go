@@ -116,7 +116,7 @@ func (b *bench) allReduce(bytes int, op engine.Op) func() error {
 
 // shared compares the bytes that a call must read and write with a plain copy's.
 func (b *bench) shared() {
-	const copies = 16 // for one Sync, so that the rate is the card's
+	const copies = 16 // for one Sync, so that the rate is the gc's
 	n := b.c.Size()
 	copying := b.median(func() (err error) {
 		for i := 0; i < copies && b.c.Rank() == 0; i++ {

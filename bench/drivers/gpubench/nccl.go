@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
@@ -34,7 +36,7 @@ func (b *bench) againstNCCL() {
 		}
 		b.err = settle(comm)
 		for _, bytes := range []int{1 << 10, largest} {
-			y := cudriver.Ptr(b.y.Ptr())
+			y := driver.Ptr(b.y.Ptr())
 			op := libnccl.Op{Verb: call.AllReduce, Dst: y, Src: y, Count: bytes / 4, Type: elem.Float32, Op: elem.Sum}
 			times := b.median(b.allReduce(bytes, engine.Sum), func() error {
 				err := cmp.Or(comm.Queue([]libnccl.Op{op}, stream), settle(comm))

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/lbcomm/lbcomm/internal/gpu/dynlib"
 )
 
@@ -25,7 +27,7 @@ var loadBLAS = sync.OnceValue(func() error {
 		})
 	}
 	if err != nil {
-		return fmt.Errorf("%w: no cuBLAS 11, 12 or 13; add its folder to LD_LIBRARY_PATH: %w", ErrUnavailable, err)
+		return fmt.Errorf("%w: no cuBLAS 11, 12 or 13; add its folder to LD_LIBRARY_PATH: %w", driver.ErrUnavailable, err)
 	}
 	cublas.statusString = dynlib.Bind[func(int32) string](cublas.getStatusString)
 	return nil
@@ -37,7 +39,7 @@ func checkBLAS(function string, status int32) error {
 	case 0:
 		return nil
 	case allocFailed:
-		return fmt.Errorf("%s: %w", function, ErrOutOfMemory)
+		return fmt.Errorf("%s: %w", function, driver.ErrOutOfMemory)
 	default:
 		return fmt.Errorf("%s: %s", function, cublas.statusString(status))
 	}
@@ -63,7 +65,7 @@ func (c *context) closeBLAS() error {
 }
 
 // Gemm computes at the type's full precision, which is cuBLAS's default.
-func (c *context) Gemm(g Gemm, s Stream) error {
+func (c *context) Gemm(g driver.Gemm, s driver.Stream) error {
 	if largest := max(g.M, g.N, g.K, g.LDA, g.LDB, g.LDC); largest > math.MaxInt32 {
 		return fmt.Errorf("a dimension or stride of %d is more than cuBLAS takes, %d", largest, math.MaxInt32)
 	}

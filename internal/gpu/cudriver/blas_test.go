@@ -3,6 +3,8 @@ package cudriver
 import (
 	"testing"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/stretchr/testify/assert"
 )
 
@@ -11,6 +13,6 @@ func TestMissingBLASIsNamed(t *testing.T) {
 		t.Skip("cuBLAS is installed")
 	}
 	err := new(context).LoadBLAS()
-	assert.ErrorIs(t, err, ErrUnavailable)
+	assert.ErrorIs(t, err, driver.ErrUnavailable)
 	assert.ErrorContains(t, err, "no cuBLAS")
 }

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/google/uuid"
 
 	"github.com/lbcomm/lbcomm/internal/gpu/dynlib"
@@ -68,18 +70,18 @@ func (c *context) Memory() (free, total int, err error) {
 	return free, total, err
 }
 
-func (c *context) Alloc(bytes int) (p Ptr, err error) {
+func (c *context) Alloc(bytes int) (p driver.Ptr, err error) {
 	err = c.call("cuMemAlloc", cu.memAlloc, uintptr(unsafe.Pointer(&p)), uintptr(bytes))
 	return p, err
 }
 
-func (c *context) Free(base Ptr) error {
+func (c *context) Free(base driver.Ptr) error {
 	// cuMemFree waits too, but does not promise to.
 	waited := c.call("cuCtxSynchronize", cu.ctxSynchronize)
 	return errors.Join(waited, c.call("cuMemFree", cu.memFree, uintptr(base)))
 }
 
-func (c *context) Describe(p Ptr) (Region, error) {
+func (c *context) Describe(p driver.Ptr) (driver.Region, error) {
 	const (
 		memoryType, bufferID, isManaged, deviceOrdinal = 2, 7, 8, 9
 		isIPCCapable, rangeStart, rangeSize            = 10, 11, 12
@@ -101,27 +103,27 @@ func (c *context) Describe(p Ptr) (Region, error) {
 	kind, id, managed, ordinal, exportable, base, size := a[0], a[1], a[2] != 0, int(int32(a[3])), a[4] != 0, a[5], a[6]
 	switch {
 	case err != nil:
-		return Region{}, err
+		return driver.Region{}, err
 	case kind == 0:
-		return Region{}, fmt.Errorf("address %#x is not device memory, or has been freed", p)
+		return driver.Region{}, fmt.Errorf("address %#x is not device memory, or has been freed", p)
 	case kind == deviceMemory && !managed && ordinal != c.ordinal:
-		return Region{}, fmt.Errorf("address %#x is on GPU %d, not on GPU %d", p, ordinal, c.ordinal)
+		return driver.Region{}, fmt.Errorf("address %#x is on GPU %d, not on GPU %d", p, ordinal, c.ordinal)
 	}
-	return Region{Base: Ptr(base), Size: int(size), ID: id, Exportable: exportable && kind == deviceMemory && !managed}, nil
+	return driver.Region{Base: driver.Ptr(base), Size: int(size), ID: id, Exportable: exportable && kind == deviceMemory && !managed}, nil
 }
 
-func (c *context) Export(base Ptr) (h IPCHandle, err error) {
+func (c *context) Export(base driver.Ptr) (h driver.IPCHandle, err error) {
 	err = c.call("cuIpcGetMemHandle", cu.ipcGet, uintptr(unsafe.Pointer(&h)), uintptr(base))
 	return h, err
 }
 
-func (c *context) Import(h IPCHandle) (base Ptr, err error) {
+func (c *context) Import(h driver.IPCHandle) (base driver.Ptr, err error) {
 	const lazyEnablePeerAccess = 1 // the only value allowed
 	err = c.Do(func() error { return check("cuIpcOpenMemHandle", cu.openIPCHandle(&base, h, lazyEnablePeerAccess)) })
 	return base, err
 }
 
-func (c *context) Unimport(base Ptr) error {
+func (c *context) Unimport(base driver.Ptr) error {
 	return c.call("cuIpcCloseMemHandle", cu.ipcClose, uintptr(base))
 }
 
@@ -137,13 +139,13 @@ func (c *context) FreePinned(b []byte) error {
 	return c.call("cuMemFreeHost", cu.memFreeHost, uintptr(unsafe.Pointer(&b[0])))
 }
 
-func (c *context) NewStream() (s Stream, err error) {
+func (c *context) NewStream() (s driver.Stream, err error) {
 	const nonBlocking = 1 // not ordered with the default stream
 	err = c.call("cuStreamCreate", cu.streamCreate, uintptr(unsafe.Pointer(&s)), nonBlocking)
 	return s, err
 }
 
-func (c *context) CheckStream(s Stream) error {
+func (c *context) CheckStream(s driver.Stream) error {
 	var owner uintptr
 	if err := c.call("cuStreamGetCtx", cu.streamGetCtx, uintptr(s), uintptr(unsafe.Pointer(&owner))); err != nil {
 		return err
@@ -154,48 +156,48 @@ func (c *context) CheckStream(s Stream) error {
 	return nil
 }
 
-func (c *context) StreamDone(s Stream) (bool, error) {
+func (c *context) StreamDone(s driver.Stream) (bool, error) {
 	return c.done("cuStreamQuery", cu.streamQuery, uintptr(s))
 }
 
-func (c *context) CloseStream(s Stream) error {
+func (c *context) CloseStream(s driver.Stream) error {
 	return c.call("cuStreamDestroy", cu.streamDestroy, uintptr(s))
 }
 
-func (c *context) NewEvent() (e Event, err error) {
+func (c *context) NewEvent() (e driver.Event, err error) {
 	const disableTiming = 2
 	err = c.call("cuEventCreate", cu.eventCreate, uintptr(unsafe.Pointer(&e)), disableTiming)
 	return e, err
 }
 
-func (c *context) Record(e Event, s Stream) error {
+func (c *context) Record(e driver.Event, s driver.Stream) error {
 	return c.call("cuEventRecord", cu.eventRecord, uintptr(e), uintptr(s))
 }
 
-func (c *context) EventDone(e Event) (bool, error) {
+func (c *context) EventDone(e driver.Event) (bool, error) {
 	return c.done("cuEventQuery", cu.eventQuery, uintptr(e))
 }
 
-func (c *context) WaitEvent(s Stream, e Event) error {
+func (c *context) WaitEvent(s driver.Stream, e driver.Event) error {
 	return c.call("cuStreamWaitEvent", cu.streamWaitEvent, uintptr(s), uintptr(e), 0)
 }
 
-func (c *context) CloseEvent(e Event) error {
+func (c *context) CloseEvent(e driver.Event) error {
 	return c.call("cuEventDestroy", cu.eventDestroy, uintptr(e))
 }
 
-func (c *context) Upload(dst Ptr, src []byte, s Stream) error {
+func (c *context) Upload(dst driver.Ptr, src []byte, s driver.Stream) error {
 	return c.call("cuMemcpyHtoDAsync", cu.upload, uintptr(dst), uintptr(unsafe.Pointer(&src[0])), uintptr(len(src)), uintptr(s))
 }
 
-func (c *context) Download(dst []byte, src Ptr, s Stream) error {
+func (c *context) Download(dst []byte, src driver.Ptr, s driver.Stream) error {
 	return c.call("cuMemcpyDtoHAsync", cu.download, uintptr(unsafe.Pointer(&dst[0])), uintptr(src), uintptr(len(dst)), uintptr(s))
 }
 
-func (c *context) Copy(dst, src Ptr, bytes int, s Stream) error {
+func (c *context) Copy(dst, src driver.Ptr, bytes int, s driver.Stream) error {
 	return c.call("cuMemcpyDtoDAsync", cu.copy, uintptr(dst), uintptr(src), uintptr(bytes), uintptr(s))
 }
 
-func (c *context) Zero(dst Ptr, bytes int, s Stream) error {
+func (c *context) Zero(dst driver.Ptr, bytes int, s driver.Stream) error {
 	return c.call("cuMemsetD8Async", cu.memset, uintptr(dst), 0, uintptr(bytes), uintptr(s))
 }

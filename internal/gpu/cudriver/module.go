@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"unsafe"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/lbcomm/lbcomm/internal/gpu/dynlib"
 )
 
-func (c *context) LoadModule(ptx string) (m Module, err error) {
+func (c *context) LoadModule(ptx string) (m driver.Module, err error) {
 	const errorLog, errorLogSize = 5, 6
 	jit := new(struct {
 		options [2]int32
@@ -27,19 +29,19 @@ func (c *context) LoadModule(ptx string) (m Module, err error) {
 	return m, err
 }
 
-func (c *context) CloseModule(m Module) error {
+func (c *context) CloseModule(m driver.Module) error {
 	if err := c.call("cuCtxSynchronize", cu.ctxSynchronize); err != nil { // its kernels may be running
 		return err
 	}
 	return c.call("cuModuleUnload", cu.moduleUnload, uintptr(m))
 }
 
-func (c *context) Function(m Module, name string) (f Function, err error) {
+func (c *context) Function(m driver.Module, name string) (f driver.Function, err error) {
 	err = c.call("cuModuleGetFunction", cu.moduleGetFunction, uintptr(unsafe.Pointer(&f)), uintptr(m), uintptr(unsafe.Pointer(dynlib.Terminated(name))))
 	return f, err
 }
 
-func (c *context) ParamSizes(f Function) (sizes []int, known bool) {
+func (c *context) ParamSizes(f driver.Function) (sizes []int, known bool) {
 	if cu.funcGetParamInfo == 0 {
 		return nil, false
 	}
@@ -62,7 +64,7 @@ type launchExtra struct {
 	size      int
 }
 
-func (c *context) Launch(f Function, g Geometry, params []byte, s Stream) error {
+func (c *context) Launch(f driver.Function, g driver.Geometry, params []byte, s driver.Stream) error {
 	var extra *launchExtra
 	if len(params) > 0 {
 		extra = &launchExtra{bufferKey: 1, buffer: &params[0], sizeKey: 2, size: len(params)}

@@ -1,3 +1,5 @@
+// Package cudriver implements package driver with the CUDA driver API and cuBLAS, which
+// it loads at run time.
 package cudriver
 
 import (
@@ -5,11 +7,13 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/lbcomm/lbcomm/internal/gpu/dynlib"
 )
 
 // System is the installed driver, which is loaded on first use. Tests replace it.
-var System Driver = system{}
+var System driver.Driver = system{}
 
 type system struct{}
 
@@ -26,18 +30,18 @@ var cu struct {
 	moduleLoad, moduleUnload, moduleGetFunction, launch                        dynlib.Func
 
 	funcGetParamInfo dynlib.Func // 0 before CUDA 12.4
-	openIPCHandle    func(base *Ptr, h IPCHandle, flags uint32) int32
+	openIPCHandle    func(base *driver.Ptr, h driver.IPCHandle, flags uint32) int32
 }
 
 var load = sync.OnceValue(func() error {
 	library, err := dynlib.Open("libcuda.so.1")
 	if err != nil {
-		return fmt.Errorf("%w: no NVIDIA driver: %w", ErrUnavailable, err)
+		return fmt.Errorf("%w: no NVIDIA driver: %w", driver.ErrUnavailable, err)
 	}
 	err = library.Resolve(map[string]*dynlib.Func{
 		"cuInit": &cu.init, "cuGetErrorName": &cu.getErrorName, "cuGetErrorString": &cu.getErrorString,
 		"cuDeviceGetCount": &cu.deviceGetCount, "cuDeviceGet": &cu.deviceGet, "cuDeviceGetName": &cu.deviceGetName,
-		"cuDeviceGetUuid_v2":       &cu.deviceGetUUID, // tells the MIG instances of one card apart
+		"cuDeviceGetUuid_v2":       &cu.deviceGetUUID, // tells the MIG instances of one gc apart
 		"cuDevicePrimaryCtxRetain": &cu.primaryCtxRetain, "cuDevicePrimaryCtxRelease_v2": &cu.primaryCtxRelease,
 		"cuCtxPushCurrent_v2": &cu.ctxPush, "cuCtxPopCurrent_v2": &cu.ctxPop, "cuCtxSynchronize": &cu.ctxSynchronize,
 		"cuMemGetInfo_v2": &cu.memGetInfo, "cuMemAlloc_v2": &cu.memAlloc, "cuMemFree_v2": &cu.memFree,
@@ -53,12 +57,12 @@ var load = sync.OnceValue(func() error {
 		"cuLaunchKernel": &cu.launch,
 	})
 	if err != nil {
-		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+		return fmt.Errorf("%w: %w", driver.ErrUnavailable, err)
 	}
 	cu.funcGetParamInfo = library.Lookup("cuFuncGetParamInfo")
-	cu.openIPCHandle = dynlib.Bind[func(*Ptr, IPCHandle, uint32) int32](cu.ipcOpen)
+	cu.openIPCHandle = dynlib.Bind[func(*driver.Ptr, driver.IPCHandle, uint32) int32](cu.ipcOpen)
 	if err := check("cuInit", cu.init.Call(0)); err != nil {
-		return fmt.Errorf("%w: no usable GPU: %w", ErrUnavailable, err)
+		return fmt.Errorf("%w: no usable GPU: %w", driver.ErrUnavailable, err)
 	}
 	return nil
 })
@@ -72,7 +76,7 @@ func (system) Count() (int, error) {
 	return int(n), err
 }
 
-func (system) Open(ordinal int) (Context, error) {
+func (system) Open(ordinal int) (driver.Context, error) {
 	if err := load(); err != nil {
 		return nil, err
 	}
@@ -106,7 +110,7 @@ func check(function string, result int32) error {
 	case 0:
 		return nil
 	case outOfMemory:
-		return fmt.Errorf("%s: %w", function, ErrOutOfMemory)
+		return fmt.Errorf("%s: %w", function, driver.ErrOutOfMemory)
 	}
 	var name, text *byte
 	cu.getErrorName.Call(uintptr(result), uintptr(unsafe.Pointer(&name)))

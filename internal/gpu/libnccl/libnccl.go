@@ -6,9 +6,10 @@ package libnccl
 import (
 	"errors"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 )
 
 // ID is an ncclUniqueId.
@@ -18,7 +19,7 @@ type ID struct{ Words [16]uint64 }
 // Send or Recv.
 type Op struct {
 	Verb     call.Verb
-	Dst, Src cudriver.Ptr
+	Dst, Src driver.Ptr
 	Count    int // the elements of one block
 	Type     elem.Type
 	Op       elem.Op
@@ -40,7 +41,7 @@ type Library interface {
 // Join and after Queue, wait until State is no longer ErrInProgress.
 type Comm interface {
 	// Queue puts ops on s as one group.
-	Queue(ops []Op, s cudriver.Stream) error
+	Queue(ops []Op, s driver.Stream) error
 	State() error
 	// Abort ends the Comm's kernels and frees it, without waiting for its peers.
 	Abort() error

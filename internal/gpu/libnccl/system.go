@@ -8,8 +8,9 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/lbcomm/lbcomm/internal/call"
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 	"github.com/lbcomm/lbcomm/internal/gpu/dynlib"
 )
 
@@ -49,7 +50,7 @@ var load = sync.OnceValue(func() error {
 		})
 	}
 	if err != nil {
-		return fmt.Errorf("%w: no NCCL 2.14 or later; add its folder to LD_LIBRARY_PATH: %w", cudriver.ErrUnavailable, err)
+		return fmt.Errorf("%w: no NCCL 2.14 or later; add its folder to LD_LIBRARY_PATH: %w", driver.ErrUnavailable, err)
 	}
 	nccl.initRank = dynlib.Bind[func(*uintptr, int32, ID, int32, *config) int32](initRank)
 	nccl.errorString = dynlib.Bind[func(int32) string](errorString)
@@ -101,7 +102,7 @@ func (c *comm) State() error {
 
 func (c *comm) Abort() error { return check("cannot abort", nccl.abort.Call(c.handle)) }
 
-func (c *comm) Queue(ops []Op, s cudriver.Stream) error {
+func (c *comm) Queue(ops []Op, s driver.Stream) error {
 	if err := check("cannot start a group", nccl.groupStart.Call()); err != nil {
 		return err
 	}

@@ -13,9 +13,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/google/uuid"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
+	"github.com/google/uuid"
 )
 
 // ProcessesPerGPU is how many ordinals in a row stand for one GPU. Each has an
@@ -70,11 +70,11 @@ func (m *Machine) create() uint64 {
 	return 16 + m.serial
 }
 
-// Count is part of cudriver.Driver.
+// Count is part of driver.Driver.
 func (*Machine) Count() (int, error) { return 8 * ProcessesPerGPU, nil }
 
-// Open is part of cudriver.Driver.
-func (m *Machine) Open(ordinal int) (cudriver.Context, error) {
+// Open is part of driver.Driver.
+func (m *Machine) Open(ordinal int) (driver.Context, error) {
 	defer m.lock()()
 	m.create()
 	if m.blocks == nil {
@@ -82,7 +82,7 @@ func (m *Machine) Open(ordinal int) (cudriver.Context, error) {
 	}
 	c := &context{
 		Machine: m, gpu: ordinal / ProcessesPerGPU,
-		streams: map[cudriver.Stream]*stream{0: {}}, events: map[cudriver.Event]*mark{},
+		streams: map[driver.Stream]*stream{0: {}}, events: map[driver.Event]*mark{},
 	}
 	m.contexts = append(m.contexts, c)
 	return c, nil
@@ -98,7 +98,7 @@ type block struct {
 
 // view is a block in an address space.
 type view struct {
-	base cudriver.Ptr
+	base driver.Ptr
 	*block
 }
 
@@ -106,8 +106,8 @@ type context struct {
 	*Machine
 	gpu     int
 	views   []view // by address
-	streams map[cudriver.Stream]*stream
-	events  map[cudriver.Event]*mark
+	streams map[driver.Stream]*stream
+	events  map[driver.Event]*mark
 	kernels []Kernel
 	ruined  error
 }
@@ -131,18 +131,18 @@ func (c *context) Memory() (free, total int, err error) {
 }
 
 // attach puts b at the lowest free address.
-func (c *context) attach(b *block) cudriver.Ptr {
+func (c *context) attach(b *block) driver.Ptr {
 	const align = 512
-	base, i := cudriver.Ptr(1<<40), 0
-	for ; i < len(c.views) && base+cudriver.Ptr(len(b.data)) > c.views[i].base; i++ {
-		base = (c.views[i].base + cudriver.Ptr(len(c.views[i].data)) + align) &^ (align - 1)
+	base, i := driver.Ptr(1<<40), 0
+	for ; i < len(c.views) && base+driver.Ptr(len(b.data)) > c.views[i].base; i++ {
+		base = (c.views[i].base + driver.Ptr(len(c.views[i].data)) + align) &^ (align - 1)
 	}
 	c.views = slices.Insert(c.views, i, view{base, b})
 	b.views++
 	return base
 }
 
-func (c *context) detach(base cudriver.Ptr, own bool) error {
+func (c *context) detach(base driver.Ptr, own bool) error {
 	i := slices.IndexFunc(c.views, func(v view) bool { return v.base == base && (v.owner == c) == own })
 	if i < 0 {
 		return fmt.Errorf("nothing to free at %#x", base)
@@ -159,19 +159,19 @@ func (c *context) detach(base cudriver.Ptr, own bool) error {
 	return nil
 }
 
-func (c *context) find(p cudriver.Ptr) (view, bool) {
-	i, found := slices.BinarySearchFunc(c.views, p, func(v view, p cudriver.Ptr) int { return cmp.Compare(v.base, p) })
+func (c *context) find(p driver.Ptr) (view, bool) {
+	i, found := slices.BinarySearchFunc(c.views, p, func(v view, p driver.Ptr) int { return cmp.Compare(v.base, p) })
 	if !found {
 		i--
 	}
-	if i < 0 || p >= c.views[i].base+cudriver.Ptr(len(c.views[i].data)) {
+	if i < 0 || p >= c.views[i].base+driver.Ptr(len(c.views[i].data)) {
 		return view{}, false
 	}
 	return c.views[i], true
 }
 
 // bytes returns device memory, to work that is running.
-func (c *context) bytes(p cudriver.Ptr, n int) []byte {
+func (c *context) bytes(p driver.Ptr, n int) []byte {
 	v, ok := c.find(p)
 	if offset := int(p - v.base); ok && offset+n <= len(v.data) {
 		return v.data[offset : offset+n]
@@ -180,10 +180,10 @@ func (c *context) bytes(p cudriver.Ptr, n int) []byte {
 	return make([]byte, n)
 }
 
-func (c *context) Alloc(bytes int) (cudriver.Ptr, error) {
+func (c *context) Alloc(bytes int) (driver.Ptr, error) {
 	defer c.lock()()
 	if bytes > Capacity-c.counts.BytesInUse {
-		return 0, cudriver.ErrOutOfMemory
+		return 0, driver.ErrOutOfMemory
 	}
 	b := &block{id: c.create(), owner: c, data: slices.Repeat([]byte{0xa5}, bytes)}
 	c.blocks[b.id] = b
@@ -191,28 +191,28 @@ func (c *context) Alloc(bytes int) (cudriver.Ptr, error) {
 	return c.attach(b), nil
 }
 
-func (c *context) Free(base cudriver.Ptr) error {
+func (c *context) Free(base driver.Ptr) error {
 	c.synchronize()
 	defer c.lock()()
 	return c.detach(base, true)
 }
 
-func (c *context) Describe(p cudriver.Ptr) (cudriver.Region, error) {
+func (c *context) Describe(p driver.Ptr) (driver.Region, error) {
 	defer c.lock()()
 	v, ok := c.find(p)
 	if !ok {
-		return cudriver.Region{}, fmt.Errorf("address %#x is not device memory, or has been freed", p)
+		return driver.Region{}, fmt.Errorf("address %#x is not device memory, or has been freed", p)
 	}
-	return cudriver.Region{Base: v.base, Size: len(v.data), ID: v.id, Exportable: !c.Unexportable}, nil
+	return driver.Region{Base: v.base, Size: len(v.data), ID: v.id, Exportable: !c.Unexportable}, nil
 }
 
-func (c *context) Export(base cudriver.Ptr) (h cudriver.IPCHandle, err error) {
+func (c *context) Export(base driver.Ptr) (h driver.IPCHandle, err error) {
 	region, err := c.Describe(base)
 	h.Words[0] = region.ID
 	return h, err
 }
 
-func (c *context) Import(h cudriver.IPCHandle) (cudriver.Ptr, error) {
+func (c *context) Import(h driver.IPCHandle) (driver.Ptr, error) {
 	defer c.lock()()
 	b := c.blocks[h.Words[0]]
 	if c.Unmappable || b == nil || b.owner == c || b.owner.gpu != c.gpu {
@@ -223,7 +223,7 @@ func (c *context) Import(h cudriver.IPCHandle) (cudriver.Ptr, error) {
 	return c.attach(b), nil
 }
 
-func (c *context) Unimport(base cudriver.Ptr) error {
+func (c *context) Unimport(base driver.Ptr) error {
 	defer c.lock()()
 	return c.detach(base, false)
 }

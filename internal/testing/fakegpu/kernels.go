@@ -5,22 +5,23 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"gonum.org/v1/gonum/blas"
 
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/gpu"
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 	"github.com/lbcomm/lbcomm/internal/kernel/reduce"
 )
 
 // Memory returns n bytes of device memory.
-type Memory func(p cudriver.Ptr, n int) []byte
+type Memory func(p driver.Ptr, n int) []byte
 
 // Kernel stands in for a __global__ function.
 type Kernel struct {
 	ParamSizes []int
-	Run        func(memory Memory, g cudriver.Geometry, params []byte)
+	Run        func(memory Memory, g driver.Geometry, params []byte)
 }
 
 var ownKernels = func() map[string]Kernel {
@@ -28,7 +29,7 @@ var ownKernels = func() map[string]Kernel {
 		"copy_strided": strided(elem.Invalid), "add_float32": strided(elem.Float32), "add_float64": strided(elem.Float64),
 	}
 	for t := elem.Int8; t <= elem.Float64; t++ {
-		kernels["combine_"+t.String()] = Kernel{Run: func(memory Memory, g cudriver.Geometry, params []byte) {
+		kernels["combine_"+t.String()] = Kernel{Run: func(memory Memory, g driver.Geometry, params []byte) {
 			combine(memory, t, &elem.Slice[gpu.Batch](params)[0], g.Grid[1])
 		}}
 	}
@@ -46,7 +47,7 @@ func combine(memory Memory, t elem.Type, b *gpu.Batch, jobs int) {
 			if int(head)+16 <= n && (p+head)%16 != 0 {
 				return memory(0, n) // a misaligned vector
 			}
-			return memory(cudriver.Ptr(p), n)
+			return memory(driver.Ptr(p), n)
 		}
 		sources := make([][]byte, b.Sources)
 		for k := range b.Sources {
@@ -80,12 +81,12 @@ func fold(t elem.Type, op elem.Op, sources [][]byte, ranks int) []byte {
 
 // strided returns the kernel that adds matrices of type t, or copies any if t is Invalid.
 func strided(t elem.Type) Kernel {
-	return Kernel{Run: func(memory Memory, _ cudriver.Geometry, params []byte) {
+	return Kernel{Run: func(memory Memory, _ driver.Geometry, params []byte) {
 		m := elem.Slice[gpu.Strided](params)[0]
 		for k := range m.Rows * m.Cols {
 			element := func(o gpu.Operand) (v device.View) {
 				if o.Addr != 0 {
-					at := cudriver.Ptr(o.Addr + k/m.Cols*o.RowStep + k%m.Cols*o.ColStep)
+					at := driver.Ptr(o.Addr + k/m.Cols*o.RowStep + k%m.Cols*o.ColStep)
 					v = device.View{Memory: device.HostMemory(memory(at, int(m.Size))), Type: t, Rows: 1, Cols: 1, RowStep: 1, ColStep: 1}
 				}
 				return v
@@ -102,33 +103,33 @@ func strided(t elem.Type) Kernel {
 	}}
 }
 
-func (c *context) LoadModule(string) (cudriver.Module, error) {
+func (c *context) LoadModule(string) (driver.Module, error) {
 	defer c.lock()()
-	return cudriver.Module(c.create()), nil
+	return driver.Module(c.create()), nil
 }
 
-func (c *context) CloseModule(cudriver.Module) error {
+func (c *context) CloseModule(driver.Module) error {
 	c.synchronize()
 	return c.destroy()
 }
 
-func (c *context) Function(_ cudriver.Module, name string) (cudriver.Function, error) {
+func (c *context) Function(_ driver.Module, name string) (driver.Function, error) {
 	defer c.lock()()
 	for _, kernels := range []map[string]Kernel{ownKernels, c.Kernels} {
 		if k, ok := kernels[name]; ok {
 			c.kernels = append(c.kernels, k)
-			return cudriver.Function(len(c.kernels)), nil
+			return driver.Function(len(c.kernels)), nil
 		}
 	}
 	return 0, fmt.Errorf("no function %s", name)
 }
 
-func (c *context) ParamSizes(f cudriver.Function) (sizes []int, known bool) {
+func (c *context) ParamSizes(f driver.Function) (sizes []int, known bool) {
 	defer c.lock()()
 	return c.kernels[f-1].ParamSizes, true
 }
 
-func (c *context) Launch(f cudriver.Function, g cudriver.Geometry, params []byte, s cudriver.Stream) error {
+func (c *context) Launch(f driver.Function, g driver.Geometry, params []byte, s driver.Stream) error {
 	if slices.Min(g.Grid[:]) < 1 || g.Block[0]*g.Block[1]*g.Block[2] > 1024 {
 		return fmt.Errorf("invalid launch of %v", g)
 	}
@@ -142,12 +143,12 @@ func (c *context) Launch(f cudriver.Function, g cudriver.Geometry, params []byte
 func (*context) LoadBLAS() error { return nil }
 
 // Gemm reads each column-major matrix as its row-major transpose.
-func (c *context) Gemm(g cudriver.Gemm, s cudriver.Stream) error {
+func (c *context) Gemm(g driver.Gemm, s driver.Stream) error {
 	t := elem.Float32
 	if g.Double {
 		t = elem.Float64
 	}
-	operand := func(p cudriver.Ptr, rows, cols, stride int, transposed bool) (blas.Transpose, device.View) {
+	operand := func(p driver.Ptr, rows, cols, stride int, transposed bool) (blas.Transpose, device.View) {
 		op := blas.NoTrans
 		if transposed {
 			op, rows, cols = blas.Trans, cols, rows

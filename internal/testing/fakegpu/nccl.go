@@ -7,8 +7,9 @@ import (
 	"runtime"
 	"slices"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/lbcomm/lbcomm/internal/call"
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
 )
 
@@ -67,7 +68,7 @@ func (n *ncclComm) Abort() error {
 }
 
 // Queue makes a kernel that mails its input to the peers, and waits for theirs.
-func (n *ncclComm) Queue(ops []libnccl.Op, s cudriver.Stream) error {
+func (n *ncclComm) Queue(ops []libnccl.Op, s driver.Stream) error {
 	c := n.ownerOf(s)
 	mailed := false
 	return c.queue(s, func() bool {
@@ -84,7 +85,7 @@ func (n *ncclComm) Queue(ops []libnccl.Op, s cudriver.Stream) error {
 	})
 }
 
-func (m *Machine) ownerOf(s cudriver.Stream) *context {
+func (m *Machine) ownerOf(s driver.Stream) *context {
 	defer m.lock()()
 	return m.contexts[slices.IndexFunc(m.contexts, func(c *context) bool { return c.streams[s] != nil })]
 }
@@ -110,7 +111,7 @@ func (n *ncclComm) send(c *context, op libnccl.Op) {
 	for to := range n.group.ranks {
 		if src, key := op.Src, [2]int{n.rank, to}; talks(op, n.rank, n.rank, to) {
 			if op.Verb == call.ReduceScatter {
-				src += cudriver.Ptr(to * size)
+				src += driver.Ptr(to * size)
 			}
 			n.group.mail[key] = append(n.group.mail[key], bytes.Clone(c.bytes(src, size)))
 		}

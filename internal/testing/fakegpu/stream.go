@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"runtime"
 
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 )
 
 // work reports false if it cannot end yet.
@@ -35,7 +35,7 @@ func (k *mark) reached() bool {
 
 func (s *stream) end() *mark { return &mark{s, s.finished + len(s.pending)} }
 
-func (c *context) queue(s cudriver.Stream, w work) error {
+func (c *context) queue(s driver.Stream, w work) error {
 	defer c.lock()()
 	st := c.streams[s]
 	if st == nil {
@@ -45,7 +45,7 @@ func (c *context) queue(s cudriver.Stream, w work) error {
 	return c.ruined
 }
 
-func (c *context) queueFunc(s cudriver.Stream, f func()) error {
+func (c *context) queueFunc(s driver.Stream, f func()) error {
 	return c.queue(s, func() bool { f(); return true })
 }
 
@@ -65,14 +65,14 @@ func (c *context) synchronize() {
 	}
 }
 
-func (c *context) NewStream() (cudriver.Stream, error) {
+func (c *context) NewStream() (driver.Stream, error) {
 	defer c.lock()()
-	s := cudriver.Stream(c.create())
+	s := driver.Stream(c.create())
 	c.streams[s] = new(stream)
 	return s, nil
 }
 
-func (c *context) CheckStream(s cudriver.Stream) error {
+func (c *context) CheckStream(s driver.Stream) error {
 	defer c.lock()()
 	if c.streams[s] == nil {
 		return fmt.Errorf("no stream %#x", s)
@@ -80,7 +80,7 @@ func (c *context) CheckStream(s cudriver.Stream) error {
 	return nil
 }
 
-func (c *context) StreamDone(s cudriver.Stream) (bool, error) {
+func (c *context) StreamDone(s driver.Stream) (bool, error) {
 	if err := c.CheckStream(s); err != nil {
 		return false, err
 	}
@@ -90,53 +90,53 @@ func (c *context) StreamDone(s cudriver.Stream) (bool, error) {
 	return done, c.ruined
 }
 
-func (c *context) CloseStream(s cudriver.Stream) error {
+func (c *context) CloseStream(s driver.Stream) error {
 	defer c.lock()()
 	delete(c.streams, s)
 	c.counts.Live--
 	return nil
 }
 
-func (c *context) NewEvent() (cudriver.Event, error) {
+func (c *context) NewEvent() (driver.Event, error) {
 	defer c.lock()()
-	e := cudriver.Event(c.create())
+	e := driver.Event(c.create())
 	c.events[e] = new(mark)
 	return e, nil
 }
 
-func (c *context) Record(e cudriver.Event, s cudriver.Stream) error {
+func (c *context) Record(e driver.Event, s driver.Stream) error {
 	defer c.lock()()
 	c.events[e] = c.streams[s].end()
 	return c.ruined
 }
 
-func (c *context) EventDone(e cudriver.Event) (bool, error) {
+func (c *context) EventDone(e driver.Event) (bool, error) {
 	defer c.lock()()
 	done := c.events[e].reached()
 	return done, c.ruined
 }
 
-func (c *context) WaitEvent(s cudriver.Stream, e cudriver.Event) error {
+func (c *context) WaitEvent(s driver.Stream, e driver.Event) error {
 	c.mu.Lock()
 	k := c.events[e]
 	c.mu.Unlock()
 	return c.queue(s, k.reached)
 }
 
-func (c *context) CloseEvent(cudriver.Event) error { return c.destroy() }
+func (c *context) CloseEvent(driver.Event) error { return c.destroy() }
 
-func (c *context) Upload(dst cudriver.Ptr, src []byte, s cudriver.Stream) error {
+func (c *context) Upload(dst driver.Ptr, src []byte, s driver.Stream) error {
 	return c.queueFunc(s, func() { c.counts.BytesUploaded += copy(c.bytes(dst, len(src)), src) })
 }
 
-func (c *context) Download(dst []byte, src cudriver.Ptr, s cudriver.Stream) error {
+func (c *context) Download(dst []byte, src driver.Ptr, s driver.Stream) error {
 	return c.queueFunc(s, func() { c.counts.BytesDownloaded += copy(dst, c.bytes(src, len(dst))) })
 }
 
-func (c *context) Copy(dst, src cudriver.Ptr, bytes int, s cudriver.Stream) error {
+func (c *context) Copy(dst, src driver.Ptr, bytes int, s driver.Stream) error {
 	return c.queueFunc(s, func() { copy(c.bytes(dst, bytes), c.bytes(src, bytes)) })
 }
 
-func (c *context) Zero(dst cudriver.Ptr, bytes int, s cudriver.Stream) error {
+func (c *context) Zero(dst driver.Ptr, bytes int, s driver.Stream) error {
 	return c.queueFunc(s, func() { clear(c.bytes(dst, bytes)) })
 }

@@ -3,6 +3,8 @@ package gputest
 import (
 	"reflect"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine/cuda"
@@ -11,11 +13,11 @@ import (
 )
 
 // library returns the rank's GPU as another library would use it.
-func (r *Rank) library() cudriver.Context {
-	card, err := gpu.Open(cudriver.System, r.ordinal)
+func (r *Rank) library() driver.Context {
+	gc, err := gpu.Open(cudriver.System, r.ordinal)
 	require.NoError(r, err)
-	r.Cleanup(card.Release)
-	return card.Context
+	r.Cleanup(gc.Release)
+	return gc.Context
 }
 
 // Foreign wraps device memory that another library has allocated.

@@ -36,10 +36,10 @@ func NeedGPU(t testing.TB) {
 // leave nothing behind on them. Chunks become small, so that short calls have many.
 func UseFake(t testing.TB) *fakegpu.Machine {
 	m := &fakegpu.Machine{Kernels: fakeKernels}
-	driver, nccl, chunk := cudriver.System, libnccl.System, gpu.ChunkBytes
+	system, nccl, chunk := cudriver.System, libnccl.System, gpu.ChunkBytes
 	cudriver.System, libnccl.System, gpu.ChunkBytes = m, m, 16<<10
 	t.Cleanup(func() {
-		cudriver.System, libnccl.System, gpu.ChunkBytes = driver, nccl, chunk
+		cudriver.System, libnccl.System, gpu.ChunkBytes = system, nccl, chunk
 		assert.Zero(t, m.Counts().Live, "objects left on the GPU")
 	})
 	return m

@@ -4,11 +4,12 @@ import (
 	_ "embed"
 	"time"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine/cuda"
 	"github.com/lbcomm/lbcomm/internal/elem"
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 	"github.com/lbcomm/lbcomm/internal/testing/fakegpu"
 )
 
@@ -23,9 +24,9 @@ var OneBlock = cuda.Geometry{Grid: cuda.Dim{X: 1}, Block: cuda.Dim{X: 256}}
 
 var fakeKernels = map[string]fakegpu.Kernel{
 	// On the fake GPU all work is late.
-	"fill_late": {ParamSizes: []int{8, 4, 4, 8}, Run: func(memory fakegpu.Memory, _ cudriver.Geometry, params []byte) {
+	"fill_late": {ParamSizes: []int{8, 4, 4, 8}, Run: func(memory fakegpu.Memory, _ driver.Geometry, params []byte) {
 		args := elem.Slice[struct {
-			x     cudriver.Ptr
+			x     driver.Ptr
 			n     int32
 			value float32
 		}](params)[0]
@@ -34,8 +35,8 @@ var fakeKernels = map[string]fakegpu.Kernel{
 			x[i] = args.value
 		}
 	}},
-	"scale": {ParamSizes: []int{4, 8, 4}, Run: func(memory fakegpu.Memory, _ cudriver.Geometry, params []byte) {
-		n, p, factor := elem.Slice[int32](params)[0], elem.Slice[cudriver.Ptr](params)[1], elem.Slice[float32](params)[4]
+	"scale": {ParamSizes: []int{4, 8, 4}, Run: func(memory fakegpu.Memory, _ driver.Geometry, params []byte) {
+		n, p, factor := elem.Slice[int32](params)[0], elem.Slice[driver.Ptr](params)[1], elem.Slice[float32](params)[4]
 		x := elem.Slice[float32](memory(p, 4*int(n)))
 		for i := range x {
 			x[i] *= factor

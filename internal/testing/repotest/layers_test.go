@@ -19,6 +19,7 @@ var layers = [][]string{
 	{"grid"},
 	{"engine"},
 	{"internal/dist", "internal/gridlink"},
+	{"internal/gpu/runtime"},
 	{"internal/gpu", "internal/mpi"},
 	{"internal/device"},
 	{"internal/comm"},

@@ -16,20 +16,20 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/google/uuid"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
+	"github.com/google/uuid"
 )
 
-// Card is a GPU as one process sees it. All ranks of the process share it.
-type Card struct {
-	cudriver.Context
+// Context is a GPU as one process sees it. All ranks of the process share it.
+type Context struct {
+	driver.Context
 
-	key     cardKey
-	users   int       // guarded by cardsMu
+	key     contextKey
+	users   int       // guarded by contextsMu
 	space   uuid.UUID // equal for ranks that can use each other's pointers
 	kernels *kernels
-	service cudriver.Stream // for work that belongs to no user's stream
+	service driver.Stream // for work that belongs to no user's stream
 
 	memory  memory
 	scratch Pool
@@ -39,55 +39,55 @@ type Card struct {
 	advisedNCCL atomic.Bool
 }
 
-type cardKey struct {
-	driver  cudriver.Driver
+type contextKey struct {
+	driver  driver.Driver
 	ordinal int
 }
 
 var (
-	cardsMu sync.Mutex
-	cards   = map[cardKey]*Card{}
+	contextsMu sync.Mutex
+	contexts   = map[contextKey]*Context{}
 )
 
-// Open returns the process's Card for a GPU. Each Open needs one Release.
-func Open(driver cudriver.Driver, ordinal int) (*Card, error) {
-	cardsMu.Lock()
-	defer cardsMu.Unlock()
-	key := cardKey{driver, ordinal}
-	if c := cards[key]; c != nil {
+// Open returns the process's Context for a GPU. Each Open needs one Release.
+func Open(d driver.Driver, ordinal int) (*Context, error) {
+	contextsMu.Lock()
+	defer contextsMu.Unlock()
+	key := contextKey{d, ordinal}
+	if c := contexts[key]; c != nil {
 		c.users++
 		return c, nil
 	}
-	ctx, err := driver.Open(ordinal)
+	ctx, err := d.Open(ordinal)
 	if err != nil {
 		return nil, err
 	}
-	c := &Card{Context: ctx, key: key, users: 1, space: uuid.New(), imports: imports{ctx: ctx}}
+	c := &Context{Context: ctx, key: key, users: 1, space: uuid.New(), imports: imports{ctx: ctx}}
 	if c.kernels, err = loadKernels(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("loading the kernels, which need compute capability 7.5 and CUDA 11.7: %w", err), ctx.Close())
 	}
 	if c.service, err = ctx.NewStream(); err != nil {
 		return nil, errors.Join(err, ctx.CloseModule(c.kernels.module), ctx.Close())
 	}
-	cards[key] = c
+	contexts[key] = c
 	return c, nil
 }
 
-// retain adds a user to an open Card.
-func (c *Card) retain() {
-	cardsMu.Lock()
-	defer cardsMu.Unlock()
+// retain adds a user to an open Context.
+func (c *Context) retain() {
+	contextsMu.Lock()
+	defer contextsMu.Unlock()
 	c.users++
 }
 
-// Release ends one use of the Card, and frees it after the last.
-func (c *Card) Release() error {
-	cardsMu.Lock()
-	defer cardsMu.Unlock()
+// Release ends one use of the Context, and frees it after the last.
+func (c *Context) Release() error {
+	contextsMu.Lock()
+	defer contextsMu.Unlock()
 	if c.users--; c.users > 0 {
 		return nil
 	}
-	delete(cards, c.key)
+	delete(contexts, c.key)
 	c.imports.dropIdle()
 	return errors.Join(c.scratch.Drain(), c.lanes.close(), c.CloseStream(c.service), c.CloseModule(c.kernels.module), c.Close())
 }
@@ -95,7 +95,7 @@ func (c *Card) Release() error {
 // Finish waits for work that was just queued on s with the given outcome. It
 // takes no context: the work waits for nobody, and uses memory that the caller
 // is about to hand back.
-func (c *Card) Finish(s cudriver.Stream, queued error) error {
+func (c *Context) Finish(s driver.Stream, queued error) error {
 	return cmp.Or(queued, Poll(context.Background(), func() (bool, error) { return c.StreamDone(s) }))
 }
 

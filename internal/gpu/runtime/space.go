@@ -1,9 +1,11 @@
-package cuda
+package runtime
 
 import (
 	"cmp"
 	"context"
 	"slices"
+
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 
 	"gonum.org/v1/gonum/blas"
 
@@ -12,27 +14,25 @@ import (
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/gpu"
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 )
 
-func init() {
-	device.Register(func(s *Stream) (device.Space, error) {
-		_, err := s.card()
-		return space{s}, err
-	})
+// Space returns s as package matrix sees it, unless s takes no work.
+func (s *Stream) Space() (device.Space, error) {
+	_, err := s.usable()
+	return space{s}, err
 }
 
 // space is a Stream as package matrix sees it.
 type space struct{ stream *Stream }
 
-func extentOf(m device.Memory, t elem.Type) extent {
-	return extent{ptr: cudriver.Ptr(m.Addr), n: m.Len / t.Size(), typ: t}
+func extentOf(m device.Memory, t elem.Type) Extent {
+	return Extent{Ptr: driver.Ptr(m.Addr), Len: m.Len / t.Size(), Type: t}
 }
 
 func (sp space) Alloc(n int) (m device.Memory, err error) {
 	s, d := sp.stream, sp.stream.device
 	err = d.use(func() error {
-		a, err := d.allocate(func() (*gpu.Allocation, error) { return s.spare.Get(d.card, n) })
+		a, err := d.allocate(func() (*gpu.Allocation, error) { return s.spare.Get(d.gpu, n) })
 		if err == nil {
 			m = device.Memory{Addr: uintptr(a.Base), Len: n}
 		}
@@ -46,11 +46,11 @@ func (sp space) Alloc(n int) (m device.Memory, err error) {
 func (sp space) Free(m device.Memory) (err error) {
 	s, d := sp.stream, sp.stream.device
 	_ = d.use(func() error { // a closed Device has freed it
-		a := d.disown(cudriver.Ptr(m.Addr))
+		a := d.disown(driver.Ptr(m.Addr))
 		if a == nil {
 			err = invalid("%v", gpu.ErrFreed)
 		} else if err = s.spare.Put(a); err == nil {
-			if _, closed := s.card(); closed != nil {
+			if _, closed := s.usable(); closed != nil {
 				err = s.spare.Drain()
 			}
 		}
@@ -60,7 +60,7 @@ func (sp space) Free(m device.Memory) (err error) {
 }
 
 // submit holds the memory of views, and submits work on them.
-func (sp space) submit(enqueue func(*gpu.Card, cudriver.Stream) error, views ...device.View) error {
+func (sp space) submit(enqueue func(*gpu.Context, driver.Stream) error, views ...device.View) error {
 	h := sp.stream.newHolder()
 	for _, v := range views {
 		if !v.Empty() {
@@ -70,20 +70,20 @@ func (sp space) submit(enqueue func(*gpu.Card, cudriver.Stream) error, views ...
 	if h.err != nil {
 		return h.release(h.err)
 	}
-	return sp.stream.submit(h, func() error { return enqueue(h.card, sp.stream.handle) })
+	return sp.stream.submit(h, func() error { return enqueue(h.gpu, sp.stream.handle) })
 }
 
 func (sp space) Zero(m device.Memory) error {
-	return sp.submit(func(c *gpu.Card, s cudriver.Stream) error { return c.Zero(cudriver.Ptr(m.Addr), m.Len, s) },
+	return sp.submit(func(c *gpu.Context, s driver.Stream) error { return c.Zero(driver.Ptr(m.Addr), m.Len, s) },
 		device.Packed(m, elem.Uint8, 1, m.Len))
 }
 
 func (sp space) Copy(dst, src device.View) error {
-	return sp.submit(func(c *gpu.Card, s cudriver.Stream) error { return c.CopyView(dst, src, s) }, dst, src)
+	return sp.submit(func(c *gpu.Context, s driver.Stream) error { return c.CopyView(dst, src, s) }, dst, src)
 }
 
 func (sp space) AddScaled(dst, a device.View, alpha float64, b device.View) error {
-	return sp.submit(func(c *gpu.Card, s cudriver.Stream) error { return c.AddScaled(dst, a, alpha, b, s) }, dst, a, b)
+	return sp.submit(func(c *gpu.Context, s driver.Stream) error { return c.AddScaled(dst, a, alpha, b, s) }, dst, a, b)
 }
 
 func (sp space) Gemm(tA, tB blas.Transpose, alpha float64, a, b device.View, beta float64, c device.View) error {
@@ -93,38 +93,38 @@ func (sp space) Gemm(tA, tB blas.Transpose, alpha float64, a, b device.View, bet
 	if a.Empty() {
 		return sp.AddScaled(c, device.View{}, beta, c)
 	}
-	if err := sp.stream.device.use(sp.stream.device.card.LoadBLAS); err != nil {
+	if err := sp.stream.device.use(sp.stream.device.gpu.LoadBLAS); err != nil {
 		return err
 	}
 	// A row-major matrix is its column-major transpose, and (AB)ᵀ is BᵀAᵀ.
-	g := cudriver.Gemm{
+	g := driver.Gemm{
 		Double: c.Type == elem.Float64, TransA: tB == blas.Trans, TransB: tA == blas.Trans,
 		M: c.Cols, N: c.Rows, K: a.Cols, Alpha: alpha, Beta: beta,
-		A: cudriver.Ptr(b.Addr), LDA: b.RowStep, B: cudriver.Ptr(a.Addr), LDB: a.RowStep, C: cudriver.Ptr(c.Addr), LDC: c.RowStep,
+		A: driver.Ptr(b.Addr), LDA: b.RowStep, B: driver.Ptr(a.Addr), LDB: a.RowStep, C: driver.Ptr(c.Addr), LDC: c.RowStep,
 	}
 	if tA == blas.Trans {
 		g.K = a.Rows
 	}
-	return sp.submit(func(card *gpu.Card, s cudriver.Stream) error { return card.Gemm(g, s) }, a, b, c)
+	return sp.submit(func(gc *gpu.Context, s driver.Stream) error { return gc.Gemm(g, s) }, a, b, c)
 }
 
 func (sp space) Upload(dst device.Memory, src []byte) error {
-	return sp.stream.upload(extentOf(dst, elem.Uint8), src)
+	return sp.stream.Upload(extentOf(dst, elem.Uint8), src)
 }
 
 func (sp space) Download(ctx context.Context, dst []byte, src device.Memory) error {
-	return sp.stream.download(ctx, dst, extentOf(src, elem.Uint8))
+	return sp.stream.Download(ctx, dst, extentOf(src, elem.Uint8))
 }
 
 func (sp space) Run(ctx context.Context, port *comm.Comm, c device.Call, status *call.Status) error {
 	dst, src := extentOf(c.Dst, c.Spec.Type), extentOf(c.Src, c.Spec.Type)
 	switch c.Spec.Verb {
 	case call.Send:
-		return sp.stream.message(ctx, port, c.Spec, src, nil)
+		return sp.stream.Message(ctx, port, c.Spec, src, nil)
 	case call.Recv:
-		return sp.stream.message(ctx, port, c.Spec, dst, status)
+		return sp.stream.Message(ctx, port, c.Spec, dst, status)
 	default:
-		return sp.stream.collective(ctx, port, c.Spec, dst, src)
+		return sp.stream.Collective(ctx, port, c.Spec, dst, src)
 	}
 }
 
@@ -161,7 +161,7 @@ func (f fork) Upload(dst device.Memory, src []byte) error {
 	if h.err != nil {
 		return h.release(h.err)
 	}
-	return s.pushAndUnlock(&step{work: func() error { return h.release(h.card.Finish(s.handle, h.card.Upload(b.Ptr, kept, s.handle))) }})
+	return s.pushAndUnlock(&step{work: func() error { return h.release(h.gpu.Finish(s.handle, h.gpu.Upload(b.Ptr, kept, s.handle))) }})
 }
 
 // Join outwaits ctx, which ends the fork's calls too.

@@ -1,7 +1,7 @@
-// Package cudriver is the part of the CUDA driver API and of cuBLAS that lbcomm
-// uses, as Go interfaces. [System] implements them with the installed libraries,
-// and package fakegpu in host memory.
-package cudriver
+// Package driver is what lbcomm needs of a GPU's driver and BLAS, as Go interfaces.
+// Package cudriver implements them with NVIDIA's libraries, and package fakegpu in
+// host memory.
+package driver
 
 import (
 	"errors"
@@ -15,19 +15,19 @@ var (
 	ErrOutOfMemory = errors.New("out of memory")
 )
 
-// Ptr is a CUdeviceptr.
+// Ptr is an address in device memory.
 type Ptr uint64
 
-// Stream is a CUstream.
+// Stream is the driver's handle of a stream.
 type Stream uintptr
 
-// Event is a CUevent.
+// Event is the driver's handle of an event.
 type Event uintptr
 
-// Module is a CUmodule.
+// Module is the driver's handle of a set of kernels.
 type Module uintptr
 
-// Function is a CUfunction.
+// Function is the driver's handle of a kernel.
 type Function uintptr
 
 // PerThreadStream names a different stream on every thread.

@@ -1,46 +1,47 @@
-package cuda
+package runtime
 
 import (
 	"cmp"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+
 	"github.com/lbcomm/lbcomm/internal/gpu"
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 )
 
 // Wait makes later work on s wait for what has been put on other so far, and
 // take on its failure, if no Sync has reported that yet.
 func (s *Stream) Wait(other *Stream) error {
 	if s == other {
-		_, err := s.card()
-		return failed("Wait", err)
+		_, err := s.usable()
+		return err
 	}
 	m, err := other.mark()
 	if err != nil {
-		return failed("Wait", err)
+		return err
 	}
 	if err := s.lock(); err != nil {
 		<-m.step.passed()
-		return failed("Wait", cmp.Or(err, m.close()))
+		return cmp.Or(err, m.close())
 	}
 	if m.step == nil && len(s.queue) == 0 {
 		defer s.mu.Unlock()
 		s.failure = cmp.Or(s.failure, m.failure)
-		return failed("Wait", m.holdBack(s))
+		return m.holdBack(s)
 	}
-	return failed("Wait", s.pushAndUnlock(&step{work: func() error {
+	return s.pushAndUnlock(&step{work: func() error {
 		<-m.step.passed()
 		return cmp.Or(m.failure, m.holdBack(s))
-	}}))
+	}})
 }
 
 // A mark is a place in a stream.
 type mark struct {
-	card *gpu.Card
+	gpu  *gpu.Context
 	step *step // sets the rest, or nil if they were set at once
 
-	event   cudriver.Event // 0 if none could be made
-	err     error          // of recording it
-	failure error          // the stream's, up to there
+	event   driver.Event // 0 if none could be made
+	err     error        // of recording it
+	failure error        // the stream's, up to there
 }
 
 // mark returns the present end of s.
@@ -49,7 +50,7 @@ func (s *Stream) mark() (*mark, error) {
 		return nil, err
 	}
 	defer s.mu.Unlock()
-	m := &mark{card: s.device.card}
+	m := &mark{gpu: s.device.gpu}
 	if len(s.queue) == 0 {
 		m.record(s.handle, s.failure)
 		return m, nil
@@ -62,10 +63,10 @@ func (s *Stream) mark() (*mark, error) {
 	return m, nil
 }
 
-func (m *mark) record(s cudriver.Stream, failure error) {
+func (m *mark) record(s driver.Stream, failure error) {
 	m.failure = failure
-	if m.event, m.err = m.card.NewEvent(); m.err == nil {
-		m.err = m.card.Record(m.event, s)
+	if m.event, m.err = m.gpu.NewEvent(); m.err == nil {
+		m.err = m.gpu.Record(m.event, s)
 	}
 }
 
@@ -73,7 +74,7 @@ func (m *mark) record(s cudriver.Stream, failure error) {
 func (m *mark) holdBack(s *Stream) error {
 	err := m.err
 	if err == nil {
-		err = s.device.card.WaitEvent(s.handle, m.event)
+		err = s.device.gpu.WaitEvent(s.handle, m.event)
 		s.fed.Add(1)
 	}
 	return cmp.Or(err, m.close())
@@ -83,5 +84,5 @@ func (m *mark) close() error {
 	if m.event == 0 {
 		return nil
 	}
-	return m.card.CloseEvent(m.event)
+	return m.gpu.CloseEvent(m.event)
 }

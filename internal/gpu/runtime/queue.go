@@ -1,4 +1,4 @@
-package cuda
+package runtime
 
 import (
 	"cmp"
@@ -49,13 +49,13 @@ func (s *Stream) lock() error {
 	return err
 }
 
-// card returns s's GPU, unless s takes no work.
-func (s *Stream) card() (*gpu.Card, error) {
+// usable returns s's GPU, unless s takes no work.
+func (s *Stream) usable() (*gpu.Context, error) {
 	if err := s.lock(); err != nil {
 		return nil, err
 	}
 	defer s.mu.Unlock()
-	return s.device.card, nil
+	return s.device.gpu, nil
 }
 
 // last returns the end of the queue, or nil. The caller holds s.mu.
