@@ -66,10 +66,9 @@ func Scalar[T engine.Number](x T) Arg { return scalar(elem.Bytes([]T{x})) }
 func (k *Kernel) Launch(s *Stream, g Geometry, args ...Arg) error {
 	values := make([]runtime.Arg, len(args))
 	for i, a := range args {
-		if a == nil {
-			return failed("Launch", runtime.Invalid("argument %d is nil", i))
+		if a != nil {
+			values[i] = a.arg()
 		}
-		values[i] = a.arg()
 	}
 	geometry := driver.Geometry{Grid: g.Grid.sizes(), Block: g.Block.sizes(), SharedBytes: g.SharedBytes}
 	return failed("Launch", (*runtime.Kernel)(k).Launch(s.internal(), geometry, values))

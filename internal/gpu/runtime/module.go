@@ -146,6 +146,9 @@ func (k *Kernel) pack(h *holder, args []Arg) (params []byte, err error) {
 	for i, arg := range args {
 		param := arg.Value
 		if param == nil {
+			if !arg.Memory.Type.Valid() {
+				return nil, invalid("argument %d of kernel %s is nil", i, k.name)
+			}
 			h.hold("argument "+strconv.Itoa(i), arg.Memory)
 			param = binary.NativeEndian.AppendUint64(nil, uint64(arg.Memory.Ptr))
 		}
