@@ -34,20 +34,22 @@ type benchFlags struct {
 }
 
 func benchCommand() *cobra.Command {
-	verbs, methods, types, ops := measure.Choices()
+	verbs, patterns, methods, types, ops := measure.Choices()
 	f := benchFlags{job: launch.Job{Nodes: 1}}
 	cmd := &cobra.Command{
 		Use:   "bench OP[,OP...] [flags]",
 		Short: "Time collectives and check their results",
 		Long: `Time collectives and check their results. OP is all, or any of:
 ` + wrapped(verbs) + `
+It may also be one of these patterns, which make calls as programs do:
+` + wrapped(patterns) + `
 
 The flags and columns are those of nccl-tests, but for -n: on its own, bench
 starts -n ranks. In a job that a launcher started, -n is --iters.`,
 		Example: `  lbcomm bench allreduce -n 4 -b 8 -e 128M -f 2
   mpirun -n 16 lbcomm bench alltoall --method osu`,
 		DisableFlagsInUseLine: true,
-		ValidArgs:             verbs,
+		ValidArgs:             slices.Concat(verbs, patterns),
 		RunE:                  f.run,
 	}
 	flags := cmd.Flags()

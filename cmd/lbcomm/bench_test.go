@@ -52,6 +52,7 @@ func TestBadBenchLines(t *testing.T) {
 		"bench allreduce --transport udp":        `--transport "udp": want one of auto, shm, tcp`,
 		"bench allreduce --backend gloo":         `--backend "gloo": want one of builtin, mpi, nccl`,
 		"bench allreduce -T nan":                 `--timeout "nan": want a duration`,
+		"bench requests -d half":                 "the pattern requests wants sum and float",
 		"bench allreduce -g 8":                   "-g 8: want 0 or 1",
 		"bench allreduce -g 1 --alloc":           "want one of them",
 		"bench allreduce --backend nccl":         "pass -g 1",

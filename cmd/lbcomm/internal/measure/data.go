@@ -91,9 +91,11 @@ var elemTypes = []elemType{
 	integerType[int64]("int64", 8), integerType[uint64]("uint64", 8),
 	newType("half", "float16", 2, func(x float64) engine.Float16 { return engine.ToFloat16(float32(x)) }),
 	newType("bfloat16", "bf16", 2, func(x float64) engine.BFloat16 { return engine.ToBFloat16(float32(x)) }),
-	newType("float", "float32", 4, func(x float64) float32 { return float32(x) }),
+	newType("float", "float32", 4, toFloat32),
 	newType("double", "float64", 8, func(x float64) float64 { return x }),
 }
+
+func toFloat32(x float64) float32 { return float32(x) }
 
 func integerType[T int8 | uint8 | int32 | uint32 | int64 | uint64](name string, size int) elemType {
 	t := newType(name, "", size, func(x float64) T { return T(int64(x)) })
@@ -103,6 +105,9 @@ func integerType[T int8 | uint8 | int32 | uint32 | int64 | uint64](name string, 
 
 func newType[T engine.Number](name, alias string, size int, convert func(float64) T) elemType {
 	return elemType{name: name, alias: alias, size: size, open: func(ctx context.Context, s *session, t trial) (workload, error) {
+		if t.pattern != nil {
+			return t.pattern.open(ctx, s, t)
+		}
 		if s.Device {
 			return newWorkload(ctx, t, deviceMemory[T]{s.comm, s.stream}, convert)
 		}

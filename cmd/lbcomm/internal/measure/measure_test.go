@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -69,6 +70,27 @@ func TestEveryOperation(t *testing.T) {
 	}
 }
 
+func TestPatterns(t *testing.T) {
+	o := options("sizes,fresh,requests,window")
+	o.Sizes = bytesize.List{0, 8, 4800}
+	require.Len(t, rightRows(t, 3, o), 4*3)
+}
+
+func TestGradientsAreThoseOfResNet50(t *testing.T) {
+	require.Len(t, resNet50(), 161)
+	require.Equal(t, 25_557_032, sum(resNet50()))
+
+	o := options("gradients")
+	o.Sizes = nil
+	b := benchmark(t, o)
+	small := *b.verbs[0].pattern
+	small.lengths = func(int) []int { return resNet50()[:30] }
+	b.verbs[0].pattern = &small
+	text, err := run(t, 3, b)
+	require.NoError(t, err)
+	require.Regexp(t, `\n +1048576 .* 0\n +26214400 .* 0\n# Out of bounds values : 0 OK`, text)
+}
+
 func TestEveryTypeAndOperator(t *testing.T) {
 	o := options("allreduce")
 	o.Type, o.Op, o.Method, o.Warmup = "all", "all", "osu", 0
@@ -87,7 +109,7 @@ func TestEveryRoot(t *testing.T) {
 
 func TestACallThatDoesNothingIsWrong(t *testing.T) {
 	for _, method := range methods {
-		for _, v := range verbs {
+		for _, v := range slices.Concat(verbs, patterns[:len(patterns)-1]) { // the last is large
 			if v.src == empty || method.name != "nccl" && v.name != "broadcast" {
 				continue
 			}

@@ -64,6 +64,9 @@ func runNCCL(ctx context.Context, s *session, t trial) error {
 func timeNCCL(ctx context.Context, s *session, t trial, warmup, calls int) (r result, err error) {
 	// As many buffers as fit in the largest size.
 	copies := max(1, min(int(slices.Max(s.Sizes))/max(1, t.bytes), calls, maxCopies))
+	if t.pattern != nil { // which has many buffers of its own
+		copies = 1
+	}
 	err = s.using(ctx, t, copies, func(loads []workload) error {
 		if s.Blocking {
 			for i, w := range loads {

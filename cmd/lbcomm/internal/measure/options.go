@@ -13,7 +13,7 @@ import (
 	"github.com/lbcomm/lbcomm/internal/bytesize"
 )
 
-// Limits that keep a slip of the finger from running for days.
+// Limits that keep a typing error from running for days.
 const (
 	maxSize  = min(1<<36, 1<<(strconv.IntSize-2))
 	maxSizes = 1 << 16
@@ -52,6 +52,8 @@ type Benchmark struct {
 	types  []elemType
 	ops    []engine.Op
 	root   int // or everyRoot
+
+	sizesGiven bool // if not, each pattern has its own
 }
 
 const everyRoot = -1
@@ -65,9 +67,9 @@ func typeNames(t elemType) []string { return []string{t.name, t.alias} }
 func opNames(op engine.Op) []string { return []string{opName(op)} }
 func methodNames(m method) []string { return []string{m.name} }
 
-// Choices returns what may be given for the operation, the method, the type and the operator.
-func Choices() (verb, method, elem, op []string) {
-	return listed(verbs, verbNames), listed(methods, methodNames), listed(elemTypes, typeNames), listed(ops, opNames)
+// Choices returns what may be given for the operation or pattern, the method, the type and the operator.
+func Choices() (verb, pattern, method, elem, op []string) {
+	return listed(verbs, verbNames), listed(patterns, verbNames), listed(methods, methodNames), listed(elemTypes, typeNames), listed(ops, opNames)
 }
 
 func listed[T any](table []T, names func(T) []string) (list []string) {
@@ -78,36 +80,39 @@ func listed[T any](table []T, names func(T) []string) (list []string) {
 }
 
 // choose returns the entries of table that text names: a list with commas, or "all".
+// The extra entries are chosen only by name.
 // Letter case and punctuation are ignored, so all_reduce is allreduce.
-func choose[T any](what, text string, table []T, names func(T) []string) (chosen []T, err error) {
+func choose[T any](what, text string, table []T, names func(T) []string, extra ...T) (chosen []T, err error) {
+	known := slices.Concat(table, extra)
 	fold := strings.NewReplacer("_", "", "-", "", " ", "").Replace
 	for word := range strings.SplitSeq(text, ",") {
 		if strings.EqualFold(fold(word), "all") {
 			return table, nil
 		}
-		i := slices.IndexFunc(table, func(entry T) bool {
+		i := slices.IndexFunc(known, func(entry T) bool {
 			return slices.ContainsFunc(names(entry), func(name string) bool {
 				return name != "" && strings.EqualFold(fold(name), fold(word))
 			})
 		})
 		if i < 0 {
-			return nil, fmt.Errorf("%s %q: want one of %s", what, word, strings.Join(listed(table, names), ", "))
+			return nil, fmt.Errorf("%s %q: want one of %s", what, word, strings.Join(listed(known, names), ", "))
 		}
-		chosen = append(chosen, table[i])
+		chosen = append(chosen, known[i])
 	}
 	return chosen, nil
 }
 
 // New checks all that does not depend on the number of ranks.
 func New(o Options) (*Benchmark, error) {
-	b := &Benchmark{Options: o, root: everyRoot}
+	b := &Benchmark{Options: o, root: everyRoot, sizesGiven: len(o.Sizes) > 0 || o.Min != Unset || o.Max != Unset}
 	chosen, methodErr := choose("--method", o.Method, methods, methodNames)
 	var verbErr, typeErr, opErr, rootErr error
-	b.verbs, verbErr = choose("operation", strings.Join(o.Verbs, ","), verbs, verbNames)
+	b.verbs, verbErr = choose("operation", strings.Join(o.Verbs, ","), verbs, verbNames, patterns...)
 	b.types, typeErr = choose("--datatype", o.Type, elemTypes, typeNames)
 	b.ops, opErr = choose("--op", o.Op, ops, opNames)
 	if !strings.EqualFold(o.Root, "all") {
-		if b.root, rootErr = strconv.Atoi(o.Root); rootErr != nil || b.root < 0 {
+		b.root, rootErr = strconv.Atoi(o.Root)
+		if rootErr != nil || b.root < 0 {
 			rootErr = fmt.Errorf("--root %q: want a rank, or all", o.Root)
 		}
 	}
@@ -145,6 +150,12 @@ func defined(op engine.Op, t elemType) bool {
 }
 
 func (b *Benchmark) checkCombination() error {
+	sumsFloats := len(b.types) == 1 && b.types[0].name == "float" && len(b.ops) == 1 && b.ops[0] == engine.Sum
+	for _, v := range b.verbs {
+		if v.pattern != nil && (b.Device || !sumsFloats) {
+			return fmt.Errorf("the pattern %s wants sum and float, in host memory", v.name)
+		}
+	}
 	switch {
 	case b.Alloc && b.Device:
 		return errors.New("--alloc is host memory and -g 1 is device memory: want one of them")
@@ -152,7 +163,7 @@ func (b *Benchmark) checkCombination() error {
 		return slices.ContainsFunc(b.ops, func(op engine.Op) bool { return defined(op, t) })
 	}):
 		return fmt.Errorf("--op %s with --datatype %s: and, or and xor want an integer type", b.Op, b.Type)
-	case b.method.name == "peers" && (len(b.types) > 1 || b.types[0].name != "float" || len(b.ops) > 1 || b.ops[0] != engine.Sum):
+	case b.method.name == "peers" && !sumsFloats:
 		return fmt.Errorf("--op %s with --datatype %s: --method peers wants sum and float", b.Op, b.Type)
 	}
 	return nil
@@ -199,7 +210,7 @@ func (b *Benchmark) Fits(ranks int) error {
 		return fmt.Errorf("--root %d: want 0 to %d", b.root, ranks-1)
 	}
 	for _, v := range b.verbs {
-		if v.messages > 0 && ranks < 2 {
+		if v.pair && ranks < 2 {
 			return fmt.Errorf("%s wants at least 2 ranks: pass -n 2", v.name)
 		}
 	}

@@ -13,7 +13,7 @@ const osuLarge = 8192
 // untimed barrier after it; pingpong and bandwidth run back to back.
 func runOSU(ctx context.Context, s *session, t trial) error {
 	t.inPlace = t.oneBuffer || s.InPlace && t.canRun(true)
-	full := s.Full && t.messages == 0
+	full := s.Full && !t.pair
 	about := t.describe()
 	fmt.Fprintf(s.table, "# %s\n# Datatype: %s, operator: %s, root: %d, in place: %t\n", s.title(t), about.Type, about.RedOp, about.Root, t.inPlace)
 	column := "Avg Latency(us)"
@@ -47,7 +47,7 @@ func runOSU(ctx context.Context, s *session, t trial) error {
 			if err != nil {
 				return err
 			}
-			if t.messages > 0 {
+			if t.pair {
 				times = times[:1]
 			}
 			r := s.record(t, mean(times), wrong)
@@ -85,7 +85,7 @@ func osuCalls(v verb, size int) (iters, warmup int) {
 
 func timeOSU(ctx context.Context, s *session, t trial, loads []workload, calls int) (total float64, err error) {
 	together := 1
-	if t.messages > 0 {
+	if t.pair {
 		together = calls
 	}
 	for done := 0; done < calls; done += together {

@@ -23,9 +23,9 @@ const (
 // op,ranks,bytes,median_us: the median over batches of the slowest rank's mean.
 func runPeers(ctx context.Context, s *session, t trial) error {
 	t.input = func(rank, i int) float64 { return tiny * float64(1+rank+i) }
-	t.inPlace = slices.Contains([]string{"allreduce", "broadcast", "pingpong"}, t.name)
+	t.inPlace = t.oneBuffer || t.name == "allreduce" || t.name == "pingpong"
 	name := t.name
-	if t.messages == 0 {
+	if !t.pair {
 		name = cmp.Or(t.alias, name)
 	}
 	for _, size := range s.sizes(t.verb) {
@@ -81,7 +81,8 @@ func medianBatch(secondsPerCall func(calls int) (float64, error)) (float64, erro
 // batch returns the slowest rank's mean seconds a call. An in-place allreduce multiplies
 // the data by the number of ranks, so it runs in bursts with an untimed refill before each.
 func batch(ctx context.Context, s *session, t trial, loads []workload, calls int) (float64, error) {
-	burst, grows := calls, t.name == "allreduce" && t.ranks > 1
+	burst := calls
+	grows := t.inPlace && t.reduces() && t.ranks > 1 && (t.pattern == nil || !t.pattern.averages)
 	if grows {
 		burst = int(220 / math.Log2(float64(t.ranks)))
 	}

@@ -39,7 +39,7 @@ func (s *session) record(t trial, seconds float64, wrong int) result {
 	r := t.describe()
 	r.Micros, r.Wrong = t.micros(seconds), wrong
 	if r.Micros > 0 {
-		r.AlgBW = float64(r.Bytes) / r.Micros / 1e3
+		r.AlgBW = t.bytesPerCall() / r.Micros / 1e3
 		r.BusBW = r.AlgBW * t.busFactor(t.ranks)
 	}
 	s.results = append(s.results, r)
@@ -48,8 +48,16 @@ func (s *session) record(t trial, seconds float64, wrong int) result {
 	return r
 }
 
-// micros converts a call's seconds to microseconds, for one message where it has several.
-func (t trial) micros(seconds float64) float64 { return seconds * 1e6 / float64(max(1, t.messages)) }
+// micros converts an iteration's seconds to the microseconds of one of its calls or messages.
+func (t trial) micros(seconds float64) float64 { return seconds * 1e6 / float64(max(1, t.calls)) }
+
+func (t trial) bytesPerCall() float64 {
+	elements := float64(t.count())
+	if t.pattern != nil {
+		elements = float64(sum(t.pattern.lengths(t.count()))) / float64(max(1, t.calls))
+	}
+	return elements * float64(t.elem.size)
+}
 
 func totalWrong(results []result) (wrong int) {
 	for _, r := range results {

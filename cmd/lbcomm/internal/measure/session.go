@@ -80,7 +80,7 @@ func (b *Benchmark) Run(ctx context.Context, c *engine.Comm, out io.Writer) (err
 	return printed.err
 }
 
-// A stickyWriter keeps its first error, so that those who print need not look.
+// A stickyWriter keeps its first error, so that each print need not be checked.
 type stickyWriter struct {
 	io.Writer
 	err error
@@ -120,8 +120,11 @@ func (s *session) series() (all []trial) {
 }
 
 func (s *session) sizes(v verb) bytesize.List {
-	if v.src == empty {
+	switch {
+	case v.src == empty:
 		return bytesize.List{0}
+	case v.pattern != nil && !s.sizesGiven:
+		return v.pattern.sizes
 	}
 	return s.Sizes
 }
@@ -153,7 +156,8 @@ func elapsed(loads []workload, calls int) (float64, error) {
 		if err := loads[next].call(); err != nil {
 			return 0, err
 		}
-		if next++; next == len(loads) {
+		next++
+		if next == len(loads) {
 			next = 0
 		}
 	}
@@ -179,18 +183,21 @@ func (s *session) check(ctx context.Context, w workload, calls int) (int, error)
 // every rank that takes part in t.
 func (s *session) conclude(ctx context.Context, t trial, w workload, seconds float64) (times []float64, wrong int, err error) {
 	times, wrong = make([]float64, t.ranks), unchecked
-	if err = engine.AllGather(ctx, s.comm, times, []float64{seconds}); err == nil && s.Checks > 0 {
+	err = engine.AllGather(ctx, s.comm, times, []float64{seconds})
+	if err == nil && s.Checks > 0 {
 		wrong, err = s.check(ctx, w, s.Checks)
 	}
-	if t.messages > 0 {
+	if t.pair {
 		times = times[:2]
 	}
 	return times, wrong, err
 }
 
-func mean(xs []float64) (sum float64) {
+func sum[T int | float64](xs []T) (total T) {
 	for _, x := range xs {
-		sum += x
+		total += x
 	}
-	return sum / float64(len(xs))
+	return total
 }
+
+func mean(xs []float64) float64 { return sum(xs) / float64(len(xs)) }

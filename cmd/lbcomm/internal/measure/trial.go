@@ -48,7 +48,7 @@ func (t trial) length(e extent) int {
 
 // idle reports whether the call leaves this rank's dst alone.
 func (t trial) idle() bool {
-	return t.messages > 0 && t.rank > 1 || t.name == "bandwidth" && t.rank == 0
+	return t.pair && t.rank > 1 || t.name == "bandwidth" && t.rank == 0
 }
 
 // expected returns element i of the given block of this rank's result.
@@ -66,6 +66,8 @@ func (t trial) expected(block, i int) float64 {
 		from = block
 	case fromPrevious:
 		_, from = t.neighbours()
+	case fromPartner:
+		from = 1 - t.rank
 	}
 	return t.input(from, i%period)
 }

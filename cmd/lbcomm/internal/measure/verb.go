@@ -7,10 +7,12 @@ type verb struct {
 	src, dst   extent
 	origin     origin
 	root       rootRole
-	separate   bool // it has no in-place form
-	oneBuffer  bool // its call takes dst alone
-	messages   int  // if not 0, it runs between ranks 0 and 1, and a call counts as this many messages
-	busPerRank int  // bus bandwidth is busPerRank·(n−1)/n times algorithm bandwidth; if 0, equal to it
+	separate   bool     // it has no in-place form
+	oneBuffer  bool     // its call takes dst alone
+	pair       bool     // it runs between ranks 0 and 1
+	calls      int      // if not 0, an iteration counts as this many calls or messages
+	busPerRank int      // bus bandwidth is busPerRank·(n−1)/n times algorithm bandwidth; if 0, equal to it
+	pattern    *pattern // nil for a single operation
 }
 
 // extent is the length of a buffer.
@@ -31,6 +33,7 @@ const (
 	fromEach     // a block from each rank, in order
 	fromPrevious // around the ring
 	fromFirst    // rank 0
+	fromPartner  // the other of ranks 0 and 1
 )
 
 // rootRole is what only the root has.
@@ -61,8 +64,8 @@ var verbs = []verb{
 	{name: "alltoallv", origin: fromEach, separate: true, busPerRank: 1},
 	{name: "barrier", src: empty, dst: empty, origin: fromFirst, separate: true},
 	{name: "sendrecv", origin: fromPrevious, separate: true},
-	{name: "pingpong", alias: "latency", origin: fromFirst, messages: 2},
-	{name: "bandwidth", alias: "bw", origin: fromFirst, separate: true, messages: window},
+	{name: "pingpong", alias: "latency", origin: fromFirst, pair: true, calls: 2},
+	{name: "bandwidth", alias: "bw", origin: fromFirst, separate: true, pair: true, calls: window},
 }
 
 func (v verb) reduces() bool { return v.origin == fromAll }
