@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 	"github.com/lbcomm/lbcomm/internal/gpu/runtime"
@@ -30,10 +31,27 @@ func Count() (int, error) {
 	return n, failed("Count", err)
 }
 
-// Open opens a GPU, counted from 0. Ranks may open the same one.
+// Open opens a GPU, counted from 0. Ranks may open the same one. To give each its
+// own, use [OpenFor].
 func Open(ordinal int) (*Device, error) {
 	d, err := runtime.Open(cudriver.System, ordinal)
 	return (*Device)(d), failed("Open", err)
+}
+
+// OpenFor opens this rank's GPU: the ranks of a node take its visible GPUs in turn.
+// It counts the ranks of the whole job, so every communicator of a rank gives the same
+// GPU. It does not communicate.
+func OpenFor(c *engine.Comm) (*Device, error) {
+	local := (*comm.Comm)(c).LocalRank()
+	if local < 0 {
+		return nil, failed("OpenFor", runtime.Invalid("the communicator is nil"))
+	}
+	n, err := cudriver.System.Count()
+	if err != nil {
+		return nil, failed("OpenFor", err)
+	}
+	d, err := runtime.Open(cudriver.System, local%max(n, 1))
+	return (*Device)(d), failed("OpenFor", err)
 }
 
 // Name returns the GPU's model.

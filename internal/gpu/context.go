@@ -64,7 +64,7 @@ func Open(d driver.Driver, ordinal int) (*Context, error) {
 	}
 	c := &Context{Context: ctx, key: key, users: 1, space: uuid.New(), imports: imports{ctx: ctx}}
 	if c.kernels, err = loadKernels(ctx); err != nil {
-		return nil, errors.Join(fmt.Errorf("loading the kernels, which need compute capability 7.5 and CUDA 11.7: %w", err), ctx.Close())
+		return nil, errors.Join(fmt.Errorf("loading the kernels, which need compute capability 7.0 and CUDA 11.7: %w", err), ctx.Close())
 	}
 	if c.service, err = ctx.NewStream(); err != nil {
 		return nil, errors.Join(err, ctx.CloseModule(c.kernels.module), ctx.Close())

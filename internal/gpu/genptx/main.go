@@ -3,7 +3,7 @@
 // gives other text.
 //
 // The PTX fuses no product with a sum and divides as IEEE 754 does, so that a
-// kernel's bits equal Go's.
+// kernel's bits equal Go's. It targets compute capability 7.0, which is the V100's.
 package main
 
 import (
@@ -39,7 +39,7 @@ func main() {
 
 func generate(source string) error {
 	target := strings.TrimSuffix(source, ".cu") + ".ptx"
-	if err := run("nvcc", "-ptx", "-std=c++17", "-arch=compute_75", "-fmad=false", "-prec-div=true", "-ftz=false", "-o", target, source); err != nil {
+	if err := run("nvcc", "-ptx", "-std=c++17", "-arch=compute_70", "-Wno-deprecated-gpu-targets", "-fmad=false", "-prec-div=true", "-ftz=false", "-o", target, source); err != nil {
 		return err
 	}
 	compiled, err := os.ReadFile(target)
@@ -53,7 +53,7 @@ func generate(source string) error {
 	if err := os.WriteFile(target, []byte(header+ptx), 0o644); err != nil {
 		return err
 	}
-	return run("ptxas", "-arch=sm_75", "-o", os.DevNull, target)
+	return run("ptxas", "-arch=sm_70", "-o", os.DevNull, target)
 }
 
 func run(tool string, args ...string) error {
