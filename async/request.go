@@ -31,7 +31,7 @@ var errGoexit = errors.New("async: the function ended its goroutine without retu
 // or with an error if f calls runtime.Goexit.
 func Go(f func() error) *Request {
 	result := new(future.Future)
-	result.Start(nil)
+	result.Start(new(future.State))
 	go func() {
 		err := errGoexit
 		defer func() {

@@ -42,8 +42,10 @@ type Entry[P any] struct {
 type key struct {
 	hash     uint64
 	kind     uint32
-	dst, src int // in bytes, or on a device in elements
+	dst, src int // bytes
 	distance int // from dst to src, if they overlap
+
+	dstLen, srcLen int
 }
 
 // The bits of a key's kind beyond verb, type and operator.
@@ -52,7 +54,7 @@ const (
 	compositeBit
 	uncountedBit
 	libraryBit
-	labelledBit // the call has a name, a detail or a shape
+	labelledBit // the call has a name, a detail, a shape or lengths on a device
 	anyTagBit
 	badTagBit
 )
@@ -62,53 +64,60 @@ var labelSeed = maphash.MakeSeed()
 // Acquire returns the Entry of a call, or what is wrong with the call. The Entry stays
 // as it is until Release.
 func (c *Cache[P]) Acquire(s *Spec) (*Entry[P], error) {
-	k := key{kind: uint32(s.Verb) | uint32(s.Type)<<8 | uint32(s.Op)<<16, dst: len(s.Dst), src: len(s.Src), distance: math.MinInt}
-	if distance, overlap := elem.Distance(s.Dst, s.Src); overlap {
-		k.distance = distance
+	kind := uint32(s.Verb) | uint32(s.Type)<<8 | uint32(s.Op)<<16
+	distance, overlap := elem.Distance(s.Dst, s.Src)
+	if !overlap {
+		distance = math.MinInt
 	}
+	hash := uint64(len(s.Dst)) + uint64(len(s.Src))<<24 + uint64(s.Root)<<48
 	if s.Device || s.Composite || s.Uncounted || s.Library || s.Shape.Matrix || len(s.Name)|len(s.Detail) != 0 || uint(s.Tag) > MaxTag {
-		k.addRare(s)
+		kind, hash = kind|rareBits(s), hash+rareHash(s)
 	}
-	k.hash = Mix(k.hash^uint64(k.kind)^uint64(s.Root)<<32, uint64(k.dst)^uint64(k.src)<<32)
-	for i, mask := k.hash, uint64(len(c.table)-1); i&mask < uint64(len(c.table)); i++ {
-		e := c.table[i&mask]
+	hash = (hash + uint64(kind)<<8) * 0x9e3779b97f4a7c15
+	for i := hash >> hashShift; len(c.table) > 0; i++ {
+		e := c.table[i&uint64(len(c.table)-1)]
 		if e == nil {
 			break
 		}
-		if e.key.hash == k.hash && e.key.kind == k.kind && e.key.dst == k.dst && e.key.src == k.src && e.key.distance == k.distance &&
-			e.Root == s.Root && (k.kind&labelledBit == 0 || e.hasLabels(s)) {
+		if k := &e.key; k.kind == kind && k.dst == len(s.Dst) && k.src == len(s.Src) && k.distance == distance && e.Root == s.Root &&
+			(kind&labelledBit == 0 || e.hasLabels(s)) {
 			e.users++
 			return e, nil
 		}
 	}
-	return c.check(s, &k)
+	return c.check(s, &key{hash, kind, len(s.Dst), len(s.Src), distance, s.DstLen, s.SrcLen})
 }
 
-// addRare adds what the typed verbs on slices mostly leave zero.
-func (k *key) addRare(s *Spec) {
+// hashShift takes the highest bits of a hash, which are its best, and enough for the largest table.
+const hashShift = 64 - 14
+
+// rareBits returns the bits for what the typed verbs on slices mostly leave zero.
+func rareBits(s *Spec) (bits uint32) {
 	set := func(bit uint32, on bool) {
 		if on {
-			k.kind |= bit
+			bits |= bit
 		}
 	}
 	set(deviceBit, s.Device)
 	set(compositeBit, s.Composite)
 	set(uncountedBit, s.Uncounted)
 	set(libraryBit, s.Library)
-	set(labelledBit, s.Shape.Matrix || s.Name != "" || s.Detail != "")
+	set(labelledBit, s.Device || s.Shape.Matrix || s.Name != "" || s.Detail != "")
 	set(anyTagBit, s.Tag == AnyTag)
 	set(badTagBit, s.Tag < AnyTag || s.Tag > MaxTag)
-	if s.Device { // Dst and Src then hold a message's ticket, whose length is fixed
-		k.dst, k.src, k.distance = s.DstLen, s.SrcLen, len(s.Dst)<<32|len(s.Src)
-	}
-	k.hash = Mix(uint64(s.Shape.Rows), uint64(s.Shape.Cols))
-	if s.Detail != "" {
-		k.hash ^= maphash.String(labelSeed, s.Detail)
-	}
+	return bits
 }
 
-func (v *Valid) hasLabels(s *Spec) bool {
-	return v.Shape == s.Shape && v.Name == s.Name && v.Detail == s.Detail
+func rareHash(s *Spec) uint64 {
+	hash := Mix(uint64(s.Shape.Rows+s.DstLen), uint64(s.Shape.Cols+s.SrcLen))
+	if s.Detail != "" {
+		hash ^= maphash.String(labelSeed, s.Detail)
+	}
+	return hash
+}
+
+func (e *Entry[P]) hasLabels(s *Spec) bool {
+	return e.Shape == s.Shape && e.Name == s.Name && e.Detail == s.Detail && e.key.dstLen == s.DstLen && e.key.srcLen == s.SrcLen
 }
 
 // check is Acquire for a call that is not in the table.
@@ -149,7 +158,7 @@ func (c *Cache[P]) add(e *Entry[P]) {
 }
 
 func (c *Cache[P]) insert(e *Entry[P]) {
-	i, mask := e.key.hash, uint64(len(c.table)-1)
+	i, mask := e.key.hash>>hashShift, uint64(len(c.table)-1)
 	for c.table[i&mask] != nil {
 		i++
 	}

@@ -43,8 +43,10 @@ type Call struct {
 	Tag      int
 }
 
-// Bind returns the call that s describes, given that v is what checking found for it.
-func (v *Valid) Bind(s *Spec) Call { return Call{v, s.Dst[:v.DstBytes], s.Src[:v.SrcBytes], s.Tag} }
+// Bind makes c the call that s describes, given that v is what checking found for it.
+func (c *Call) Bind(v *Valid, s *Spec) {
+	c.Valid, c.Dst, c.Src, c.Tag = v, s.Dst[:v.DstBytes], s.Src[:v.SrcBytes], s.Tag
+}
 
 // Nested describes a collective on host memory again, as a part of an exclusive call.
 func (c *Call) Nested() Spec {

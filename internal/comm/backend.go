@@ -93,7 +93,7 @@ func (c *Comm) nestOnBackend(ctx context.Context, slot *progress.Slot, s *call.S
 	if err := v.Check(s, c.Rank(), c.Size()); err != nil {
 		return c.Refuse(*s, err)
 	}
-	c.nested = v.Bind(s)
+	c.nested.Bind(v, s)
 	defer func() { c.nested = call.Call{} }()
 	if v.CopySrc {
 		c.nested.Src = bytes.Clone(c.nested.Src)

@@ -7,11 +7,14 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/google/uuid"
+
 	"github.com/lbcomm/lbcomm/internal/backend"
 	"github.com/lbcomm/lbcomm/internal/bootstrap"
 	"github.com/lbcomm/lbcomm/internal/config"
 	"github.com/lbcomm/lbcomm/internal/core/progress"
 	"github.com/lbcomm/lbcomm/internal/core/watch"
+	"github.com/lbcomm/lbcomm/internal/cores"
 	"github.com/lbcomm/lbcomm/internal/fault"
 )
 
@@ -45,6 +48,7 @@ func Init(ctx context.Context, cfg config.Config, opts Options) (*Comm, error) {
 	if err != nil {
 		return nil, startError(err)
 	}
+	shareCores(job)
 	world := start(job, backends, cfg, opts.Patience, worldRoster(len(job.Peers)))
 	if missing := world.member.endpoint.Watch(ctx); len(missing) > 0 {
 		f := fault.New(fault.KindOf(ctx.Err()), missing, "%s joined, then did not answer", fault.RankList(missing))
@@ -60,6 +64,19 @@ func Init(ctx context.Context, cfg config.Config, opts Options) (*Comm, error) {
 		return nil, err
 	}
 	return world, nil
+}
+
+// shareCores keeps the process's matrix products to its part of the node.
+func shareCores(job *bootstrap.Job) {
+	processes := make(map[uuid.UUID]bool)
+	for _, peer := range job.Peers {
+		if peer.Node == job.Peers[job.Rank].Node {
+			processes[peer.Process] = true
+		}
+	}
+	if len(processes) > 1 {
+		cores.ShareMachine(len(processes))
+	}
 }
 
 // usable returns cfg resolved, or why no job can start with it.

@@ -2,10 +2,18 @@ package elem
 
 import "unsafe"
 
+// header is the representation of a slice.
+type header struct {
+	data             unsafe.Pointer
+	length, capacity int
+}
+
 // Bytes returns the memory of s. T must hold no pointers.
 func Bytes[T any](s []T) []byte {
 	var zero T
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*int(unsafe.Sizeof(zero)))
+	n := len(s) * int(unsafe.Sizeof(zero))
+	// unsafe.Slice would check what is true of any slice, on every call's path.
+	return *(*[]byte)(unsafe.Pointer(&header{unsafe.Pointer(unsafe.SliceData(s)), n, n}))
 }
 
 // Slice is the inverse of Bytes. b must be aligned for T.

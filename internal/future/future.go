@@ -15,79 +15,102 @@ type Driver interface {
 	Expedite()
 }
 
-// Future is the outcome of work in progress. The zero value has ended without error.
-type Future struct {
-	// done is nil until someone asks for the channel, which most never do, and is
-	// &closed once the work has ended.
-	done    atomic.Pointer[chan struct{}]
-	err     error // written once, before done is &closed
-	driver  Driver
-	started bool
-}
-
 var closed = func() chan struct{} {
 	c := make(chan struct{})
 	close(c)
 	return c
 }()
 
-// Start makes a zero Future incomplete. driver may be nil.
-func (f *Future) Start(driver Driver) { f.driver, f.started = driver, true }
+// Future is the outcome of work in progress. The zero value has ended without error.
+//
+// It is one word, since programs make millions of them a second and each is garbage
+// for the collector. What more a Future needs is in a State that it points to.
+type Future struct{ state atomic.Pointer[State] }
+
+// State is a Future that is incomplete or has failed. It is never changed once a Future
+// points to it, so a Driver can use one for all its Futures.
+type State struct {
+	Driver Driver // may be nil
+
+	done chan struct{} // nil until someone asks for it, which most never do
+	err  error         // nil while the work goes on
+}
+
+// Start makes a zero Future incomplete.
+func (f *Future) Start(s *State) { f.state.Store(s) }
 
 // Completed returns a Future that has ended with err.
-func Completed(err error) *Future { return &Future{err: err} }
+func Completed(err error) *Future {
+	f := new(Future)
+	if err != nil {
+		f.state.Store(&State{err: err})
+	}
+	return f
+}
 
 // Complete records the outcome. It is called once, after Start.
 func (f *Future) Complete(err error) {
-	f.err = err
-	if waiting := f.done.Swap(&closed); waiting != nil {
-		close(*waiting)
+	var outcome *State
+	if err != nil {
+		outcome = &State{Driver: f.state.Load().Driver, err: err}
+	}
+	if done := f.state.Swap(outcome).done; done != nil {
+		close(done)
 	}
 }
 
-// Err returns the outcome of a Future that is complete.
-func (f *Future) Err() error { return f.err }
+func (s *State) isComplete() bool { return s == nil || s.err != nil }
 
 // IsComplete reports whether there is an outcome.
-func (f *Future) IsComplete() bool { return !f.started || f.done.Load() == &closed }
+func (f *Future) IsComplete() bool { return f.state.Load().isComplete() }
+
+// Err returns the outcome of a Future that is complete.
+func (f *Future) Err() error {
+	if s := f.state.Load(); s != nil {
+		return s.err
+	}
+	return nil
+}
 
 // Channel returns a channel that Complete closes.
 func (f *Future) Channel() <-chan struct{} {
-	if !f.started {
-		return closed
+	for {
+		s := f.state.Load()
+		switch {
+		case s.isComplete():
+			return closed
+		case s.done != nil:
+			return s.done
+		}
+		f.state.CompareAndSwap(s, &State{Driver: s.Driver, done: make(chan struct{})})
 	}
-	if f.done.Load() == nil {
-		c := make(chan struct{})
-		f.done.CompareAndSwap(nil, &c)
-	}
-	return *f.done.Load()
 }
 
 // Done is Channel for a goroutine that will not drive the work.
 func (f *Future) Done() <-chan struct{} {
-	if f.driver != nil && !f.IsComplete() {
-		f.driver.Expedite()
+	if s := f.state.Load(); !s.isComplete() && s.Driver != nil && s.done == nil {
+		s.Driver.Expedite()
 	}
 	return f.Channel()
 }
 
 // Wait returns the outcome, driving the work until there is one.
 func (f *Future) Wait() error {
-	switch {
-	case f.IsComplete() && f.err == nil:
+	switch s := f.state.Load(); {
+	case s == nil:
 		return nil
-	case f.driver != nil:
-		f.driver.Drive(f)
+	case s.Driver != nil:
+		s.Driver.Drive(f)
 	default:
 		<-f.Channel()
 	}
-	return f.err
+	return f.Err()
 }
 
 // Test returns the outcome if there is one, after one attempt to advance.
 func (f *Future) Test() (done bool, err error) {
-	if f.driver != nil && !f.IsComplete() {
-		f.driver.Poll(f)
+	if s := f.state.Load(); !s.isComplete() && s.Driver != nil {
+		s.Driver.Poll(f)
 	}
 	if !f.IsComplete() {
 		return false, nil
@@ -102,7 +125,7 @@ type Slab struct{ unused []Future }
 // New returns a zero Future.
 func (s *Slab) New() *Future {
 	if len(s.unused) == 0 {
-		s.unused = make([]Future, 32)
+		s.unused = make([]Future, 64)
 	}
 	f := &s.unused[0]
 	s.unused = s.unused[1:]

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"github.com/lbcomm/lbcomm/internal/core/link/shm"
 	"github.com/lbcomm/lbcomm/internal/core/link/transport"
 	"github.com/lbcomm/lbcomm/stats"
 )
@@ -147,30 +148,18 @@ func (c *Channel) nextStepBehindOthers() *transport.Header {
 }
 
 // Payload returns the oldest frame's payload, valid until Consume, once all of it has arrived.
-func (c *Channel) Payload() (payload []byte, whole bool) {
-	payload, whole = c.Link.conn.Payload()
-	if !whole {
-		c.Link.checkEnded()
-	}
-	return payload, whole
-}
+func (c *Channel) Payload() ([]byte, bool) { return c.Link.conn.Payload() }
 
 // ReadInto moves the oldest frame's payload into dst, which has its length, and reports
 // whether all is there. Until then, it is repeated with the same dst.
-func (c *Channel) ReadInto(dst []byte) (whole bool) {
-	whole = c.Link.conn.ReadInto(dst)
-	if !whole {
-		c.Link.checkEnded()
-	}
-	return whole
-}
+func (c *Channel) ReadInto(dst []byte) bool { return c.Link.conn.ReadInto(dst) }
 
 // Consume ends the oldest frame, which had that much payload, and reports whether what was
 // read is what was sent. If not, the sender has revoked a zero-copy send because its
 // communicator has failed or closed. The Channel then stops, as if the frame had never come.
 func (c *Channel) Consume(payload int) (intact bool) {
 	l := c.Link
-	if l.shm != nil && !l.shm.EndRead() {
+	if payload > shm.MaxInline && l.shm != nil && !l.shm.EndRead() {
 		c.stopped = true
 	}
 	c.Traffic.BytesReceived += int64(transport.HeaderSize + payload)

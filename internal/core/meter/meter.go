@@ -51,6 +51,17 @@ func (m *Meter) Record(v *call.Valid, received int64, t *Timing) {
 	}
 }
 
+// RecordUntimed is Record for a call that has neither a name nor been timed. It is small enough to inline.
+func (m *Meter) RecordUntimed(v *call.Valid, received int64) {
+	if v.Counted {
+		op := &m.byVerb[v.Verb]
+		op.Calls++
+		op.BytesSent += v.Sent
+		op.BytesReceived += received
+		op.Time += m.samplers[v.Verb].head
+	}
+}
+
 // AddBytes adds bytes, but no call, to an operation's counters.
 func (m *Meter) AddBytes(verb call.Verb, name string, sent, received int64) {
 	op := m.counters(verb, name)

@@ -38,16 +38,18 @@ func (t *Timing) IsTimed() bool { return t.Began != 0 }
 // TimeAll has no more calls go untimed, as a trace needs.
 func (m *Meter) TimeAll() { m.exact, m.samplers = true, [call.NumVerbs]sampler{} }
 
-// Begin starts a call's zero Timing. short says that its head is sure to be so.
-func (m *Meter) Begin(t *Timing, verb call.Verb, short bool) {
-	if s := &m.samplers[verb]; short && s.untimed > 0 {
-		s.untimed--
-		return
+// Skip reports whether a call whose head is sure to be short may go untimed. If not, Begin follows.
+func (m *Meter) Skip(verb call.Verb) bool {
+	s := &m.samplers[verb]
+	if s.untimed == 0 {
+		return false
 	}
-	m.startClock(t, verb, short)
+	s.untimed--
+	return true
 }
 
-func (m *Meter) startClock(t *Timing, verb call.Verb, short bool) {
+// Begin starts the clock of a call. short says that its head is sure to be so.
+func (m *Meter) Begin(t *Timing, verb call.Verb, short bool) {
 	t.Began, t.isSample = trace.Now(), short && !m.exact
 	if t.isSample {
 		s := &m.samplers[verb]
@@ -84,3 +86,26 @@ func (t *Timing) Resume(now time.Duration) {
 		t.Waited, t.idleSince = t.Waited+now-t.idleSince, 0
 	}
 }
+
+// A Clock is trace.Now for events that come in quick succession, of which several can share a reading.
+type Clock struct {
+	now    time.Duration
+	reuses int
+}
+
+// Recent returns the time. If the last two readings were within a microsecond, the next few repeat the second.
+func (c *Clock) Recent() time.Duration {
+	if c.reuses > 0 {
+		c.reuses--
+		return c.now
+	}
+	now := trace.Now()
+	if now-c.now < time.Microsecond {
+		c.reuses = 7
+	}
+	c.now = now
+	return now
+}
+
+// Expire says that time may have passed.
+func (c *Clock) Expire() { c.reuses = 0 }

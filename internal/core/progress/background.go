@@ -12,9 +12,12 @@ const (
 	// takeOverAfter is how long after a call the background starts on the work that the call has
 	// left. Waking it costs as much as dozens of small requests, whose caller mostly waits soon.
 	takeOverAfter = 500 * time.Microsecond
-	// backgroundSpins is how many idle passes it makes before it sleeps. They are few,
-	// since it takes its time from the rank's computation.
-	backgroundSpins = 32
+	// The background takes its time from the rank's computation. So before it sleeps, it polls
+	// only for as long as it has just spent moving data, within these limits. That covers
+	// the gap between two frames of a peer that is moving data too.
+	minPoll, maxPoll = 2 * time.Microsecond, 200 * time.Microsecond
+	// minPass is what a pass is taken to last where the clock is too coarse to tell.
+	minPass = 100 * time.Nanosecond
 )
 
 // background is the state of the goroutine that advances operations while nobody waits.
@@ -85,7 +88,7 @@ func (e *Endpoint) runBackground() {
 		case <-ticker.C:
 			e.inspect()
 		}
-		for idle := 0; e.backgroundPass(&idle, tookOver); tookOver = false {
+		for poll := minPoll; e.backgroundPass(&poll, tookOver); tookOver = false {
 			select {
 			case <-ticker.C:
 				e.inspect()
@@ -95,9 +98,9 @@ func (e *Endpoint) runBackground() {
 	}
 }
 
-// backgroundPass takes the lock for one pass, and reports whether to make another. idle
-// counts the passes in a row in which nothing has moved.
-func (e *Endpoint) backgroundPass(idle *int, tookOver bool) bool {
+// backgroundPass takes the lock for one pass, and reports whether to make another. poll
+// is how long it may still go on while nothing moves.
+func (e *Endpoint) backgroundPass(poll *time.Duration, tookOver bool) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if tookOver {
@@ -107,17 +110,18 @@ func (e *Endpoint) backgroundPass(idle *int, tookOver bool) bool {
 	if e.polling > 0 || !e.hasWork() { // a waiter hands over again when it leaves
 		return false
 	}
-	*idle++
+	start := trace.Now()
+	moved := e.pass()
+	took := trace.Now() - start
 	switch {
-	case e.pass():
-		*idle = 0
+	case moved:
+		*poll = min(max(*poll, 0)+took, maxPoll)
 	case e.calls.isHigh() && !e.expedited.Load():
 		e.scheduleTakeOver()
 		return false
-	case *idle <= backgroundSpins:
-	case e.lastPass(true):
-		*idle = 0
-	default:
+	case *poll > 0:
+		*poll -= max(took, minPass)
+	case !e.lastPass(true):
 		e.expedited.Store(false)
 		return false
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/internal/bootstrap"
 	"github.com/lbcomm/lbcomm/internal/core/link"
+	"github.com/lbcomm/lbcomm/internal/core/meter"
 	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
 	"github.com/lbcomm/lbcomm/internal/core/progress/backoff"
 	"github.com/lbcomm/lbcomm/internal/core/watch"
@@ -62,6 +63,7 @@ type Endpoint struct {
 	waiters
 	background
 
+	clock    meter.Clock
 	futures  future.Slab
 	spareOps []*op
 	scratch  [][]byte

@@ -20,7 +20,7 @@ type execution struct {
 	cursor
 	digest  uint64 // of its signature, and that of the Slot that it is nested in
 	scratch []byte
-	spaces  [schedule.Wire]*[]byte // Src, Dst and scratch
+	spaces  [spaceCount]*[]byte // Src, Dst and scratch
 }
 
 type cursor struct {
@@ -28,7 +28,7 @@ type cursor struct {
 	content    uint64 // of the last frame sent
 	blockedOn  *peer  // where the last attempt stopped, if it could not go on
 	needsFrame bool   // it stopped for a step or for credit, and not for room
-	begun      bool   // it has had its turn
+	begun      bool   // begin has been called, which most small calls do not need
 	zeroCopy   bool   // peers may read the caller's buffers
 	ahead      bool   // it is sending before its turn
 }
@@ -37,33 +37,33 @@ type cursor struct {
 // ended. It also returns after each pass, so that other calls get their share.
 func (g *Group) execute(o *op) bool {
 	plan := &o.entry.Plan
-	if !o.begun {
+	if !o.begun && (!o.entry.Planned || plan.scratch > 0 || g.e.links.HasAllocated()) {
 		g.begin(o)
 	}
-	for ; o.pass < plan.passes && o.step < len(plan.moves); o.step++ {
+	for ; o.step < len(plan.moves); o.step++ {
 		m := &plan.moves[o.step]
-		n := m.count
 		if o.pass > 0 {
-			n = min(n, m.left-o.pass*plan.stride)
-			if n <= 0 {
+			if !g.later.inPass(m, o.pass*plan.stride) {
 				continue
 			}
+			m = &g.later
 		}
 		switch {
 		case m.peer == nil:
-			g.compute(o, m, n, nil)
-		case m.action == schedule.Send && g.send(o, m, n):
-		case m.action != schedule.Send && g.receive(o, m, n):
+			g.compute(o, m, nil)
+		case m.action == schedule.Send && g.send(o, m):
+		case m.action != schedule.Send && g.receive(o, m):
 		default:
 			o.blockedOn = m.peer
 			return false
 		}
 	}
 	o.blockedOn = nil
-	if o.pass < plan.passes {
+	if o.pass+1 < plan.passes {
 		o.pass, o.step, g.e.moved = o.pass+1, 0, true
+		return false
 	}
-	return o.pass == plan.passes && (len(g.readers) == 0 || g.awaitReaders(o))
+	return len(g.readers) == 0 || g.awaitReaders(o)
 }
 
 // begin gives o the plan and the scratch memory that it runs with.
@@ -79,41 +79,41 @@ func (g *Group) begin(o *op) {
 	if plan.scratch > 0 {
 		o.scratch = g.e.takeScratch(plan.scratch)
 	}
-	o.begun, o.ahead = true, false
+	o.begun = true
 }
 
-// sendInput makes the sends with which o's plan starts, before its turn, and reports
+// sendInput makes the sends with which o's plan starts, also before its turn, and reports
 // whether it has none left.
 func (g *Group) sendInput(o *op) bool {
 	plan := &o.entry.Plan
 	if !o.entry.Planned {
 		g.makePlan(o)
 	}
-	for o.ahead = true; o.step < plan.firstSends; o.step++ {
-		if m := &plan.moves[o.step]; !g.send(o, m, m.count) {
-			return false
-		}
+	o.ahead = true
+	for o.pass == 0 && o.step < plan.firstSends && g.send(o, &plan.moves[o.step]) {
+		o.step++
 	}
+	o.ahead = false
 	return o.hasSentAll()
 }
 
 func (o *op) hasSentAll() bool {
 	plan := &o.entry.Plan
-	return o.pass >= plan.passes || o.pass == plan.passes-1 && o.step >= plan.sendsEnd
+	return o.pass+1 >= plan.passes && o.step >= plan.sendsEnd
 }
 
 // compute makes a copy or a combination of n elements. wire is the operand that a
 // peer sent, if there is one.
-func (g *Group) compute(o *op, m *move, n int, wire []byte) {
-	out, a, b := o.operand(&m.out, n), wire, wire
+func (g *Group) compute(o *op, m *move, wire []byte) {
+	out, a, b := o.operand(&m.out), wire, wire
 	if m.a.space != schedule.Wire {
-		a = o.operand(&m.a, n)
+		a = o.operand(&m.a)
 	}
 	switch {
-	case n == 0:
+	case m.count == 0:
 	case m.action == schedule.Combine:
 		if m.b.space != schedule.Wire {
-			b = o.operand(&m.b, n)
+			b = o.operand(&m.b)
 		}
 		o.entry.Plan.kernel.Combine(out, a, b, m.form, len(g.Members))
 	case m.uncached && &out[0] != &a[0] && !g.outputIsCached(o):
@@ -123,20 +123,21 @@ func (g *Group) compute(o *op, m *move, n int, wire []byte) {
 	}
 }
 
-func (g *Group) send(o *op, m *move, n int) bool {
-	p, size := m.peer, n*m.wireSize
+func (g *Group) send(o *op, m *move) bool {
+	p, size := m.peer, m.wireBytes
 	// Looking for credit could fail the group, and so end the calls that sendAhead goes through.
 	if !p.Steps.Admits(size) && (o.ahead || !p.AwaitCredit(&p.Steps, size)) {
 		o.needsFrame = true
 		return false
 	}
-	f := p.NewFrame(link.Step, o.operand(&m.a, n))
+	f := p.NewFrame(link.Step, o.operand(&m.a))
 	f.Seq, f.Sig, f.Total = uint32(o.seq), uint32(o.digest), uint64(m.left)
+	f.Hints = transport.Hints{Shared: m.shared, ZeroCopy: o.zeroCopy && m.a.space != schedule.Scratch, Cold: m.cold, More: o.ahead}
 	if m.again {
 		f.Content = o.content
+	} else if m.shared {
+		o.content = f.Content
 	}
-	o.content = f.Content
-	f.Hints = transport.Hints{Shared: m.shared, ZeroCopy: o.zeroCopy && m.a.space != schedule.Scratch, Cold: m.cold, More: o.ahead}
 	if !p.Send(&p.Steps) {
 		o.needsFrame = false
 		return false
@@ -161,10 +162,10 @@ func (g *Group) awaitReaders(o *op) bool {
 }
 
 // receive makes a move whose operand is the peer's next frame.
-func (g *Group) receive(o *op, m *move, n int) bool {
-	p, size := m.peer, n*m.wireSize
+func (g *Group) receive(o *op, m *move) bool {
+	p, size := m.peer, m.wireBytes
 	if p.early.Len() > 0 {
-		return g.receiveEarly(o, m, n)
+		return g.receiveEarly(o, m)
 	}
 	p.awaitingStep, o.needsFrame = true, true
 	h := p.NextStep()
@@ -176,7 +177,7 @@ func (g *Group) receive(o *op, m *move, n int) bool {
 		return false
 	}
 	if m.action == schedule.Copy && (!m.uncached || !p.Link.IsNear()) {
-		if !p.ReadInto(o.operand(&m.out, n)) {
+		if !p.ReadInto(o.operand(&m.out)) {
 			return false
 		}
 	} else {
@@ -184,7 +185,7 @@ func (g *Group) receive(o *op, m *move, n int) bool {
 		if !whole {
 			return false
 		}
-		g.compute(o, m, n, payload)
+		g.compute(o, m, payload)
 	}
 	p.awaitingStep = false
 	if !p.Consume(size) {
@@ -195,14 +196,14 @@ func (g *Group) receive(o *op, m *move, n int) bool {
 }
 
 // receiveEarly is receive for a frame that was set aside.
-func (g *Group) receiveEarly(o *op, m *move, n int) bool {
+func (g *Group) receiveEarly(o *op, m *move) bool {
 	p := m.peer
 	u := p.early.Front()
-	if !o.expects(&u.Header, m, n*m.wireSize) {
+	if !o.expects(&u.Header, m, m.wireBytes) {
 		g.rejectStep(o, m, &u.Header)
 		return false
 	}
-	g.compute(o, m, n, u.payload)
+	g.compute(o, m, u.payload)
 	p.early.Take(0).release(&p.Steps)
 	return true
 }

@@ -33,7 +33,6 @@ type transfer struct {
 	wildcard bool           // it has every link read
 	data     []byte         // the bytes still to move
 	result   call.Status
-	received int64 // bytes, for the counters
 
 	// committed is set once the other end knows of the message or the receive.
 	committed bool
@@ -43,7 +42,7 @@ type transfer struct {
 }
 
 func (g *Group) submitMessage(ctx context.Context, o *op, mayHold bool) {
-	o.seq, o.received, o.committed = 0, 0, false
+	o.seq, o.committed = 0, false
 	o.index, g.pending = len(g.pending), append(g.pending, o)
 	switch {
 	case g.failure() != nil:

@@ -11,6 +11,7 @@ import (
 	"github.com/lbcomm/lbcomm/internal/core/watch"
 	"github.com/lbcomm/lbcomm/internal/core/watch/callsite"
 	"github.com/lbcomm/lbcomm/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/future"
 )
 
 // An op is a call in progress. Ops are reused.
@@ -26,13 +27,15 @@ type op struct {
 	seq        uint64 // a collective's number
 	errorsSeen uint32 // the Endpoint's cause.errors when it began
 	timing     meter.Timing
-	execution  // of a collective
-	transfer   // of a message
+	received   int64 // bytes, for the counters
+	execution        // of a collective
+	transfer         // of a message
 
 	lingers bool // the fields of lingering may be set
 	lingering
-	site callsite.Site
-	wake chan struct{} // signalled when a blocking call ends in its sleep
+	site       callsite.Site
+	incomplete future.State  // of its requests
+	wake       chan struct{} // signalled when a blocking call ends in its sleep
 }
 
 // lingering is what an op needs only if it does not end at once. It is zero otherwise.
@@ -64,25 +67,26 @@ func (g *Group) newOp(s *call.Spec) (*op, error) {
 		return nil, err
 	}
 	e := g.e
-	var o *op
-	if last := len(e.spareOps) - 1; last >= 0 {
-		o, e.spareOps = e.spareOps[last], e.spareOps[:last]
-	} else {
-		o = e.makeOp()
+	if len(e.spareOps) == 0 {
+		e.addSpareOp()
 	}
-	o.Call, o.entry, o.group = entry.Bind(s), entry, g
-	o.done, o.errorsSeen, o.timing = false, e.cause.errors, meter.Timing{}
+	last := len(e.spareOps) - 1
+	o := e.spareOps[last]
+	e.spareOps = e.spareOps[:last]
+	o.Bind(&entry.Valid, s)
+	o.entry, o.group = entry, g
+	o.done, o.errorsSeen, o.timing, o.received = false, e.cause.errors, meter.Timing{}, entry.Received
 	if entry.CopySrc {
 		o.copySrc()
 	}
 	return o, nil
 }
 
-func (e *Endpoint) makeOp() *op {
+func (e *Endpoint) addSpareOp() {
 	o := &op{e: e, wake: make(chan struct{}, 1)}
-	o.item.Value = o
-	o.spaces = [...]*[]byte{schedule.Src: &o.Src, schedule.Dst: &o.Dst, schedule.Scratch: &o.scratch}
-	return o
+	o.item.Value, o.incomplete.Driver = o, (*driver)(o)
+	o.spaces = [spaceCount]*[]byte{schedule.Src: &o.Src, schedule.Dst: &o.Dst, schedule.Scratch: &o.scratch}
+	e.spareOps = append(e.spareOps, o)
 }
 
 // copySrc has an op that has not been submitted use a copy of its input. It releases
@@ -109,7 +113,10 @@ func (e *Endpoint) recycle(o *op) {
 // publish gives an op's result to whoever waits for it. f is nil for success.
 func (g *Group) publish(o *op, f *fault.Fault) {
 	o.done, o.fault, g.e.moved = true, f, true
-	if f != nil || !o.exclusive {
+	switch {
+	case f == nil && !o.timing.IsTimed() && o.Name == "" && g.e.cause.first == nil: // all that record would do
+		g.meter.RecordUntimed(o.Valid, o.received)
+	case f != nil || !o.exclusive:
 		g.record(o, f)
 	}
 	if o.lingers {

@@ -28,6 +28,7 @@ type collectives struct {
 	topology        *schedule.Topology
 	isNode, usesTCP bool
 	planner
+	later move // the current one, in a pass after the first
 }
 
 // number gives a collective its place in the group's order.
@@ -71,10 +72,10 @@ func (g *Group) advanceCalls() {
 			g.advanceSlot(o)
 			return
 		}
+		if g.calls.Len() > 1 && g.sentAll < o.seq+maxAhead/2 {
+			g.sendAhead()
+		}
 		if !g.execute(o) {
-			if g.calls.Len() > 1 && g.sentAll < g.started {
-				g.sendAhead()
-			}
 			return
 		}
 		g.finishCollective(g.calls.Take(0), nil)
@@ -88,13 +89,11 @@ const maxAhead = watch.RecordedCalls / 2
 // only receive. A run of requests then shares its round trips, and over TCP its writes.
 // The frames to each peer stay in the order of the calls.
 func (g *Group) sendAhead() {
-	calls := g.calls.All()
-	first := calls[0]
-	if g.halted || g.deferred.fault != nil || !first.hasSentAll() {
+	if g.deferred.fault != nil {
 		return
 	}
-	g.sentAll = max(g.sentAll, first.seq)
-	for i := int(g.sentAll-first.seq) + 1; i < min(len(calls), maxAhead); i++ {
+	calls := g.calls.All()
+	for i := max(0, int(g.sentAll+1-calls[0].seq)); i < min(len(calls), maxAhead); i++ {
 		o := calls[i]
 		if o.exclusive || !o.isSmall() || !g.sendInput(o) {
 			break
@@ -106,9 +105,10 @@ func (g *Group) sendAhead() {
 	}
 }
 
-// resumeCalls follows a frame that the running collective may have been waiting for.
+// resumeCalls has the next pass look at the collectives. It follows a frame that the running
+// one may have been waiting for, and any advanceCalls outside a pass.
 func (g *Group) resumeCalls() {
-	if g.calls.Len() > 0 {
+	if g.calls.Len() > 0 && !g.slotIsHeld || g.nested != nil || g.listensTo != nil {
 		g.makeReady()
 	}
 }

@@ -24,6 +24,7 @@ func (e *Endpoint) pass() bool {
 
 // advance is pass for those who need not know what moved.
 func (e *Endpoint) advance() {
+	e.clock.Expire()
 	e.links.Poll()
 	for i := len(e.ready) - 1; i >= 0; i-- {
 		if g := e.ready[i]; g.advance() {
@@ -51,6 +52,7 @@ func (e *Endpoint) lastPass(arm bool) (moved bool) {
 		e.links.Arm()
 	}
 	before := e.links.Activity()
+	e.clock.Expire()
 	e.links.Drain()
 	moved = e.pass()
 	return moved || e.links.Activity() != before || e.backendRequests > 0 // a back end wakes nobody

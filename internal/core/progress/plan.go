@@ -43,10 +43,13 @@ func (g *Group) makePlan(o *op) {
 		moves: g.appendMoves(p.moves[:0], o, built), kernel: p.kernel,
 		passes: built.Passes, stride: built.Stride, scratch: built.Scratch, mutual: built.Mutual, swaps: built.Swaps,
 	}
+	if p.passes == 0 {
+		p.moves = p.moves[:0]
+	}
 	for i := range p.moves {
 		if m := &p.moves[i]; m.action == schedule.Send {
 			p.sendsEnd = i + 1
-			if i == p.firstSends && p.passes > 0 && m.a.space != schedule.Scratch {
+			if i == p.firstSends && m.a.space != schedule.Scratch {
 				p.firstSends++
 			}
 		}
@@ -54,33 +57,49 @@ func (g *Group) makePlan(o *op) {
 	g.valid.SetPlanned(o.entry, cap(p.moves))
 }
 
-// A move is a step of a plan with its operands in bytes and its peer looked up,
-// which would otherwise be half of a small call's work. A step that sends to
-// several peers is a move for each.
+// A move is a step of a plan with its operands in bytes and its peer looked up, which
+// would otherwise be half of a small call's work. A step that sends to several peers is
+// a move for each. It describes the first pass, and inPass derives the others.
 type move struct {
 	action      schedule.Action
 	form        reduce.Form
-	shared      bool // it sends what another move does
 	again       bool // it sends what the move before did
-	cold        bool // it sends what is in no cache
 	uncached    bool // it copies past the cache
-	count, left int  // as in the step, but count is never more than pass 0 covers
+	shared      bool // it sends what another move does
+	cold        bool // it sends what is in no cache
+	count, left int  // as in the step, but count is never more than the pass covers
 	peer        *peer
 	wireSize    int // of an element of the frame that it sends or receives
+	wireBytes   int
 	out, a, b   place
 }
 
 // A place is an operand of a move.
 type place struct {
-	space          schedule.Space
-	size           int // of an element
-	offset, stride int
+	space      schedule.Space
+	size       uint8 // of an element
+	start, end int
 }
 
-// operand returns the n elements at p in this pass. p is not on the wire.
-func (o *op) operand(p *place, n int) []byte {
-	start := p.offset + o.pass*p.stride
-	return (*o.spaces[p.space])[start : start+n*p.size]
+// spaceCount is a power of two, which spares operand a bounds check.
+const spaceCount = schedule.Wire + 1
+
+// operand returns the bytes at p, which is not on the wire.
+func (o *op) operand(p *place) []byte { return (*o.spaces[p.space%spaceCount])[p.start:p.end] }
+
+// inPass sets m to the form that a move has in a later pass, which lies so many elements
+// on, and reports whether any of it is left there.
+func (m *move) inPass(first *move, elements int) bool {
+	*m = *first
+	m.count = min(m.count, m.left-elements)
+	m.wireBytes = m.count * m.wireSize
+	for _, p := range [...]*place{&m.out, &m.a, &m.b} {
+		if p.space != schedule.Scratch {
+			p.start += elements * int(p.size)
+		}
+		p.end = p.start + m.count*int(p.size)
+	}
+	return m.count > 0
 }
 
 // appendMoves appends the moves of o's plan.
@@ -93,8 +112,8 @@ func (g *Group) appendMoves(moves []move, o *op, plan *schedule.Plan) []move {
 	for i := range plan.Steps {
 		step := &plan.Steps[i]
 		m := move{action: step.Action, count: max(0, min(step.Count, step.Left)), left: step.Left}
-		m.a = o.placeOf(step.A, plan.Stride, m.count)
-		m.wireSize = m.a.size
+		m.a = o.placeOf(step.A, m.count)
+		m.wireSize, m.wireBytes = int(m.a.size), m.count*int(m.a.size)
 		if step.Action == schedule.Send {
 			m.shared, m.cold = step.Fanout > 1, cold[step.A.Space]
 			for _, rank := range plan.Peers[step.Peer:][:step.Fanout] {
@@ -103,13 +122,13 @@ func (g *Group) appendMoves(moves []move, o *op, plan *schedule.Plan) []move {
 			}
 			continue
 		}
-		m.out = o.placeOf(step.Out, plan.Stride, m.count)
+		m.out = o.placeOf(step.Out, m.count)
 		m.uncached = uncached && m.out.space == schedule.Dst
 		if step.Action == schedule.Combine {
-			m.b, m.form = o.placeOf(step.B, plan.Stride, m.count), formOf(step)
+			m.b, m.form = o.placeOf(step.B, m.count), formOf(step)
 		}
 		if m.b.space == schedule.Wire {
-			m.wireSize = m.b.size
+			m.wireSize, m.wireBytes = int(m.b.size), m.count*int(m.b.size)
 		}
 		if m.a.space == schedule.Wire || m.b.space == schedule.Wire {
 			m.peer = g.peerAt(step.Peer)
@@ -119,16 +138,14 @@ func (g *Group) appendMoves(moves []move, o *op, plan *schedule.Plan) []move {
 	return moves
 }
 
-func (o *op) placeOf(ref schedule.Ref, stride, count int) place {
-	p := place{space: ref.Space, size: o.Type.Size()}
+func (o *op) placeOf(ref schedule.Ref, count int) place {
+	size := o.Type.Size()
 	if ref.Partial {
-		p.size = o.entry.Plan.kernel.PartialSize
+		size = o.entry.Plan.kernel.PartialSize
 	}
+	p := place{space: ref.Space, size: uint8(size)}
 	if count > 0 { // an empty operand may lie past the end of its buffer
-		p.offset = ref.Offset
-	}
-	if ref.Space != schedule.Scratch {
-		p.stride = stride * p.size
+		p.start, p.end = ref.Offset, ref.Offset+count*size
 	}
 	return p
 }

@@ -1,6 +1,8 @@
 package progress
 
 import (
+	"time"
+
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
 	"github.com/lbcomm/lbcomm/internal/fault"
@@ -17,19 +19,20 @@ func (g *Group) record(o *op, f *fault.Fault) {
 		g.stopClock(o, f)
 	}
 	if f == nil {
-		g.meter.Record(o.Valid, o.bytesReceived(), &o.timing)
+		g.meter.Record(o.Valid, o.received, &o.timing)
 	}
 }
 
-func (o *op) bytesReceived() int64 {
-	if o.Verb == call.Recv {
-		return o.received
+// now reads the clock for the counters. Small requests come in bursts, and share readings.
+func (o *op) now() time.Duration {
+	if o.future != nil && o.blockers == 0 && o.isSmall() && o.e.tracer == nil {
+		return max(o.e.clock.Recent(), o.timing.Began)
 	}
-	return o.Received
+	return trace.Now()
 }
 
 func (g *Group) stopClock(o *op, f *fault.Fault) {
-	g.meter.Stop(&o.timing, o.Verb, trace.Now())
+	g.meter.Stop(&o.timing, o.Verb, o.now())
 	if o.outer != nil {
 		o.outer.timing.Waited += o.timing.Waited
 		return
@@ -42,7 +45,7 @@ func (g *Group) stopClock(o *op, f *fault.Fault) {
 	if f != nil {
 		c.Err = f.On(g.Name).Error()
 	} else if o.Counted {
-		c.Sent, c.Received = o.Sent+o.bodySent, o.bytesReceived()+o.bodyReceived
+		c.Sent, c.Received = o.Sent+o.bodySent, o.received+o.bodyReceived
 	}
 	g.e.tracer.Call(&c)
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/core/list"
-	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
 	"github.com/lbcomm/lbcomm/internal/future"
 )
 
@@ -34,19 +33,19 @@ func (o *op) detach(ctx context.Context, status *call.Status) *future.Future {
 		e.recycle(o)
 		return f
 	}
-	f.Start((*driver)(o))
+	f.Start(&o.incomplete)
 	o.lingers, o.future, o.status = true, f, status
 	if o.done {
 		o.notify()
 		return f
 	}
 	o.site.Record()
-	g.meter.EndHead(&o.timing, o.Verb, trace.Now())
+	g.meter.EndHead(&o.timing, o.Verb, o.now())
 	if ctx.Done() != nil {
 		o.ctx, o.unwatchedAt, e.unwatched = ctx, len(e.unwatched), append(e.unwatched, o)
 	}
 	if o.Verb.Collective() {
-		g.makeReady()
+		g.resumeCalls()
 	}
 	return f
 }

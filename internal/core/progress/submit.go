@@ -56,17 +56,21 @@ func (g *Group) Start(ctx context.Context, s *call.Spec, status *call.Status) *f
 // submit takes a call as far as it goes without waiting. On a failed group, or with ctx
 // ended, it ends at once. mayHold lets a small call wait for the next, to share a write.
 func (g *Group) submit(ctx context.Context, o *op, mayHold bool) {
-	g.meter.Begin(&o.timing, o.Verb, o.isSmall())
+	if small := o.isSmall(); !small || !g.meter.Skip(o.Verb) {
+		g.meter.Begin(&o.timing, o.Verb, small)
+	}
 	if !o.Verb.Collective() {
 		g.submitMessage(ctx, o, mayHold)
 		return
 	}
 	g.number(o)
-	if g.calls.Len() > 0 || g.halted || g.deferred.fault != nil || ctx.Err() != nil {
+	hold := mayHold && g.usesTCP && g.burst.holds(o)
+	if hold || g.calls.Len() > 0 || g.halted || g.deferred.fault != nil || ctx.Err() != nil {
 		g.enqueue(ctx, o)
-		if !mayHold || !g.usesTCP || !g.burst.holds(o) {
+		if !hold {
 			g.advanceCalls()
 		}
+		g.resumeCalls()
 		return
 	}
 	// While the lock is held nobody can ask after the call, so it joins the queue only if it must wait.

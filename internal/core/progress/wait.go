@@ -39,6 +39,7 @@ func (e *Endpoint) wake() {
 
 // await advances all operations until o, which is not done, has ended.
 func (e *Endpoint) await(ctx context.Context, o *op) {
+	e.clock.Expire()
 	o.waiters++ // keeps a request's op from being reused
 	if !o.group.spin(o) {
 		e.block(ctx, o)
@@ -50,10 +51,13 @@ func (e *Endpoint) await(ctx context.Context, o *op) {
 func (g *Group) spin(o *op) bool {
 	e := g.e
 	if o.Verb.Collective() {
-		if o == g.running() && g.spinOnStep(o) {
+		if o == g.running() {
+			g.spinOnStep(o)
+		}
+		g.resumeCalls()
+		if o.done {
 			return true
 		}
-		g.makeReady()
 	}
 	for range e.backoff.QuickPasses() {
 		if o.peer != nil && len(e.ready) == 0 && !e.backoff.IsOversubscribed() {
@@ -68,17 +72,16 @@ func (g *Group) spin(o *op) bool {
 }
 
 // spinOnStep polls only the link that the running collective waits on, for as long as
-// that is in its first pass. It reports whether the collective has ended.
-func (g *Group) spinOnStep(o *op) bool {
+// that is in its first pass.
+func (g *Group) spinOnStep(o *op) {
 	if g.e.backoff.IsOversubscribed() {
 		g.spinOversubscribed(o)
-		return o.done
+		return
 	}
 	for tries := g.e.backoff.QuickPasses(); tries > 0 && o.isInFirstPass(); tries-- {
 		o.blockedOn.Link.Expect()
 		g.advanceCalls()
 	}
-	return o.done
 }
 
 func (o *op) isInFirstPass() bool {
@@ -93,10 +96,8 @@ func (e *Endpoint) block(ctx context.Context, o *op) {
 	e.addWaiter(o)
 	defer e.removeWaiter(o)
 	var idle backoff.Idleness
-	for shouldSleep := false; !o.done; {
-		if !shouldSleep {
-			shouldSleep = e.pause(&idle)
-		}
+	for !o.done {
+		shouldSleep := e.pause(&idle)
 		if o.done {
 			return
 		}
@@ -105,7 +106,7 @@ func (e *Endpoint) block(ctx context.Context, o *op) {
 			moved = !e.sleep(ctx, o, began)
 		}
 		if moved && !e.isLeftToTimer(began) {
-			idle, shouldSleep = backoff.Idleness{}, false
+			idle = backoff.Idleness{}
 		}
 		if !o.done && ctx.Err() != nil {
 			o.group.interrupt(ctx, o)

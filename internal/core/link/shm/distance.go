@@ -5,11 +5,11 @@ import "github.com/lbcomm/lbcomm/internal/kernel/cache"
 const (
 	// minStreamed is the least payload that may go through memory.
 	minStreamed = cache.ProbeSize
-	// probeEvery is the bytes between looks at the distance, which changes when the
-	// system moves a rank. A look takes 2 µs.
+	// probeEvery is the bytes between probes of the distance, which changes when the
+	// system moves a rank. A probe takes 2 µs.
 	probeEvery = 4 << 20
 	// A distant reader costs more than a near one saves, so it weighs double.
-	distantWeight, maxDistance = 2, 8
+	distantWeight, maxScore = 2, 8
 )
 
 // A route is how a payload gets to its readers. Cores that share a cache pass it
@@ -33,47 +33,48 @@ func (r route) copy(slot, payload []byte) {
 	}
 }
 
-// A crossing is what a sender has learnt of the way to one reader, or to all of
-// several. In one job some are near and others are not.
-type crossing struct {
-	distance int // what the latest looks add up to
+// A distance is what a sender has learnt of how far the cache of one reader is, or the
+// caches of several. In one job some are near and others are not.
+type distance struct {
+	score    int // what the latest probes add up to
 	unprobed int // bytes since the last
 }
 
-func (c *crossing) route(size int) route {
-	if size >= minStreamed && c.distance > maxDistance/2 {
+func (d *distance) route(size int) route {
+	if size >= minStreamed && d.score > maxScore/2 {
 		return throughMemory
 	}
 	return throughCache
 }
 
-func (c *crossing) observe(distant bool) {
+func (d *distance) observe(distant bool) {
 	if distant {
-		c.distance = min(c.distance+distantWeight, maxDistance)
+		d.score = min(d.score+distantWeight, maxScore)
 	} else {
-		c.distance = max(c.distance-1, 0)
+		d.score = max(d.score-1, 0)
 	}
 }
 
-func (c *crossing) isDue(size int) bool { return size >= minStreamed && c.unprobed >= probeEvery }
+func (d *distance) isDue(size int) bool { return size >= minStreamed && d.unprobed >= probeEvery }
 
-// staged counts a payload that went into a slot, and reports whether to look at
+// staged counts a payload that went into a slot, and reports whether to probe
 // that slot once it has been read.
-func (c *crossing) staged(size int) (look bool) {
-	if look = c.isDue(size); look {
-		c.unprobed = 0
+func (d *distance) staged(size int) (probe bool) {
+	probe = d.isDue(size)
+	if probe {
+		d.unprobed = 0
 	} else {
-		c.unprobed += size
+		d.unprobed += size
 	}
-	return look
+	return probe
 }
 
-// admitsLoan reports whether a payload may be read where it is, in the sender's
-// cache. When a look is due it is staged, as only a slot can be looked at.
-func (c *crossing) admitsLoan(size int) bool {
-	if c.route(size) == throughMemory || c.isDue(size) {
+// admitsZeroCopy reports whether a payload may be read where it is, in the sender's
+// cache. When a probe is due it is staged, as only a slot can be probed.
+func (d *distance) admitsZeroCopy(size int) bool {
+	if d.route(size) == throughMemory || d.isDue(size) {
 		return false
 	}
-	c.unprobed += size
+	d.unprobed += size
 	return true
 }

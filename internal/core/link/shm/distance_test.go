@@ -8,7 +8,7 @@ import (
 )
 
 func TestCrossingFollowsMostOfItsLooks(t *testing.T) {
-	var c crossing
+	var c distance
 	for _, phase := range []struct {
 		looks         string // d is distant
 		throughMemory bool
@@ -35,14 +35,14 @@ func TestEitherRouteCopiesThePayload(t *testing.T) {
 }
 
 func TestCrossingLendsOnlyBetweenNearCoresAndLooks(t *testing.T) {
-	far := crossing{distance: maxDistance}
-	require.False(t, far.admitsLoan(minStreamed))
-	require.True(t, far.admitsLoan(minStreamed-1))
+	far := distance{score: maxScore}
+	require.False(t, far.admitsZeroCopy(minStreamed))
+	require.True(t, far.admitsZeroCopy(minStreamed-1))
 
-	var near crossing
-	require.True(t, near.admitsLoan(probeEvery))
-	require.False(t, near.admitsLoan(minStreamed))
+	var near distance
+	require.True(t, near.admitsZeroCopy(probeEvery))
+	require.False(t, near.admitsZeroCopy(minStreamed))
 	require.True(t, near.staged(minStreamed))
 	require.False(t, near.staged(minStreamed))
-	require.True(t, near.admitsLoan(minStreamed))
+	require.True(t, near.admitsZeroCopy(minStreamed))
 }

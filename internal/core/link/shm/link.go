@@ -14,7 +14,7 @@ type Link struct {
 	out, in *ring
 
 	pool      *pool
-	crossing  crossing
+	distance  distance
 	joined    bool
 	sent      uint32
 	reclaimed uint32 // a lower bound on out.consumed, read again only when short of room
@@ -25,12 +25,12 @@ type Link struct {
 	lastSize   int  // of the last payload sent
 	unanswered bool // no frame has been received since
 
-	sender    *Sender
-	lastLent  bool // the last Send lent its payload
-	borrowed  borrowed
-	peerSlots *slots
-	received  uint32
-	err       error
+	sender      *Sender
+	lastInPlace bool // the last Send was zero-copy
+	peerMemory  peerMemory
+	peerSlots   *slots
+	received    uint32
+	err         error
 
 	peerDied atomic.Bool
 	wakePeer func()
@@ -39,26 +39,28 @@ type Link struct {
 
 // Send implements transport.Link.
 func (l *Link) Send(f *transport.Frame) bool {
-	bulk := len(f.Payload) > smallSize
+	bulk := len(f.Payload) > MaxInline
 	if !l.hasRoom(bulk) {
-		if l.reclaim(); !l.hasRoom(bulk) {
+		l.reclaim()
+		if !l.hasRoom(bulk) {
 			l.blocked = true
 			return false
 		}
 	}
 	index := l.sent % ringCells
 	c := &l.out.cells[index]
-	slot, way := noSlot, &l.crossing
+	slot, way := noSlot, &l.distance
 	if f.Shared {
 		way = &l.pool.toSeveral
 	}
-	l.lastLent = bulk && f.ZeroCopy && l.pool.admitsLoan(f, way) && l.lend(c, f.Payload)
+	l.lastInPlace = bulk && f.ZeroCopy && l.pool.admitsZeroCopy(f, way) && l.pointAt(c, f.Payload)
 	switch {
 	case !bulk:
 		copy(c.inline(len(f.Payload)), f.Payload)
-	case !l.lastLent:
+	case !l.lastInPlace:
 		l.pool.join(l)
-		if slot = l.pool.stage(f, way); slot == noSlot {
+		slot = l.pool.stage(f, way)
+		if slot == noSlot {
 			return false
 		}
 		l.slotsHeld++
@@ -68,11 +70,13 @@ func (l *Link) Send(f *transport.Frame) bool {
 	l.sent++
 	c.header = f.Header
 	c.stamp.Store(l.sent)
-	l.rouse(&l.out.readerAsleep)
-	if l.lastSize = len(f.Payload); l.unanswered {
+	l.wakeIf(&l.out.readerAsleep)
+	l.lastSize = len(f.Payload)
+	if l.unanswered {
 		l.claimNext()
 	}
-	if l.unanswered = true; slot != noSlot {
+	l.unanswered = true
+	if slot != noSlot {
 		l.pool.claimNext(l.lastSize, way)
 	}
 	return true
@@ -99,9 +103,9 @@ func (l *Link) reclaimUpTo(consumed uint32) {
 	}
 }
 
-// rouse wakes the peer if it set the flag. It follows an atomic store, and the
+// wakeIf wakes the peer if it set the flag. It follows an atomic store, and the
 // sleeper looks again after setting the flag, so one of the two sees the other.
-func (l *Link) rouse(asleep *atomic.Bool) {
+func (l *Link) wakeIf(asleep *atomic.Bool) {
 	if asleep.Load() && asleep.Swap(false) {
 		l.wakePeer()
 	}
@@ -124,11 +128,12 @@ func (l *Link) Peek() *transport.Header {
 	}
 	switch n := c.header.Len; {
 	case n <= tinySize:
-	case n <= smallSize:
+	case n <= MaxInline:
 		cache.Fetch(c.small[:n])
 	default:
-		if l.err = c.header.Check(); l.err == nil && c.slot.Load() >= poolSlots {
-			l.err = l.borrowed.reach(c.loan())
+		l.err = c.header.Check()
+		if l.err == nil && c.slot.Load() >= poolSlots {
+			l.err = l.peerMemory.reach(c.extent())
 		}
 		if l.err != nil {
 			return nil
@@ -160,13 +165,13 @@ func (l *Link) Expect() bool {
 // Payload implements transport.Link.
 func (l *Link) Payload() ([]byte, bool) {
 	c := l.oldest()
-	if n := int(c.header.Len); n <= smallSize {
+	if n := int(c.header.Len); n <= MaxInline {
 		return c.inline(n), true
 	}
 	if slot := c.slot.Load(); slot < poolSlots {
 		return l.peerSlots[slot][:c.header.Len], true
 	}
-	return l.borrowed.at(c.loan()), true
+	return l.peerMemory.at(c.extent()), true
 }
 
 // ReadInto implements transport.Link.
@@ -176,17 +181,18 @@ func (l *Link) ReadInto(dst []byte) bool {
 	return ok
 }
 
-// Next implements transport.Link. The writer hears at once of a slot or a loan,
+// Next implements transport.Link. The writer hears at once of a slot or a zero-copy send,
 // and of cells alone in batches, which always leaves it most of the ring.
 func (l *Link) Next() {
 	if l.unanswered {
 		l.unanswered = false
 		l.claimNext()
 	}
-	bulk := l.oldest().header.Len > smallSize
-	if l.received++; bulk || l.received%(ringCells/4) == 0 {
+	bulk := l.oldest().header.Len > MaxInline
+	l.received++
+	if bulk || l.received%(ringCells/4) == 0 {
 		l.in.consumed.Store(l.received)
-		l.rouse(&l.in.writerAsleep)
+		l.wakeIf(&l.in.writerAsleep)
 	}
 }
 
@@ -218,7 +224,7 @@ func (l *Link) Err() error { return l.err }
 // Shutdown implements transport.Link. The peer's own mappings keep the frames.
 func (l *Link) Shutdown() bool {
 	l.out.closed.Store(true)
-	l.rouse(&l.out.readerAsleep)
+	l.wakeIf(&l.out.readerAsleep)
 	return true
 }
 
@@ -230,6 +236,6 @@ func (l *Link) Close() {
 		l.reclaimUpTo(l.sent)
 	}
 	l.pool.leave(l)
-	l.borrowed.release()
+	l.peerMemory.release()
 	l.release()
 }

@@ -119,7 +119,7 @@ func TestFramesArriveWholeAndInOrderAcrossTheCountersWrap(t *testing.T) {
 		out.sent, out.reclaimed, in.received = start, start, start
 		in.in.consumed.Store(start)
 		for seed := range 4 * ringCells {
-			sizes := []int{0, 1, tinySize, tinySize + 1, smallSize, smallSize + 1, transport.MaxPayload}
+			sizes := []int{0, 1, tinySize, tinySize + 1, MaxInline, MaxInline + 1, transport.MaxPayload}
 			for _, size := range sizes {
 				require.True(t, out.Send(frame(filled(size, seed))))
 			}
@@ -200,7 +200,7 @@ func TestADistantReaderBorrowsOnlyWhatIsCold(t *testing.T) {
 	onHeapAndMapped(t, func(t *testing.T, connect connector) {
 		owner := newEnd(t)
 		out, in := connect(t, owner, newEnd(t))
-		out.crossing.distance = maxDistance
+		out.distance.score = maxScore
 		buffer, err := owner.Alloc(5000)
 		require.NoError(t, err)
 		t.Cleanup(func() { require.NoError(t, owner.Free(buffer)) })
@@ -208,8 +208,8 @@ func TestADistantReaderBorrowsOnlyWhatIsCold(t *testing.T) {
 			f := frame(buffer)
 			f.Hints = transport.Hints{ZeroCopy: true, Cold: cold}
 			require.True(t, out.Send(f))
-			_, lent := out.LastZeroCopy()
-			require.Equal(t, cold, lent)
+			_, zeroCopy := out.LastZeroCopy()
+			require.Equal(t, cold, zeroCopy)
 			receive(t, in)
 		}
 	})
@@ -228,8 +228,8 @@ func TestLoans(t *testing.T) {
 			f := frame(buffer[size-4000:])
 			f.ZeroCopy = true
 			require.True(t, out.Send(f))
-			mark, lent := out.LastZeroCopy()
-			require.True(t, lent)
+			mark, zeroCopy := out.LastZeroCopy()
+			require.True(t, zeroCopy)
 			require.False(t, out.HasRead(mark))
 
 			copy(f.Payload, filled(4000, 9)) // seen only if nothing was copied

@@ -46,7 +46,7 @@ func (s *Sender) openMapped(conn *net.UnixConn, dialler bool) (*Link, error) {
 		return nil, err
 	}
 	l := s.newLink(segmentAt(m.segment), dialler)
-	l.pool, l.peerSlots, l.borrowed.memory = s.mapped, slotsAt(m.peerPool), m.peerMemory
+	l.pool, l.peerSlots, l.peerMemory.memory = s.mapped, slotsAt(m.peerPool), m.peerMemory
 
 	// The socket stays as the doorbell, and its end tells of the peer's death.
 	// A peer rings once for each sleep, so a write never finds it full.

@@ -53,7 +53,7 @@ func (s *Sender) openOnHeap(conn net.Conn, dialler bool) (*Link, error) {
 	}
 	_ = conn.Close()
 	l := s.newLink(seg, dialler)
-	l.borrowed.open = peer.share
+	l.peerMemory.open = peer.share
 	l.pool, l.peerSlots, l.wakePeer, l.release = s.heap, peer.heap.slots, peer.wake, func() {}
 	return l, nil
 }

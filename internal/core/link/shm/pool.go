@@ -47,7 +47,7 @@ type pool struct {
 	// route while it can, as it is dear to take from a distant reader's cache.
 	free [numRoutes][]int
 
-	toSeveral crossing
+	toSeveral distance
 
 	// The newest payload counts as a reader of its slot, so that it can go to
 	// another peer without a second copy.
@@ -59,7 +59,7 @@ type pool struct {
 type use struct {
 	readers int
 	route   route
-	probe   *crossing // if set, it learns where the readers left the slot
+	probe   *distance // if set, it learns where the readers left the slot
 }
 
 func newPool(s *slots) *pool {
@@ -70,23 +70,24 @@ func newPool(s *slots) *pool {
 	return p
 }
 
-// admitsLoan reports whether f's payload should be lent. It decides once for all
-// readers, so that a look takes in all of them.
-func (p *pool) admitsLoan(f *transport.Frame, c *crossing) bool {
+// admitsZeroCopy reports whether f's payload should be read in place. It decides once for all
+// readers, so that a probe takes in all of them.
+func (p *pool) admitsZeroCopy(f *transport.Frame, c *distance) bool {
 	if f.Content == p.newestContent {
 		return p.newest == noSlot
 	}
 	p.release(p.newest)
 	p.newest, p.newestContent = noSlot, f.Content
-	return f.Cold || c.admitsLoan(len(f.Payload))
+	return f.Cold || c.admitsZeroCopy(len(f.Payload))
 }
 
 // stage returns a slot that holds f's payload for one more reader, or noSlot.
-func (p *pool) stage(f *transport.Frame, c *crossing) int {
+func (p *pool) stage(f *transport.Frame, c *distance) int {
 	if p.newest == noSlot || f.Content != p.newestContent {
 		p.release(p.newest)
 		u := use{readers: 1, route: c.route(len(f.Payload))}
-		if p.newest = p.take(u.route, len(f.Payload)); p.newest == noSlot {
+		p.newest = p.take(u.route, len(f.Payload))
+		if p.newest == noSlot {
 			return noSlot
 		}
 		if c.staged(len(f.Payload)) {
@@ -116,7 +117,7 @@ func (p *pool) next(r route, size int) (at int, ok bool) {
 }
 
 // claimNext starts to take the next slot from its last reader, for a payload of that size.
-func (p *pool) claimNext(size int, c *crossing) {
+func (p *pool) claimNext(size int, c *distance) {
 	if size > maxClaimed || c.route(size) == throughMemory {
 		return
 	}
@@ -149,14 +150,15 @@ func (p *pool) take(r route, size int) int {
 	return p.used - 1
 }
 
-// release ends one reader's use of a slot. After the last it makes the look, if
+// release ends one reader's use of a slot. After the last it makes the probe, if
 // one is due, which overwrites the slot.
 func (p *pool) release(slot int) {
 	if slot == noSlot {
 		return
 	}
 	u := &p.uses[slot]
-	if u.readers--; u.readers > 0 {
+	u.readers--
+	if u.readers > 0 {
 		return
 	}
 	if u.probe != nil {

@@ -15,7 +15,7 @@ func poolFor(peers int) *pool {
 }
 
 // stageNew stages a payload that differs from the last.
-func stageNew(p *pool, c *crossing, size int) int {
+func stageNew(p *pool, c *distance, size int) int {
 	return p.stage(frame(make([]byte, size)), c)
 }
 
@@ -23,7 +23,7 @@ func TestPoolGoesBackToAFewSlotsAfterABurst(t *testing.T) {
 	for _, tc := range []struct{ peers, size, want int }{
 		{7, maxClaimed, warmSlots}, {1, maxClaimed + 1, warmSlots}, {2, maxClaimed + 1, warmSlots / 2}, {7, maxClaimed + 1, minInTurn},
 	} {
-		p, near, size := poolFor(tc.peers), new(crossing), tc.size
+		p, near, size := poolFor(tc.peers), new(distance), tc.size
 		var burst []int
 		for range 7 * linkSlots {
 			burst = append(burst, stageNew(p, near, size))
@@ -43,9 +43,9 @@ func TestPoolGoesBackToAFewSlotsAfterABurst(t *testing.T) {
 
 func TestSlotsKeepToOneRoute(t *testing.T) {
 	p, routeOf := poolFor(7), make(map[int]route)
-	near, far := new(crossing), &crossing{distance: maxDistance}
+	near, far := new(distance), &distance{score: maxScore}
 	for i := range 200 {
-		c := []*crossing{near, far, far}[i%3]
+		c := []*distance{near, far, far}[i%3]
 		slot := stageNew(p, c, 2*maxClaimed)
 		if _, seen := routeOf[slot]; !seen {
 			routeOf[slot] = c.route(2 * maxClaimed)
@@ -58,7 +58,7 @@ func TestSlotsKeepToOneRoute(t *testing.T) {
 
 func TestAChangeOfRouteTakesNoMoreSlots(t *testing.T) {
 	p := newPool(new(slots))
-	for _, c := range []crossing{{}, {distance: maxDistance}, {}} {
+	for _, c := range []distance{{}, {score: maxScore}, {}} {
 		for range 100 {
 			p.release(stageNew(p, &c, minStreamed))
 		}
@@ -71,7 +71,7 @@ func TestEachAudienceHasItsOwnRoute(t *testing.T) {
 		sender := newEnd(t)
 		near, _ := connect(t, sender, newEnd(t))
 		far, _ := connect(t, sender, newEnd(t))
-		far.crossing.distance = maxDistance
+		far.distance.score = maxScore
 		routeOf := func(l *Link, shared bool) route {
 			f := frame(filled(5000, 0))
 			f.Shared = shared
@@ -80,7 +80,7 @@ func TestEachAudienceHasItsOwnRoute(t *testing.T) {
 		}
 		require.Equal(t, throughCache, routeOf(near, false))
 		require.Equal(t, throughMemory, routeOf(far, false))
-		near.pool.toSeveral.distance = maxDistance
+		near.pool.toSeveral.score = maxScore
 		require.Equal(t, throughMemory, routeOf(near, true))
 	})
 }
@@ -91,17 +91,17 @@ func TestALookWaitsForEveryReader(t *testing.T) {
 		sender, shared := newEnd(t), frame(filled(2*maxClaimed, 1))
 		first, firstIn := connect(t, sender, newEnd(t))
 		second, secondIn := connect(t, sender, newEnd(t))
-		const undecided = maxDistance / 2
-		shared.Shared, first.pool.toSeveral = true, crossing{distance: undecided, unprobed: probeEvery}
+		const undecided = maxScore / 2
+		shared.Shared, first.pool.toSeveral = true, distance{score: undecided, unprobed: probeEvery}
 		require.True(t, first.Send(shared) && second.Send(shared))
 		for range 2 * warmSlots {
 			receive(t, firstIn)
 			require.True(t, first.Send(frame(filled(2*maxClaimed, 2))))
 		}
-		require.Equal(t, undecided, first.pool.toSeveral.distance)
+		require.Equal(t, undecided, first.pool.toSeveral.score)
 		require.Equal(t, shared.Payload, receive(t, secondIn))
 		second.reclaim()
-		require.NotEqual(t, undecided, first.pool.toSeveral.distance)
+		require.NotEqual(t, undecided, first.pool.toSeveral.score)
 	})
 }
 
@@ -110,18 +110,18 @@ func TestAPayloadIsLentToAllItsReadersOrToNone(t *testing.T) {
 	p, staged := newPool(new(slots)), 0
 	for range probeEvery/size + 2 {
 		f := frame(make([]byte, size))
-		if p.admitsLoan(f, &p.toSeveral) {
+		if p.admitsZeroCopy(f, &p.toSeveral) {
 			for range readers - 1 {
-				require.True(t, p.admitsLoan(f, &p.toSeveral))
+				require.True(t, p.admitsZeroCopy(f, &p.toSeveral))
 			}
 			continue
 		}
 		staged++
 		for range readers - 1 {
 			p.stage(f, &p.toSeveral)
-			require.False(t, p.admitsLoan(f, &p.toSeveral))
+			require.False(t, p.admitsZeroCopy(f, &p.toSeveral))
 		}
 	}
 	require.Equal(t, 1, staged)
-	require.Equal(t, noSlot, p.newest, "a loan lets go of the slot that is to be looked at")
+	require.Equal(t, noSlot, p.newest, "a zero-copy send lets go of the slot that is to be probed")
 }

@@ -4,7 +4,7 @@
 // Each direction is a ring of cells with one writer and one reader. A small
 // payload travels in its cell. A larger one is staged in the sender's pool,
 // where the receiver reads it in place. One that the user allocated in shared
-// memory is lent instead, unless it would be read from a distant cache.
+// memory is sent zero-copy instead, unless it would be read from a distant cache.
 package shm
 
 import (
@@ -21,28 +21,29 @@ const (
 
 	ringCells = 32
 	tinySize  = cacheLine - 8 - transport.HeaderSize
-	smallSize = 1024
+	// MaxInline is the largest payload that a cell holds itself.
+	MaxInline = 1024
 )
 
 // A cell holds one frame. A tiny payload shares the stamp's cache line, so the
 // whole frame crosses between cores in one transfer.
 type cell struct {
 	stamp  atomic.Uint32 // 1 + the number of frames before this one; stored last
-	slot   atomic.Uint32 // where the pool holds a payload above smallSize, or the state of its loan
+	slot   atomic.Uint32 // where the pool holds a payload above MaxInline, or the state of a zero-copy send
 	header transport.Header
 	tiny   [tinySize]byte
-	small  [smallSize]byte
+	small  [MaxInline]byte
 }
 
-// The states of a cell whose payload is lent. tiny then holds its offset in the
+// The states of a cell whose payload stays in place, in a zero-copy send. tiny then holds its offset in the
 // sender's memory.
 const (
-	lent uint32 = poolSlots + iota
-	returned
+	unread uint32 = poolSlots + iota
+	read
 	revoked
 )
 
-// inline returns where the cell holds a payload of n ≤ smallSize bytes.
+// inline returns where the cell holds a payload of n ≤ MaxInline bytes.
 func (c *cell) inline(n int) []byte {
 	if n <= tinySize {
 		return c.tiny[:n]
@@ -52,7 +53,7 @@ func (c *cell) inline(n int) []byte {
 
 // lines returns the part of the cell that a frame with n bytes of payload writes.
 func (c *cell) lines(n int) []byte {
-	if n <= tinySize || n > smallSize {
+	if n <= tinySize || n > MaxInline {
 		n = 0
 	}
 	return (*[unsafe.Sizeof(cell{})]byte)(unsafe.Pointer(c))[:cacheLine+n]

@@ -19,7 +19,7 @@ func TestRingCountersWrap(t *testing.T) {
 		out.sent, out.reclaimed, in.received = start, start, start
 		out.out.consumed.Store(start)
 
-		payload := func(i int) []byte { return bytes.Repeat([]byte{byte(i)}, []int{8, smallSize, 2 * smallSize}[i%3]) }
+		payload := func(i int) []byte { return bytes.Repeat([]byte{byte(i)}, []int{8, MaxInline, 2 * MaxInline}[i%3]) }
 		for sent, received := 0, 0; received < 200; received++ {
 			for ; ; sent++ { // keeps the ring full
 				f := transport.Frame{Payload: payload(sent), Content: uint64(sent + 1)}
@@ -28,7 +28,7 @@ func TestRingCountersWrap(t *testing.T) {
 				}
 			}
 			require.False(t, out.HasRead(out.sent))
-			if received%3 == 0 { // the last frame was a bulk one, as loans are
+			if received%3 == 0 { // the last frame was a bulk one, as zero-copy sends are
 				require.True(t, out.HasRead(in.received))
 			}
 			require.NotNil(t, in.Peek())

@@ -9,24 +9,24 @@ import (
 	"github.com/lbcomm/lbcomm/internal/sys"
 )
 
-// lend points a cell at a payload, if that lies in the rank's shared memory.
-func (l *Link) lend(c *cell, payload []byte) bool {
+// pointAt points a cell at a payload, if that lies in the rank's shared memory.
+func (l *Link) pointAt(c *cell, payload []byte) bool {
 	offset, ok := l.sender.locate(payload)
 	if ok {
 		binary.NativeEndian.PutUint64(c.tiny[:], uint64(offset))
-		c.slot.Store(lent)
+		c.slot.Store(unread)
 	}
 	return ok
 }
 
-// loan returns the range of the sender's memory that a lent cell points at.
-func (c *cell) loan() (start, end int) {
+// extent returns the range of the sender's memory that a zero-copy send's cell points at.
+func (c *cell) extent() (start, end int) {
 	start = int(binary.NativeEndian.Uint64(c.tiny[:]))
 	return start, start + int(c.header.Len)
 }
 
-// LastZeroCopy reports whether the last Send lent its payload, with a mark for HasRead.
-func (l *Link) LastZeroCopy() (mark uint32, ok bool) { return l.sent, l.lastLent }
+// LastZeroCopy reports whether the last Send was zero-copy, with a mark for HasRead.
+func (l *Link) LastZeroCopy() (mark uint32, ok bool) { return l.sent, l.lastInPlace }
 
 // HasRead reports whether the peer has finished with all frames up to a mark.
 // If it has not, Arm covers its doing so.
@@ -37,12 +37,12 @@ func (l *Link) HasRead(mark uint32) bool {
 	return done
 }
 
-// Revoke takes back the loans of one context's frames. The owner may then change
+// Revoke takes back one context's zero-copy sends. The owner may then change
 // them, as a peer that is reading one will find out from EndRead.
 func (l *Link) Revoke(context uint32) {
 	for n := l.reclaimed; n != l.sent; n++ {
-		if c := &l.out.cells[n%ringCells]; c.header.Context == context && c.header.Len > smallSize {
-			c.slot.CompareAndSwap(lent, revoked)
+		if c := &l.out.cells[n%ringCells]; c.header.Context == context && c.header.Len > MaxInline {
+			c.slot.CompareAndSwap(unread, revoked)
 		}
 	}
 }
@@ -51,18 +51,18 @@ func (l *Link) Revoke(context uint32) {
 // read is what was sent.
 func (l *Link) EndRead() bool {
 	c := l.oldest()
-	return c.header.Len <= smallSize || c.slot.Load() < poolSlots || c.slot.CompareAndSwap(lent, returned)
+	return c.header.Len <= MaxInline || c.slot.Load() < poolSlots || c.slot.CompareAndSwap(unread, read)
 }
 
-// borrowed is a peer's shared memory, mapped as far as its loans have reached.
-type borrowed struct {
+// peerMemory is a peer's shared memory, mapped as far as its zero-copy sends have reached.
+type peerMemory struct {
 	memory  *sys.Memory
-	open    func() (*sys.Memory, error) // how a goroutine rank gets it, at the first loan
+	open    func() (*sys.Memory, error) // how a goroutine rank gets it, at the first zero-copy send
 	mapping []byte
 	offset  int // of mapping; 0 unless the addresses have run out
 }
 
-func (b *borrowed) reach(start, end int) (err error) {
+func (b *peerMemory) reach(start, end int) (err error) {
 	if start < 0 || end <= start {
 		return fmt.Errorf("a frame lies at offset %d", start)
 	}
@@ -85,9 +85,9 @@ func (b *borrowed) reach(start, end int) (err error) {
 }
 
 // at returns a range that reach has just mapped.
-func (b *borrowed) at(start, end int) []byte { return b.mapping[start-b.offset : end-b.offset] }
+func (b *peerMemory) at(start, end int) []byte { return b.mapping[start-b.offset : end-b.offset] }
 
-func (b *borrowed) release() {
+func (b *peerMemory) release() {
 	sys.Unmap(b.mapping)
 	if b.memory != nil {
 		b.memory.Close()

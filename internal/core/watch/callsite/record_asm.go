@@ -2,7 +2,9 @@
 
 package callsite
 
-// Record makes s the stack of its caller.
+// Record makes s the stack of its caller. The walk starts at Record's own frame.
+//
+//go:noinline
 func (s *Site) Record() { walk(&s[0], len(s)) }
 
 // walk follows the frame pointers, and stores up to n return addresses, with a zero

@@ -1,0 +1,81 @@
+package engine_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lbcomm/lbcomm/async"
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
+)
+
+// This takes billions of steps if a search or a removal costs as much as the backlog is long.
+func TestBacklogsAreReceivedInAnyOrderAndCancelled(t *testing.T) {
+	const n = 32_000
+	require.NoError(t, engine.RunLocal(testkit.Context(t), 3, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
+		values, requests := make([]int32, n), make([]*async.Request, n)
+		if c.Rank() > 0 {
+			for tag := range values {
+				values[tag] = int32(c.Rank()*n + tag)
+				requests[tag] = engine.ISend(ctx, c, values[tag:][:1], 0, tag)
+			}
+			return async.WaitAll(requests...)
+		}
+		for from := 1; from <= 2; from++ { // the last tag of each has the whole backlog before it
+			for tag := n - 1; tag >= 0; tag-- {
+				if _, err := engine.Recv(ctx, c, values[:1], from, tag); err != nil || values[0] != int32(from*n+tag) {
+					return errors.Join(err, fmt.Errorf("tag %d of rank %d brought %d", tag, from, values[0]))
+				}
+			}
+		}
+		cancellable, cancel := context.WithCancel(ctx)
+		for tag := range requests {
+			requests[tag] = engine.IRecv(cancellable, c, values[tag:][:1], 0, tag, nil)
+		}
+		cancel()
+		for _, r := range slices.Backward(requests) {
+			if err := r.Wait(); !errors.Is(err, context.Canceled) {
+				return errors.Join(err, errors.New("a receive was not cancelled"))
+			}
+		}
+		return nil
+	}))
+}
+
+func TestManyWaitingCommunicatorsLeaveTheBlameRight(t *testing.T) {
+	timedOut := make(chan struct{})
+	require.NoError(t, engine.RunLocal(testkit.Context(t), 3, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
+		comms := make([]*engine.Comm, 1000)
+		for i := range comms {
+			var err error
+			if comms[i], err = c.Dup(ctx); err != nil {
+				return err
+			}
+		}
+		if c.Rank() == 2 {
+			<-timedOut
+		}
+		var barriers []*async.Request
+		for _, dup := range comms[1:] {
+			barriers = append(barriers, dup.IBarrier(ctx))
+		}
+		if c.Rank() == 0 {
+			short, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
+			defer cancel()
+			failure, ok := errors.AsType[*engine.OpError](comms[0].Barrier(short))
+			close(timedOut)
+			if assert.True(t, ok) {
+				assert.Equal(t, []int{1, 2}, failure.Ranks)
+				assert.ErrorContains(t, failure, "rank 2 is alive but has not entered call #1")
+			}
+		}
+		return async.WaitAll(barriers...)
+	}))
+}
