@@ -11,7 +11,8 @@ import (
 
 // Copy copies the local part of src to that of dst, which has the same shape and
 // does not overlap it. Each may be on the host or on a device. A host src may be
-// reused, and a host dst is filled, when Copy returns.
+// reused, and a host dst is filled, when Copy returns. Between two streams of one GPU
+// the copy is ordered on both, and the host does not wait for it.
 func Copy[T engine.Number](ctx context.Context, dst, src Matrix[T]) error {
 	to, err := locate(dst)
 	if err != nil {
@@ -25,16 +26,30 @@ func Copy[T engine.Number](ctx context.Context, dst, src Matrix[T]) error {
 		return invalid("copy", fmt.Errorf("dst is %d×%d and src %d×%d; they must be alike", to.Rows, to.Cols, from.Rows, from.Cols))
 	case to.Empty():
 		return nil
-	case to.space != from.space:
-		return failure("copy", copyBetween(ctx, to, from))
+	case !to.space.SharesMemory(from.space):
+		return failure("copy", copyThroughHost(ctx, to, from))
 	case to.Overlaps(from.View):
 		return invalid("copy", errors.New("dst and src overlap"))
+	case to.space != from.space:
+		return failure("copy", copyBetweenStreams(to, from))
 	}
 	return failure("copy", to.space.Copy(to.View, from.View))
 }
 
-// copyBetween copies from one Space to another, through the host's memory.
-func copyBetween(ctx context.Context, dst, src located) error {
+// copyBetweenStreams copies on dst's stream. src's waits for that, or its later work could
+// change or reuse the memory too soon.
+func copyBetweenStreams(dst, src located) error {
+	if err := dst.space.Wait(src.space); err != nil {
+		return err
+	}
+	if err := dst.space.Copy(dst.View, src.View); err != nil {
+		return err
+	}
+	return src.space.Wait(dst.space)
+}
+
+// copyThroughHost copies to or from the host, or from one device to another.
+func copyThroughHost(ctx context.Context, dst, src located) error {
 	return src.withPacked(true, false, func(from device.Memory) error {
 		return dst.withPacked(false, true, func(to device.Memory) error {
 			switch {
@@ -61,7 +76,7 @@ func (m located) pack(reads bool) (device.Memory, error) {
 	packed, err := m.space.Alloc(m.PackedLen())
 	if err == nil && reads {
 		if err = m.space.Copy(device.Packed(packed, m.Type, m.Rows, m.Cols), m.View); err != nil {
-			free(m.space, packed, &err)
+			device.Free(m.space, packed, &err)
 		}
 	}
 	return packed, err
@@ -76,7 +91,7 @@ func (m located) unpack(packed device.Memory, writes bool, err error) error {
 	if err == nil && writes {
 		err = m.space.Copy(m.View, device.Packed(packed, m.Type, m.Rows, m.Cols))
 	}
-	free(m.space, packed, &err)
+	device.Free(m.space, packed, &err)
 	return err
 }
 

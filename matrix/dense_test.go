@@ -7,6 +7,7 @@ import (
 	"gonum.org/v1/gonum/mat"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/engine/cuda"
 	"github.com/lbcomm/lbcomm/matrix"
 )
 
@@ -94,15 +95,13 @@ func TestDeviceMatrixLifetime(t *testing.T) {
 	})
 }
 
-type foreignStream struct{ matrix.Stream }
-
 func TestBadDeviceMatrices(t *testing.T) {
 	s := newFakeStream()
 	errorOf := func(_ *matrix.Dense[float32], err error) error { return err }
 	for text, err := range map[string]error{
 		"negative":           errorOf(matrix.NewDenseOn[float32](s, -1, 2)),
 		"GiB at most":        errorOf(matrix.NewDenseOn[float32](nil, 1<<30, 1<<30)),
-		"is no stream":       errorOf(matrix.NewDenseOn[float32](foreignStream{}, 1, 1)),
+		"Stream is nil":      errorOf(matrix.NewDenseOn[float32]((*cuda.Stream)(nil), 1, 1)),
 		"stream is nil":      errorOf(matrix.WrapDense[float32](nil, 64, 1, 1, 1)),
 		"stride 2 for 3":     errorOf(matrix.WrapDense[float32](s, 64, 2, 3, 2)),
 		"address 0x0":        errorOf(matrix.WrapDense[float32](s, 0, 2, 3, 3)),

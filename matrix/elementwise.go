@@ -14,7 +14,20 @@ import (
 // repeated. The matrices are all on the host or all on one stream, and give the same bits
 // there. Dists that are dealt differently are [engine.ErrInvalid].
 func AddScaled[F float32 | float64](dst, a Matrix[F], alpha F, b Matrix[F]) error {
-	const name = "add scaled"
+	return applyBinary("add scaled", device.Formula{Op: device.AddScaled, Alpha: float64(alpha)}, dst, a, b)
+}
+
+// MulElem sets each element of dst to the product of a's and b's, by the rules of [AddScaled].
+func MulElem[F float32 | float64](dst, a, b Matrix[F]) error {
+	return applyBinary("multiply elements", device.Formula{Op: device.Multiply}, dst, a, b)
+}
+
+// DivElem sets each element of dst to a's divided by b's, by the rules of [AddScaled].
+func DivElem[F float32 | float64](dst, a, b Matrix[F]) error {
+	return applyBinary("divide elements", device.Formula{Op: device.Divide}, dst, a, b)
+}
+
+func applyBinary[F float32 | float64](name string, f device.Formula, dst, a, b Matrix[F]) error {
 	var v [3]device.View
 	space, err := locateAll(v[:], dst, a, b)
 	if err == nil {
@@ -27,7 +40,7 @@ func AddScaled[F float32 | float64](dst, a Matrix[F], alpha F, b Matrix[F]) erro
 	if v[0].Empty() {
 		return nil
 	}
-	return failure(name, space.AddScaled(v[0], v[1], float64(alpha), v[2].Repeat(v[0].Rows, v[0].Cols)))
+	return failure(name, space.Apply(f, v[0], v[1], v[2].Repeat(v[0].Rows, v[0].Cols)))
 }
 
 // Scale sets the local part of dst to alpha·a, by the rules of [AddScaled].
@@ -44,7 +57,37 @@ func Scale[F float32 | float64](dst Matrix[F], alpha F, a Matrix[F]) error {
 	if v[0].Empty() {
 		return nil
 	}
-	return failure(name, space.AddScaled(v[0], device.View{}, float64(alpha), v[1]))
+	return failure(name, space.Apply(device.Formula{Op: device.Scale, Alpha: float64(alpha)}, v[0], device.View{}, v[1]))
+}
+
+// Convert sets the local part of dst to that of src, by the rules of [AddScaled]. Each type
+// is float32, float64, [engine.Float16] or [engine.BFloat16]. Every element is rounded once,
+// to nearest with ties to even.
+func Convert[D, S engine.Number](dst Matrix[D], src Matrix[S]) error {
+	to, errDst := locate(dst)
+	from, errSrc := locate(src)
+	return convert(to, from, cmp.Or(errDst, errSrc, checkDealing(dst, src, false)))
+}
+
+// convert is the part of Convert that is the same for all types. bad is what is wrong so far.
+func convert(dst, src located, bad error) error {
+	const name = "convert"
+	switch {
+	case bad != nil:
+	case !dst.Type.IsFloat() || !src.Type.IsFloat():
+		bad = fmt.Errorf("from %v to %v; both must be float16, bfloat16, float32 or float64", src.Type, dst.Type)
+	case dst.space != src.space:
+		bad = errSeveralPlaces
+	default:
+		bad = checkOperand(dst.View, src.View, "src", false)
+	}
+	if bad != nil {
+		return invalid(name, bad)
+	}
+	if dst.Empty() || dst.Is(src.View) {
+		return nil
+	}
+	return failure(name, dst.space.Copy(dst.View, src.View))
 }
 
 // checkOperand refuses a local part whose elements do not pair up with dst's. With
@@ -62,9 +105,9 @@ func checkOperand(dst, v device.View, name string, repeat bool) error {
 
 // checkDealing refuses two Dists whose local elements are not the same ones of their
 // wholes. With repeat, the second may have one row or column that all ranks hold.
-func checkDealing[T engine.Number](first, second Matrix[T], repeat bool) error {
+func checkDealing[T, U engine.Number](first Matrix[T], second Matrix[U], repeat bool) error {
 	d, _ := first.(*Dist[T])
-	e, _ := second.(*Dist[T])
+	e, _ := second.(*Dist[U])
 	if d == nil || e == nil {
 		return nil
 	}

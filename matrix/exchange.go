@@ -5,6 +5,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/device"
+	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
 // sizes bounds the temporaries of a call on grids.
@@ -101,15 +102,15 @@ func (l *leg) round(ctx context.Context, tile window) (err error) {
 	recv, _, inLen := l.arrange(l.receives, tile, false)
 
 	size := spec.Type.Size()
-	buffer, err := alloc(l.space, (outLen+inLen)*size)
+	buffer, err := device.Alloc(l.space, (outLen+inLen)*size)
 	if err != nil {
 		return err
 	}
-	defer free(l.space, buffer, &err)
+	defer device.Free(l.space, buffer, &err)
 	out, in := buffer.Slice(0, outLen*size), buffer.Slice(outLen*size, inLen*size)
 	for _, b := range distinct {
 		from := l.from.pick(b.share, tile)
-		if err := l.space.Copy(packedAt(out, send.Offsets[b.peer], from), from); err != nil {
+		if err := l.space.Copy(packedAt(out, spec.Type, send.Offsets[b.peer], from), from); err != nil {
 			return err
 		}
 	}
@@ -168,14 +169,14 @@ func (l *leg) unpack(tile window, in device.Memory, at call.Blocks) error {
 		case b.peer == l.rank:
 			from = l.from.pick(b.share, tile)
 		default:
-			from = packedAt(in, at.Offsets[b.peer], to)
+			from = packedAt(in, to.Type, at.Offsets[b.peer], to)
 		}
 		var err error
 		switch {
 		case begun[b.share]:
-			err = l.space.AddScaled(to, from, 1, to)
+			err = l.space.Apply(device.Formula{Op: device.AddScaled, Alpha: 1}, to, from, to)
 		case l.sum && l.beta != 0:
-			err = l.space.AddScaled(to, from, l.beta, to)
+			err = l.space.Apply(device.Formula{Op: device.AddScaled, Alpha: l.beta}, to, from, to)
 		default:
 			err = l.space.Copy(to, from)
 		}
@@ -187,7 +188,7 @@ func (l *leg) unpack(tile window, in device.Memory, at call.Blocks) error {
 	return nil
 }
 
-// packedAt returns a matrix shaped like v, offset elements into m.
-func packedAt(m device.Memory, offset int, v device.View) device.View {
-	return device.Packed(m.Slice(offset*v.Type.Size(), v.PackedLen()), v.Type, v.Rows, v.Cols)
+// packedAt returns a matrix of t that is shaped like v, offset elements into m.
+func packedAt(m device.Memory, t elem.Type, offset int, v device.View) device.View {
+	return device.Packed(m.Slice(offset*t.Size(), v.Rows*v.Cols*t.Size()), t, v.Rows, v.Cols)
 }

@@ -9,8 +9,6 @@ import (
 	"slices"
 	"sync"
 
-	"gonum.org/v1/gonum/blas"
-
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/comm"
@@ -36,10 +34,6 @@ type fakeStream struct {
 
 var errNoRoom = errors.New("out of device memory")
 
-func init() {
-	device.Register(func(s *fakeStream) (device.Space, error) { return s, nil })
-}
-
 func newFakeStream() *fakeStream {
 	return &fakeStream{fakeDevice: &fakeDevice{blocks: map[uintptr][]byte{}, next: 4096, capacity: 1 << 30}}
 }
@@ -62,6 +56,19 @@ func (s *fakeStream) tail() *async.Request {
 func (s *fakeStream) Sync(context.Context) error     { return s.tail().Wait() }
 func (s *fakeStream) Join(ctx context.Context) error { return s.Sync(ctx) }
 func (s *fakeStream) Handle() uintptr                { return 0 }
+
+func (s *fakeStream) Space() (device.Space, error) { return s, nil }
+
+func (s *fakeStream) SharesMemory(other device.Space) bool {
+	o, ok := other.(*fakeStream)
+	return ok && o.fakeDevice == s.fakeDevice
+}
+
+func (s *fakeStream) Wait(other device.Space) error {
+	return s.enqueue(other.(*fakeStream).tail().Wait)
+}
+
+func (s *fakeStream) Side() (device.Space, error) { return s.Fork() }
 
 func (s *fakeStream) Fork() (device.Fork, error) { return &fakeStream{s.fakeDevice, s.tail()}, nil }
 
@@ -121,12 +128,15 @@ func (s *fakeStream) Copy(dst, src device.View) error {
 	return s.enqueue(func() error { return device.Host.Copy(s.onHost(dst), s.onHost(src)) })
 }
 
-func (s *fakeStream) AddScaled(dst, a device.View, alpha float64, b device.View) error {
-	return s.enqueue(func() error { return device.Host.AddScaled(s.onHost(dst), s.onHost(a), alpha, s.onHost(b)) })
+func (s *fakeStream) Apply(f device.Formula, dst, a, b device.View) error {
+	return s.enqueue(func() error { return device.Host.Apply(f, s.onHost(dst), s.onHost(a), s.onHost(b)) })
 }
 
-func (s *fakeStream) Gemm(tA, tB blas.Transpose, alpha float64, a, b device.View, beta float64, c device.View) error {
-	return s.enqueue(func() error { return device.Host.Gemm(tA, tB, alpha, s.onHost(a), s.onHost(b), beta, s.onHost(c)) })
+func (s *fakeStream) Gemm(p device.Product) error {
+	return s.enqueue(func() error {
+		p.A, p.B, p.C = s.onHost(p.A), s.onHost(p.B), s.onHost(p.C)
+		return device.Host.Gemm(p)
+	})
 }
 
 func (s *fakeStream) Upload(dst device.Memory, src []byte) error {

@@ -40,11 +40,11 @@ func Gather[T engine.Number](ctx context.Context, c *engine.Comm, m Matrix[T], r
 			elements.Recv.Counts = append(elements.Recv.Counts, int(each.rows*each.cols))
 			total += int(each.rows * each.cols)
 		}
-		all, err := alloc(s, total*spec.Type.Size())
+		all, err := device.Alloc(s, total*spec.Type.Size())
 		if err != nil {
 			return err
 		}
-		defer free(s, all, &err)
+		defer device.Free(s, all, &err)
 		err = mine.withPacked(true, false, func(packed device.Memory) error { return do(ctx, s, elements, all, packed) })
 		switch {
 		case err != nil:

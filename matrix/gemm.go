@@ -11,30 +11,35 @@ import (
 
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/device"
+	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
 // Gemm sets c to alpha·op(a)·op(b) + beta·c, where op transposes as tA and tB say.
-// As in BLAS, c is not read if beta is 0, nor a and b if alpha is.
+// As in BLAS, c is not read if beta is 0, nor a and b if alpha is. At most one
+// [Precision] may follow.
 //
 // The matrices may have any layouts, and lie on one grid or on several that were
 // made from one communicator; c's grid does the arithmetic. c must not overlap a or
 // b. On the host, local products are those of [BLAS], unless the program has installed
 // another with blas32.Use or blas64.Use.
-func Gemm[T float32 | float64](ctx context.Context, tA, tB blas.Transpose, alpha T, a, b *Dist[T], beta T, c *Dist[T]) error {
+func Gemm[T float32 | float64](ctx context.Context, tA, tB blas.Transpose, alpha T, a, b *Dist[T], beta T, c *Dist[T], precision ...Precision) error {
 	j := newJob(call.Spec{Verb: call.AllToAllV, Name: "gemm"}, a, b, c)
 	if c == a || c == b {
 		j.reject(errOverlap)
 	}
 	if j.bad == nil {
-		j.reject(planGemm(j, tA, tB, float64(alpha), float64(beta)))
+		j.reject(planGemm(j, tA, tB, float64(alpha), float64(beta), precision))
 	}
 	return j.run(ctx)
 }
 
 // LocalGemm is [Gemm] on one rank's local parts, with no communication. They are
 // all on the host, or all on one stream.
-func LocalGemm[T float32 | float64](tA, tB blas.Transpose, alpha T, a, b Matrix[T], beta T, c Matrix[T]) error {
+func LocalGemm[T float32 | float64](tA, tB blas.Transpose, alpha T, a, b Matrix[T], beta T, c Matrix[T], precision ...Precision) error {
 	p, space, err := localProduct(tA, tB, a, b, c)
+	if err == nil {
+		p.precision, err = checkPrecision(elem.TypeOf[T](), precision)
+	}
 	if err != nil {
 		return invalid("gemm", err)
 	}
@@ -60,20 +65,26 @@ func (p *product) multiplyLocally(s device.Space, alpha, beta float64) error {
 	if p.onlyScales(alpha) {
 		return scale(s, beta, p.c.local.View)
 	}
-	return s.Gemm(p.a.transpose(), p.b.transpose(), alpha, p.a.local.View, p.b.local.View, beta, p.c.local.View)
+	return s.Gemm(device.Product{
+		TransA: p.a.transpose(), TransB: p.b.transpose(), Alpha: alpha, Beta: beta,
+		A: p.a.local.View, B: p.b.local.View, C: p.c.local.View, Precision: p.precision,
+	})
 }
 
 var errOverlap = errors.New("c overlaps a or b; multiply into another matrix")
 
 // planGemm checks the operands of j, and gives it its work.
-func planGemm(j *job, tA, tB blas.Transpose, alpha, beta float64) error {
+func planGemm(j *job, tA, tB blas.Transpose, alpha, beta float64, precision []Precision) error {
 	p, err := newProduct(tA, tB, j.operands)
+	if err == nil {
+		p.precision, err = checkPrecision(j.spec.Type, precision)
+	}
 	if err != nil {
 		return err
 	}
 	p.n = j.size
-	j.spec.Detail = fmt.Sprintf("%v·(%s)%s·(%s)%s + %v·(%s), %s",
-		alpha, j.summary(0), p.a.mark(), j.summary(1), p.b.mark(), beta, j.summary(2), placeOf(j.space))
+	j.spec.Detail = fmt.Sprintf("%v·(%s)%s·(%s)%s + %v·(%s) at %v precision, %s",
+		alpha, j.summary(0), p.a.mark(), j.summary(1), p.b.mark(), beta, j.summary(2), p.precision, placeOf(j.space))
 	j.work = func(ctx context.Context, x *exchanger) error { return p.multiply(ctx, x, alpha, beta) }
 	return nil
 }
@@ -98,14 +109,6 @@ func newProduct(tA, tB blas.Transpose, operands []operand) (product, error) {
 // onlyScales reports whether A and B add nothing to C.
 func (p *product) onlyScales(alpha float64) bool {
 	return alpha == 0 || slices.Contains(p.extent[:], 0)
-}
-
-func scale(s device.Space, beta float64, c device.View) error {
-	if c.Empty() {
-		return nil
-	}
-	a, b := device.Packed(device.Memory{}, c.Type, c.Rows, 0), device.Packed(device.Memory{}, c.Type, 0, c.Cols)
-	return s.Gemm(blas.NoTrans, blas.NoTrans, 0, a, b, beta, c)
 }
 
 // newFactor returns the factor whose op has the given indices.
@@ -139,4 +142,15 @@ func (f factor) mark() string {
 		return "ᵀ"
 	}
 	return ""
+}
+
+// scale multiplies c by beta, and does not read it if beta is 0.
+func scale(s device.Space, beta float64, c device.View) error {
+	switch {
+	case c.Empty() || beta == 1:
+		return nil
+	case beta == 0:
+		return s.Apply(device.Formula{Op: device.Clear}, c, device.View{}, device.View{})
+	}
+	return s.Apply(device.Formula{Op: device.Scale, Alpha: beta}, c, device.View{}, c)
 }

@@ -129,52 +129,16 @@ func TestLocalSyrk(t *testing.T) {
 func TestLocalArithmeticDoesNotAllocate(t *testing.T) {
 	testkit.SkipUnlessPoolsKeep(t)
 	a, c := tabulate(70, 70, inexact[float32](0)), tabulate(70, 70, inexact[float32](1))
+	column, half, wide := a.Slice(0, 70, 0, 1), matrix.NewDense[engine.Float16](3, 3, nil), matrix.NewDense[float64](3, 3, nil)
 	assert.Empty(t, testkit.Allocators(20, func() {
 		check(matrix.LocalGemm(blas.Trans, blas.Trans, 1, a, a, 0, c))
 		check(matrix.LocalSyrk(blas.Trans, 1, a, 0, c))
 		check(matrix.AddScaled(c, c, 2, a))
 		check(matrix.Scale(c, 2, c))
+		check(matrix.DivElem(c, c, column))
+		check(matrix.LocalGemm(blas.NoTrans, blas.Trans, 1, a, a, 0, c, matrix.BF16))
+		check(matrix.Convert(half, wide))
 	}))
-}
-
-func TestAddScaledAndScale(t *testing.T) {
-	f, g := inexact[float32](0), inexact[float32](7)
-	everywhere(t, func(t *testing.T, s site) {
-		s.run(t, 1, func(r *rank) {
-			frame, b := dense(r, 3, 40, f), dense(r, 3, 37, g)
-			a, dst := frame.Slice(0, 3, 0, 37), dense(r, 3, 37, constant(float32(math.NaN())))
-			for _, repeated := range [][2]int{{3, 37}, {1, 37}, {3, 1}, {1, 1}} {
-				check(matrix.AddScaled(dst, a, 0.3, b.Slice(0, repeated[0], 0, repeated[1])))
-				holds(r, dst, func(i, j int) float32 { return f(i, j) + float32(0.3*g(i%repeated[0], j%repeated[1])) }, repeated)
-			}
-			check(matrix.AddScaled(b, a, 2, b))
-			check(matrix.Scale(b, -0.7, b))
-			holds(r, b, func(i, j int) float32 { return -0.7 * (f(i, j) + 2*g(i, j)) })
-			check(matrix.Scale(a, 2, a))
-			holds(r, frame, func(i, j int) float32 { return f(i, j) * map[bool]float32{true: 2, false: 1}[j < 37] })
-
-			r.fails(t, matrix.AddScaled(dst, a, 1, b.Slice(0, 2, 0, 37)), engine.ErrInvalid, "b is 2×37 and dst 3×37")
-			r.fails(t, matrix.Scale(dst, 1, b.Slice(0, 1, 0, 37)), engine.ErrInvalid, "a is 1×37")
-			r.fails(t, matrix.Scale(a, 1, frame.Slice(0, 3, 1, 38)), engine.ErrInvalid, "overlaps a in part")
-			r.fails(t, matrix.AddScaled(a, a, 1, a.Slice(0, 1, 0, 37)), engine.ErrInvalid, "overlaps b in part")
-			r.fails(t, matrix.Scale(dst, 1, nil), engine.ErrInvalid, "nil")
-		})
-	})
-}
-
-func TestAddScaledOnDists(t *testing.T) {
-	everywhere(t, func(t *testing.T, s site) {
-		s.run(t, 4, func(r *rank) {
-			g := r.gridOf(2)
-			y, bias := dist(r, g, 4, 4, blocks, distinct(0)), dist(r, g, 1, 4, layout(matrix.Star, matrix.MR), distinct(1))
-			check(matrix.AddScaled(y, y, 2, bias))
-			holdsShare(r, y, func(i, j int) float32 { return distinct(0)(i, j) + 2*distinct(1)(0, j) })
-			// The local parts have one shape, but are not the same elements.
-			r.fails(t, matrix.AddScaled(y, y, 1, dist(r, g, 4, 4, layout(matrix.MR, matrix.MC), distinct(0))), engine.ErrInvalid, "dealt differently")
-			r.fails(t, matrix.AddScaled(y, y, 1, dist(r, g, 1, 4, blocks, distinct(0))), engine.ErrInvalid, "dealt differently")
-			r.fails(t, matrix.Scale(y, 1, dist(r, r.gridOf(2, 3, 2, 1, 0), 4, 4, blocks, distinct(0))), engine.ErrInvalid, "different grids")
-		})
-	})
 }
 
 func TestFindOverlap(t *testing.T) {

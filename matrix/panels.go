@@ -1,6 +1,9 @@
 package matrix
 
-import "github.com/lbcomm/lbcomm/internal/device"
+import (
+	"github.com/lbcomm/lbcomm/internal/device"
+	"github.com/lbcomm/lbcomm/internal/elem"
+)
 
 // panels is the windows of a factor that the steps of a product multiply, dealt as the
 // scheme needs them. The stationary factor has one, which is the whole matrix.
@@ -9,6 +12,7 @@ type panels struct {
 	along  index
 	walked bool // the factor has that index
 	width  int
+	typ    elem.Type // of the buffers
 	mine   share
 
 	// routes lead from A or B to the buffers, or from the buffers to C. They are nil
@@ -19,12 +23,15 @@ type panels struct {
 
 func (p *product) newPanels(s scheme, f factor, x *exchanger) panels {
 	need := p.need(s, f)
-	result := panels{factor: f, along: s.along, walked: f.has(s.along), mine: need.shareOf(x.rank)}
+	result := panels{factor: f, along: s.along, walked: f.has(s.along), typ: f.local.Type, mine: need.shareOf(x.rank)}
 	switch isC := !f.has(indexK); {
 	case isC && !p.accumulatesInC(s):
 		result.routes = newRoutes(f.distribution, need, true, x.rank, x.size)
 	case !isC && !p.inPlace(s, f):
 		result.routes = newRoutes(need, f.distribution, false, x.rank, x.size)
+		if p.precision == device.BF16 {
+			result.typ = elem.BFloat16
+		}
 	}
 	return result
 }
@@ -44,7 +51,7 @@ func (p *panels) allocate(s device.Space, width int, overlap bool) error {
 	}
 	rows, cols := p.mine.within(p.window(0))
 	for range count {
-		buffer, err := alloc(s, rows.Count*cols.Count*p.local.Type.Size())
+		buffer, err := device.Alloc(s, rows.Count*cols.Count*p.typ.Size())
 		if err != nil {
 			return err
 		}
@@ -56,7 +63,7 @@ func (p *panels) allocate(s device.Space, width int, overlap bool) error {
 // free keeps an earlier error in *err.
 func (p *panels) free(s device.Space, err *error) {
 	for _, buffer := range p.buffers {
-		free(s, buffer, err)
+		device.Free(s, buffer, err)
 	}
 }
 
@@ -79,7 +86,7 @@ func (p *panels) part(step int) part {
 	}
 	rows, cols := p.mine.within(p.window(step))
 	return part{
-		device.Packed(p.buffers[step%len(p.buffers)], p.local.Type, rows.Count, cols.Count),
+		device.Packed(p.buffers[step%len(p.buffers)], p.typ, rows.Count, cols.Count),
 		share{cycle{rows.First, rows.Step}, cycle{cols.First, cols.Step}},
 	}
 }

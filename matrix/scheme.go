@@ -1,6 +1,10 @@
 package matrix
 
-import "math"
+import (
+	"math"
+
+	"github.com/lbcomm/lbcomm/internal/device"
+)
 
 // index is one of the three of C(i,j) = Σₖ A(i,k)·B(k,j).
 type index int
@@ -21,9 +25,10 @@ func (f factor) has(x index) bool { return f.rowIndex == x || f.colIndex == x }
 
 // product is C = op(A)·op(B) among n ranks.
 type product struct {
-	a, b, c factor
-	extent  [3]int // by index
-	n       int
+	a, b, c   factor
+	extent    [3]int // by index
+	n         int
+	precision device.Precision
 }
 
 // scheme is a member of the SUMMA family. It deals each index over C's grid; a rank

@@ -16,6 +16,15 @@ import (
 type Stream interface {
 	Sync(ctx context.Context) error
 	Handle() uintptr
+	// Space is the stream as this package works with it.
+	Space() (device.Space, error)
+}
+
+func spaceOf(s Stream) (device.Space, error) {
+	if s == nil {
+		return device.Host, nil
+	}
+	return s.Space()
 }
 
 // remote is the device memory that a matrix and its views share.
@@ -30,7 +39,7 @@ var errFreed = errors.New("the matrix has been freed")
 
 // NewDenseOn returns a matrix of zeros on the device of s. Release it with Free.
 func NewDenseOn[T engine.Number](s Stream, rows, cols int) (*Dense[T], error) {
-	space, err := device.Of(s)
+	space, err := spaceOf(s)
 	if err == nil {
 		err = checkDims[T](rows, cols)
 	}
@@ -40,12 +49,12 @@ func NewDenseOn[T engine.Number](s Stream, rows, cols int) (*Dense[T], error) {
 	if space == device.Host {
 		return NewDense[T](rows, cols, nil), nil
 	}
-	memory, err := alloc(space, rows*cols*elem.TypeOf[T]().Size())
+	memory, err := device.Alloc(space, rows*cols*elem.TypeOf[T]().Size())
 	if err == nil && memory.Len > 0 {
 		err = space.Zero(memory)
 	}
 	if err != nil {
-		free(space, memory, &err)
+		device.Free(space, memory, &err)
 		return nil, failure("matrix", err)
 	}
 	r := &remote{stream: s, space: space, memory: memory}
@@ -56,7 +65,7 @@ func NewDenseOn[T engine.Number](s Stream, rows, cols int) (*Dense[T], error) {
 // (i, j) lies i*stride+j elements after ptr. Its work is ordered on s, so this
 // also takes a matrix to another stream.
 func WrapDense[T engine.Number](s Stream, ptr uintptr, rows, cols, stride int) (*Dense[T], error) {
-	space, err := device.Of(s)
+	space, err := spaceOf(s)
 	switch t := elem.TypeOf[T](); {
 	case err != nil:
 	case space == device.Host:
@@ -99,26 +108,9 @@ func (m *Dense[T]) Ptr() (ptr uintptr, stride int) {
 // repeated, and does nothing to a host matrix, a view or wrapped memory.
 func (m *Dense[T]) Free() (err error) {
 	if m != nil && m.owner && m.remote.unusable.CompareAndSwap(nil, &errFreed) {
-		free(m.remote.space, m.remote.memory, &err)
+		device.Free(m.remote.space, m.remote.memory, &err)
 	}
 	return failure("free", err)
-}
-
-// alloc and free extend a Space to no bytes. free keeps an earlier error in *err.
-func alloc(s device.Space, n int) (device.Memory, error) {
-	if n == 0 {
-		return device.Memory{}, nil
-	}
-	return s.Alloc(n)
-}
-
-func free(s device.Space, m device.Memory, err *error) {
-	if m.Len == 0 {
-		return
-	}
-	if failed := s.Free(m); *err == nil {
-		*err = failed
-	}
 }
 
 // failure makes an *OpError of a device's error, and passes nil through.

@@ -15,6 +15,7 @@ type summa struct {
 	x           *exchanger
 	a, b, c     panels
 	alpha, beta float64
+	precision   device.Precision
 	steps       int
 }
 
@@ -23,7 +24,7 @@ func (p *product) multiply(ctx context.Context, x *exchanger, alpha, beta float6
 		return scale(x.space, beta, p.c.local.View)
 	}
 	scheme := p.choose()
-	s := summa{x: x, alpha: alpha, beta: beta, a: p.newPanels(scheme, p.a, x), b: p.newPanels(scheme, p.b, x), c: p.newPanels(scheme, p.c, x)}
+	s := summa{x: x, alpha: alpha, beta: beta, precision: p.precision, a: p.newPanels(scheme, p.a, x), b: p.newPanels(scheme, p.b, x), c: p.newPanels(scheme, p.c, x)}
 
 	extent, width := p.extent[scheme.along], x.sizes().panel
 	if !s.a.travels() && !s.b.travels() && !s.c.travels() {
@@ -102,10 +103,13 @@ func (s *summa) compute(step int) error {
 		keep = 0 // beta applies when the terms are added up
 	}
 	into := s.c.view(step)
-	if into.Empty() {
-		return nil
+	a, b := s.a.view(step), s.b.view(step)
+	if a.Empty() || b.Empty() {
+		return scale(s.x.space, keep, into)
 	}
-	return s.x.space.Gemm(s.a.transpose(), s.b.transpose(), s.alpha, s.a.view(step), s.b.view(step), keep, into)
+	return s.x.space.Gemm(device.Product{
+		TransA: s.a.transpose(), TransB: s.b.transpose(), Alpha: s.alpha, Beta: keep, A: a, B: b, C: into, Precision: s.precision,
+	})
 }
 
 // addUp takes the panel of C to its owners, if a step has finished it.

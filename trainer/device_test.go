@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"gonum.org/v1/gonum/blas"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
@@ -24,7 +23,11 @@ type arena struct {
 	used, live int
 }
 
-func init() { device.Register(func(a *arena) (device.Space, error) { return a, nil }) }
+func (a *arena) Space() (device.Space, error)         { return a, nil }
+func (a *arena) Side() (device.Space, error)          { return a, nil }
+func (a *arena) SharesMemory(other device.Space) bool { return other == a }
+func (a *arena) Wait(device.Space) error              { return nil }
+func (a *arena) Gemm(device.Product) error            { return errors.ErrUnsupported }
 
 func newArena(t *testing.T) matrix.Stream {
 	a := &arena{block: make([]byte, 1<<20), used: 16}
@@ -63,12 +66,8 @@ func (a *arena) Download(ctx context.Context, dst []byte, src device.Memory) err
 	return device.Host.Download(ctx, dst, a.at(src))
 }
 
-func (a *arena) AddScaled(dst, x device.View, alpha float64, y device.View) error {
-	return device.Host.AddScaled(a.view(dst), a.view(x), alpha, a.view(y))
-}
-
-func (a *arena) Gemm(tA, tB blas.Transpose, alpha float64, x, y device.View, beta float64, c device.View) error {
-	return device.Host.Gemm(tA, tB, alpha, a.view(x), a.view(y), beta, a.view(c))
+func (a *arena) Apply(f device.Formula, dst, x, y device.View) error {
+	return device.Host.Apply(f, a.view(dst), a.view(x), a.view(y))
 }
 
 func (a *arena) Run(ctx context.Context, port *comm.Comm, c device.Call, status *call.Status) error {

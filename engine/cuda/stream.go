@@ -7,10 +7,6 @@ import (
 	"github.com/lbcomm/lbcomm/internal/gpu/runtime"
 )
 
-func init() {
-	device.Register(func(s *Stream) (device.Space, error) { return s.internal().Space() })
-}
-
 // Stream is a sequence of work on a GPU: a CUDA stream, and in front of it a
 // queue on the host, where work waits while a communication call is ahead of it.
 type Stream runtime.Stream
@@ -40,6 +36,9 @@ func (s *Stream) Device() *Device { return (*Device)(s.internal().Device()) }
 // communication calls on s. As work can then reach the GPU past the queue, later
 // calls wait as on a stream from [Device.WrapStream]. A closed Stream has handle 0.
 func (s *Stream) Handle() uintptr { return s.internal().Handle() }
+
+// Space makes s a matrix.Stream. Only package matrix has a use for its result.
+func (s *Stream) Space() (device.Space, error) { return s.internal().Space() }
 
 // Wait makes later work on s wait for what has been put on other so far, and
 // take on its failure, if no Sync has reported that yet.

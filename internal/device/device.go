@@ -1,12 +1,10 @@
 // Package device says where a matrix's memory lives. Package matrix is written
-// once against [Space]; [Host] implements it for Go's heap, and engine/cuda for a
-// stream, so that neither package imports the other.
+// once against [Space]; [Host] implements it for Go's heap, and the GPU runtime for a
+// stream, so that matrices work without any GPU code in the program.
 package device
 
 import (
 	"context"
-
-	"gonum.org/v1/gonum/blas"
 
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/comm"
@@ -31,20 +29,18 @@ type Space interface {
 	// Zero clears m, which is not empty.
 	Zero(m Memory) error
 
-	// Copy sets dst to src. They have one shape and type, any steps, at least
-	// one element, and none in common.
+	// Copy sets dst to src. They have one shape, any steps, at least one element, and
+	// none in common. If their types differ, both are real floats, and each element is
+	// rounded once, to nearest.
 	Copy(dst, src View) error
 
-	// AddScaled sets dst to a + alpha·b, with the product rounded before the sum, or
-	// to alpha·b if a is the zero View. The views have one shape and are not empty, and
-	// their type is Float32 or Float64. dst may be exactly a or b. A step of b may be 0.
-	AddScaled(dst, a View, alpha float64, b View) error
+	// Apply sets each element of dst to f of the same elements of a and b. The views have
+	// one shape and are not empty, and their type is Float32 or Float64; one that f does
+	// not use is the zero View. dst may be exactly a or b. A step of b may be 0.
+	Apply(f Formula, dst, a, b View) error
 
-	// Gemm sets c to alpha·op(a)·op(b) + beta·c at the full precision of the type,
-	// Float32 or Float64, and does not read c if beta is 0. tA and tB are NoTrans
-	// or Trans. The views are row-major: ColStep is 1, and RowStep at least
-	// max(1, Cols). c is not empty; if a and b are, it is only scaled.
-	Gemm(tA, tB blas.Transpose, alpha float64, a, b View, beta float64, c View) error
+	// Gemm computes a product.
+	Gemm(p Product) error
 
 	// Upload copies len(src) > 0 bytes from the host. src may be reused at once.
 	Upload(dst Memory, src []byte) error
@@ -54,20 +50,32 @@ type Space interface {
 	Download(ctx context.Context, dst []byte, src Memory) error
 
 	// Run makes one communication call, as cuda.AllReduce and its kin do: it is
-	// validated, counted unless Uncounted, and has all of c.Spec as its signature.
-	// On a device it takes its place in port's order and in the queue at once,
+	// validated, counted unless Uncounted, and has all of its Spec as its signature.
+	// On a device it takes its place in c's order and in the queue at once,
 	// and fills status, which may be nil, before the queue passes it.
 	//
 	// The verbs are Send, Recv, Broadcast, Reduce and AllReduce (in place), GatherV
 	// (Recv is set at the root only), AllGatherV, and AllToAllV (Sparse, with send
 	// blocks that may coincide). Buffers may be empty.
-	Run(ctx context.Context, port *comm.Comm, c Call, status *call.Status) error
+	Run(ctx context.Context, c *comm.Comm, what Call, status *call.Status) error
 
 	// Fork returns a second queue on the same memory, whose work follows what has
 	// been queued here so far. Each non-blocking call and each message runs on
 	// one, so forks should be pooled, must advance independently, and must not
 	// wait in any method but Download and Join. What a fork allocates, it frees.
 	Fork() (Fork, error)
+
+	// Side returns a queue on the same memory that works beside this one, and is the same
+	// each time. Its work follows what has been queued here so far. Nobody joins it: the
+	// caller ends with a Wait for it, which moves its failure to this queue.
+	Side() (Space, error)
+
+	// SharesMemory reports whether this queue's work can use the memory of other.
+	SharesMemory(other Space) bool
+
+	// Wait makes later work here follow what has been queued so far on other, which
+	// shares this queue's memory.
+	Wait(other Space) error
 }
 
 // Fork is a Space that lives for one call.

@@ -18,17 +18,24 @@ type host struct{}
 // freed holds *[]byte, indexed by the bit length of their capacity.
 var freed [bits.UintSize]sync.Pool
 
+// headers holds *[]byte that are not in use, so that Free allocates nothing.
+var headers = sync.Pool{New: func() any { return new([]byte) }}
+
 func (host) Alloc(n int) (Memory, error) {
 	if b, _ := freed[bits.Len(uint(n))].Get().(*[]byte); b != nil && cap(*b) >= n {
-		return HostMemory((*b)[:n]), nil
+		m := HostMemory((*b)[:n])
+		*b = nil
+		headers.Put(b)
+		return m, nil
 	}
 	words := make([]uint64, (n+7)/8) // for their alignment
 	return HostMemory(elem.Bytes(words)[:n]), nil
 }
 
 func (host) Free(m Memory) error {
-	b := m.Bytes
-	freed[bits.Len(uint(m.Len))].Put(&b)
+	b := headers.Get().(*[]byte)
+	*b = m.Bytes
+	freed[bits.Len(uint(m.Len))].Put(b)
 	return nil
 }
 
@@ -47,8 +54,8 @@ func (host) Download(_ context.Context, dst []byte, src Memory) error {
 	return nil
 }
 
-func (host) Run(ctx context.Context, port *comm.Comm, c Call, status *call.Status) error {
-	got, err := port.Run(ctx, c.Spec)
+func (host) Run(ctx context.Context, c *comm.Comm, what Call, status *call.Status) error {
+	got, err := c.Run(ctx, what.Spec)
 	if status != nil {
 		*status = got
 	}
@@ -56,5 +63,11 @@ func (host) Run(ctx context.Context, port *comm.Comm, c Call, status *call.Statu
 }
 
 func (h host) Fork() (Fork, error) { return h, nil }
+
+func (h host) Side() (Space, error) { return h, nil }
+
+func (host) SharesMemory(other Space) bool { return other == Host }
+
+func (host) Wait(Space) error { return nil }
 
 func (host) Join(context.Context) error { return nil }

@@ -1,8 +1,6 @@
 package device
 
 import (
-	"gonum.org/v1/gonum/blas"
-
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/kernel/gemm"
 	"github.com/lbcomm/lbcomm/internal/kernel/vector"
@@ -13,82 +11,98 @@ func OnHost[F gemm.Float](v View) gemm.Matrix[F] {
 	return gemm.Matrix[F]{Data: elem.Slice[F](v.Bytes), Rows: v.Rows, Cols: v.Cols, RowStep: v.RowStep, ColStep: v.ColStep}
 }
 
-func (host) Gemm(tA, tB blas.Transpose, alpha float64, a, b View, beta float64, c View) error {
-	if c.Type == elem.Float32 {
-		multiply(tA, tB, float32(alpha), a, b, float32(beta), c)
-	} else {
-		multiply(tA, tB, alpha, a, b, beta, c)
-	}
-	return nil
-}
-
-func multiply[F gemm.Float](tA, tB blas.Transpose, alpha F, a, b View, beta F, c View) {
-	gemm.Installed(alpha, OnHost[F](a).Op(tA), OnHost[F](b).Op(tB), beta, OnHost[F](c))
-}
-
-// joinRows makes one row of each view if all their rows lie end to end, so that narrow
-// matrices get long loops.
-func joinRows(views ...*View) {
-	for _, v := range views {
-		if v.RowStep != v.Cols*v.ColStep {
-			return
+func (h host) Gemm(p Product) (err error) {
+	if p.Precision != Full {
+		if p.A, err = Rounded(h, p.A, p.Precision, elem.Float32); err != nil {
+			return err
 		}
+		defer Free(h, p.A.Memory, &err)
+		if p.B, err = Rounded(h, p.B, p.Precision, elem.Float32); err != nil {
+			return err
+		}
+		defer Free(h, p.B.Memory, &err)
 	}
-	for _, v := range views {
-		v.Rows, v.Cols = min(1, v.Rows), v.Rows*v.Cols
-	}
-}
-
-func (host) Copy(dst, src View) error {
-	joinRows(&dst, &src)
-	switch dst.Type.Size() {
-	case 1:
-		copyElements[[1]byte](dst, src)
-	case 2:
-		copyElements[[2]byte](dst, src)
-	case 4:
-		copyElements[[4]byte](dst, src)
-	case 8:
-		copyElements[[8]byte](dst, src)
-	default:
-		copyElements[[16]byte](dst, src)
-	}
-	return nil
-}
-
-func copyElements[E any](dst, src View) {
-	to, from := elem.Slice[E](dst.Bytes), elem.Slice[E](src.Bytes)
-	for i := range dst.Rows {
-		vector.CopyStrided(to[i*dst.RowStep:], dst.ColStep, from[i*src.RowStep:], src.ColStep, dst.Cols)
-	}
-}
-
-func (host) AddScaled(dst, a View, alpha float64, b View) error {
-	joinRows(&dst, &a, &b)
-	if dst.Type == elem.Float32 {
-		addScaled(dst, a, float32(alpha), b)
+	if p.C.Type == elem.Float32 {
+		multiply[float32](&p)
 	} else {
-		addScaled(dst, a, alpha, b)
+		multiply[float64](&p)
 	}
 	return nil
 }
 
-func addScaled[F gemm.Float](dst, a View, alpha F, b View) {
+func multiply[F gemm.Float](p *Product) {
+	gemm.Installed(F(p.Alpha), OnHost[F](p.A).Op(p.TransA), OnHost[F](p.B).Op(p.TransB), F(p.Beta), OnHost[F](p.C))
+}
+
+// chunkLen is how many elements that are not adjacent get gathered for one vector loop.
+const chunkLen = 256
+
+func (host) Apply(f Formula, dst, a, b View) error {
+	JoinRows(&dst, &a, &b)
+	if dst.Type == elem.Float32 {
+		apply(f, OnHost[float32](dst), OnHost[float32](a), OnHost[float32](b))
+	} else {
+		apply(f, OnHost[float64](dst), OnHost[float64](a), OnHost[float64](b))
+	}
+	return nil
+}
+
+func apply[F gemm.Float](f Formula, dst, a, b gemm.Matrix[F]) {
+	adjacent := func(m gemm.Matrix[F]) bool { return m.ColStep == 1 || len(m.Data) == 0 }
+	if !adjacent(dst) || !adjacent(a) || !adjacent(b) {
+		applyInChunks(f, dst, a, b)
+		return
+	}
 	for i := range dst.Rows {
-		to, x, y := elem.Slice[F](dst.Bytes)[i*dst.RowStep:], elem.Slice[F](a.Bytes)[i*a.RowStep:], elem.Slice[F](b.Bytes)[i*b.RowStep:]
-		switch adjacent := dst.ColStep == 1 && b.ColStep == 1; {
-		case adjacent && a.Empty():
-			vector.Scale(to[:dst.Cols], alpha, y)
-		case adjacent && a.ColStep == 1:
-			vector.AddScaled(to[:dst.Cols], x, alpha, y)
-		default:
-			for j := range dst.Cols {
-				sum := F(alpha * y[j*b.ColStep]) //nolint:unconvert // it keeps arm64 from fusing it with the sum
-				if len(x) > 0 {
-					sum += x[j*a.ColStep]
-				}
-				to[j*dst.ColStep] = sum
+		applyToRun(f, dst.Data[i*dst.RowStep:][:dst.Cols], a.Data[i*a.RowStep:], b.Data[i*b.RowStep:])
+	}
+}
+
+func applyInChunks[F gemm.Float](f Formula, dst, a, b gemm.Matrix[F]) {
+	var x, y [chunkLen]F
+	for i := range dst.Rows {
+		for j := 0; j < dst.Cols; j += chunkLen {
+			n := min(chunkLen, dst.Cols-j)
+			left, right := gather(x[:n], a, i, j), gather(y[:n], b, i, j)
+			to := dst.Data[i*dst.RowStep+j*dst.ColStep:]
+			if dst.ColStep == 1 {
+				applyToRun(f, to[:n], left, right)
+			} else {
+				applyToRun(f, x[:n], left, right)
+				vector.CopyStrided(to, dst.ColStep, x[:], 1, n)
 			}
 		}
+	}
+}
+
+// gather returns the elements of m's row i from column j on, in room if they are not adjacent.
+func gather[F gemm.Float](room []F, m gemm.Matrix[F], i, j int) []F {
+	from := m.Data[i*m.RowStep+j*m.ColStep:]
+	if m.ColStep == 1 || len(from) == 0 {
+		return from
+	}
+	vector.CopyStrided(room, 1, from, m.ColStep, len(room))
+	return room
+}
+
+// The bits of a float32's significand that each precision lacks.
+const droppedByTF32, droppedByBF16 = 13, 16
+
+func applyToRun[F gemm.Float](f Formula, dst, a, b []F) {
+	switch f.Op {
+	case Clear:
+		clear(dst)
+	case Scale:
+		vector.Scale(dst, F(f.Alpha), b)
+	case AddScaled:
+		vector.AddScaled(dst, a, F(f.Alpha), b)
+	case Multiply:
+		vector.Multiply(dst, a, b)
+	case Divide:
+		vector.Divide(dst, a, b)
+	case RoundTF32:
+		vector.Round(elem.Slice[float32](elem.Bytes(dst)), elem.Slice[float32](elem.Bytes(b)), droppedByTF32)
+	case RoundBF16:
+		vector.Round(elem.Slice[float32](elem.Bytes(dst)), elem.Slice[float32](elem.Bytes(b)), droppedByBF16)
 	}
 }

@@ -64,7 +64,7 @@ func (v View) Select(rows, cols Range) View {
 	return part
 }
 
-// Overlaps reports whether two row-major views of one type and Space share an element.
+// Overlaps reports whether two row-major views of one memory share a byte of their elements.
 func (v View) Overlaps(w View) bool {
 	offset := v.Distance(w)
 	if offset < 0 {
@@ -73,13 +73,13 @@ func (v View) Overlaps(w View) bool {
 	if v.Len == 0 || w.Len == 0 || offset >= v.Len {
 		return false
 	}
-	size := v.Type.Size()
-	step, width := v.RowStep*size, v.Cols*size
-	for i, first := 0, offset; i < w.Rows && first < v.Len; i, first = i+1, first+w.RowStep*size {
-		if col := first % step; col < width || col+w.Cols*size > step {
+	step, width := v.RowStep*v.Type.Size(), v.Cols*v.Type.Size()
+	otherStep, otherWidth := w.RowStep*w.Type.Size(), w.Cols*w.Type.Size()
+	for i, first := 0, offset; i < w.Rows && first < v.Len; i, first = i+1, first+otherStep {
+		if col := first % step; col < width || col+otherWidth > step {
 			return true
 		}
-		if v.RowStep == w.RowStep {
+		if step == otherStep {
 			break // every row of w falls in the same columns of v
 		}
 	}
@@ -92,9 +92,9 @@ func (v View) Distance(w View) int {
 	return offset + int(w.Addr-v.Addr)
 }
 
-// Is reports whether two views of one type and Space are the same elements in the same order.
+// Is reports whether two views of one memory are the same elements in the same order.
 func (v View) Is(w View) bool {
-	return v.Distance(w) == 0 && v.Rows == w.Rows && v.Cols == w.Cols &&
+	return v.Distance(w) == 0 && v.Type == w.Type && v.Rows == w.Rows && v.Cols == w.Cols &&
 		(v.Rows == 1 || v.RowStep == w.RowStep) && (v.Cols == 1 || v.ColStep == w.ColStep)
 }
 
@@ -107,4 +107,17 @@ func (v View) Repeat(rows, cols int) View {
 		v.Cols, v.ColStep = cols, 0
 	}
 	return v
+}
+
+// JoinRows makes one row of each view if all their rows lie end to end, so that narrow
+// matrices get long loops.
+func JoinRows(views ...*View) {
+	for _, v := range views {
+		if v.RowStep != v.Cols*v.ColStep {
+			return
+		}
+	}
+	for _, v := range views {
+		v.Rows, v.Cols = min(1, v.Rows), v.Rows*v.Cols
+	}
 }

@@ -51,6 +51,9 @@ func (t Type) Size() int { return types[t].size }
 // IsInteger reports whether t is a signed or unsigned integer type.
 func (t Type) IsInteger() bool { return t >= Int8 && t <= Uint64 }
 
+// IsFloat reports whether t is one of the four real floating-point types.
+func (t Type) IsFloat() bool { return t >= Float16 && t <= Float64 }
+
 // IsComplex reports whether t is a complex type.
 func (t Type) IsComplex() bool { return t == Complex64 || t == Complex128 }
 

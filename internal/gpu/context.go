@@ -29,6 +29,7 @@ type Context struct {
 	users   int       // guarded by contextsMu
 	space   uuid.UUID // equal for ranks that can use each other's pointers
 	kernels *kernels
+	matrix  matrixKernels
 	service driver.Stream // for work that belongs to no user's stream
 
 	memory  memory
@@ -66,8 +67,11 @@ func Open(d driver.Driver, ordinal int) (*Context, error) {
 	if c.kernels, err = loadKernels(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("loading the kernels, which need compute capability 7.0 and CUDA 11.7: %w", err), ctx.Close())
 	}
-	if c.service, err = ctx.NewStream(); err != nil {
+	if err := c.matrix.load(ctx); err != nil {
 		return nil, errors.Join(err, ctx.CloseModule(c.kernels.module), ctx.Close())
+	}
+	if c.service, err = ctx.NewStream(); err != nil {
+		return nil, errors.Join(err, ctx.CloseModule(c.matrix.module), ctx.CloseModule(c.kernels.module), ctx.Close())
 	}
 	contexts[key] = c
 	return c, nil
@@ -89,7 +93,7 @@ func (c *Context) Release() error {
 	}
 	delete(contexts, c.key)
 	c.imports.dropIdle()
-	return errors.Join(c.scratch.Drain(), c.lanes.close(), c.CloseStream(c.service), c.CloseModule(c.kernels.module), c.Close())
+	return errors.Join(c.scratch.Drain(), c.lanes.close(), c.CloseStream(c.service), c.CloseModule(c.matrix.module), c.CloseModule(c.kernels.module), c.Close())
 }
 
 // Finish waits for work that was just queued on s with the given outcome. It

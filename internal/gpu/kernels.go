@@ -9,7 +9,6 @@ import (
 
 	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 
-	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
@@ -24,10 +23,8 @@ const (
 )
 
 type kernels struct {
-	module      driver.Module
-	combine     [elem.NumTypes]driver.Function
-	add         [elem.NumTypes]driver.Function
-	copyStrided driver.Function
+	module  driver.Module
+	combine [elem.NumTypes]driver.Function
 }
 
 func loadKernels(ctx driver.Context) (_ *kernels, err error) {
@@ -35,9 +32,7 @@ func loadKernels(ctx driver.Context) (_ *kernels, err error) {
 	if k.module, err = ctx.LoadModule(kernelsPTX); err != nil {
 		return nil, err
 	}
-	byName := map[string]*driver.Function{
-		"copy_strided": &k.copyStrided, "add_float32": &k.add[elem.Float32], "add_float64": &k.add[elem.Float64],
-	}
+	byName := map[string]*driver.Function{}
 	for t := elem.Int8; t <= elem.Float64; t++ {
 		byName["combine_"+t.String()] = &k.combine[t]
 	}
@@ -127,40 +122,4 @@ func (c *Context) launchBatch(t elem.Type, b *Batch, jobs []job, s driver.Stream
 func geometry(threads, jobs int) driver.Geometry {
 	blocks := min((threads+blockThreads-1)/blockThreads, maxBlocks)
 	return driver.Geometry{Grid: [3]int{blocks, jobs, 1}, Block: [3]int{blockThreads, 1, 1}}
-}
-
-// Strided is the argument of the matrix kernels. kernels.cu describes it.
-type Strided struct {
-	Rows, Cols uint64
-	Dst, A, B  Operand
-	Size, Word uint64
-	Alpha      float64
-}
-
-// Operand is a matrix in a Strided. Its steps are in bytes.
-type Operand struct{ Addr, RowStep, ColStep uint64 }
-
-// CopyView queues device.Space's Copy.
-func (c *Context) CopyView(dst, src device.View, s driver.Stream) error {
-	if dst.Contiguous() && src.Contiguous() {
-		return c.Copy(driver.Ptr(dst.Addr), driver.Ptr(src.Addr), dst.PackedLen(), s)
-	}
-	return c.launchStrided(c.kernels.copyStrided, dst, src, 0, device.View{}, s)
-}
-
-// AddScaled queues device.Space's AddScaled. The zero View as b stands for zeros.
-func (c *Context) AddScaled(dst, a device.View, alpha float64, b device.View, s driver.Stream) error {
-	return c.launchStrided(c.kernels.add[dst.Type], dst, a, alpha, b, s)
-}
-
-func (c *Context) launchStrided(f driver.Function, dst, a device.View, alpha float64, b device.View, s driver.Stream) error {
-	size := dst.Type.Size()
-	operand := func(v device.View) Operand {
-		return Operand{uint64(v.Addr), uint64(v.RowStep * size), uint64(v.ColStep * size)}
-	}
-	m := &Strided{
-		Rows: uint64(dst.Rows), Cols: uint64(dst.Cols), Dst: operand(dst), A: operand(a), B: operand(b),
-		Size: uint64(size), Word: uint64(Component(dst.Type).Size()), Alpha: alpha,
-	}
-	return c.Launch(f, geometry(dst.Rows*dst.Cols, 1), bytesOf(m), s)
 }

@@ -1,39 +1,85 @@
 package cudriver
 
 import (
+	"cmp"
 	"fmt"
 	"math"
-	"sync"
+	"strings"
 	"unsafe"
 
+	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/gpu/driver"
-
 	"github.com/lbcomm/lbcomm/internal/gpu/dynlib"
 )
 
-// cublas is the library's functions. loadBLAS writes it once.
-var cublas struct {
-	create, destroy, setStream, sgemm, dgemm, getStatusString dynlib.Func
+// cublas is the cuBLAS of one GPU.
+type cublas struct {
+	create, destroy, setStream, gemm dynlib.Func
+	statusString                     func(status int32) string
 
-	statusString func(status int32) string
+	handle      uintptr
+	tensorCores bool
 }
 
-var loadBLAS = sync.OnceValue(func() error {
-	library, err := dynlib.Open("libcublas.so.13", "libcublas.so.12", "libcublas.so.11")
+// platform is what decides which releases of cuBLAS work.
+type platform struct {
+	driver     int // the newest CUDA that it runs, as 1000·major + 10·minor
+	capability int // of the GPU, as 10·major + minor
+}
+
+// blasLibraries returns the libraries that work on p, newest first. One that is newer than
+// the driver loads, and fails at its first call. CUDA 13 has no code for GPUs before Turing.
+func (p platform) blasLibraries() (names []string) {
+	const turing = 75
+	newest := min(13, p.driver/1000)
+	if p.capability < turing {
+		newest = min(12, newest)
+	}
+	for major := max(11, newest); major >= 11; major-- {
+		names = append(names, fmt.Sprint("libcublas.so.", major))
+	}
+	return names
+}
+
+func (c *context) platform() (platform, error) {
+	const capabilityMajor, capabilityMinor = 75, 76
+	var getVersion, getAttribute dynlib.Func
+	library, err := dynlib.Open("libcuda.so.1")
+	if err == nil {
+		err = library.Resolve(map[string]*dynlib.Func{"cuDriverGetVersion": &getVersion, "cuDeviceGetAttribute": &getAttribute})
+	}
+	if err != nil {
+		return platform{}, err
+	}
+	var version, major, minor int32
+	err = cmp.Or(
+		check("cuDriverGetVersion", getVersion.Call(uintptr(unsafe.Pointer(&version)))),
+		check("cuDeviceGetAttribute", getAttribute.Call(uintptr(unsafe.Pointer(&major)), capabilityMajor, uintptr(c.device))),
+		check("cuDeviceGetAttribute", getAttribute.Call(uintptr(unsafe.Pointer(&minor)), capabilityMinor, uintptr(c.device))))
+	return platform{int(version), int(10*major + minor)}, err
+}
+
+// openBLAS loads the newest cuBLAS that is installed and works on p.
+func openBLAS(p platform) (*cublas, error) {
+	const ampere = 80
+	b, names := &cublas{tensorCores: p.capability >= ampere}, p.blasLibraries()
+	var statusString dynlib.Func
+	library, err := dynlib.Open(names...)
 	if err == nil {
 		err = library.Resolve(map[string]*dynlib.Func{
-			"cublasCreate_v2": &cublas.create, "cublasDestroy_v2": &cublas.destroy, "cublasSetStream_v2": &cublas.setStream,
-			"cublasSgemm_v2": &cublas.sgemm, "cublasDgemm_v2": &cublas.dgemm, "cublasGetStatusString": &cublas.getStatusString,
+			"cublasCreate_v2": &b.create, "cublasDestroy_v2": &b.destroy, "cublasSetStream_v2": &b.setStream,
+			"cublasGemmEx": &b.gemm, "cublasGetStatusString": &statusString,
 		})
 	}
 	if err != nil {
-		return fmt.Errorf("%w: no cuBLAS 11, 12 or 13; add its folder to LD_LIBRARY_PATH: %w", driver.ErrUnavailable, err)
+		return nil, fmt.Errorf("%w: no cuBLAS for this driver and GPU; add the folder of %s to LD_LIBRARY_PATH: %w",
+			driver.ErrUnavailable, strings.Join(names, " or "), err)
 	}
-	cublas.statusString = dynlib.Bind[func(int32) string](cublas.getStatusString)
-	return nil
-})
+	b.statusString = dynlib.Bind[func(int32) string](statusString)
+	return b, nil
+}
 
-func checkBLAS(function string, status int32) error {
+func (b *cublas) check(function string, status int32) error {
 	const allocFailed = 3
 	switch status {
 	case 0:
@@ -41,46 +87,71 @@ func checkBLAS(function string, status int32) error {
 	case allocFailed:
 		return fmt.Errorf("%s: %w", function, driver.ErrOutOfMemory)
 	default:
-		return fmt.Errorf("%s: %s", function, cublas.statusString(status))
+		return fmt.Errorf("%s: %s", function, b.statusString(status))
 	}
 }
 
-func (c *context) LoadBLAS() error {
-	if err := loadBLAS(); err != nil {
-		return err
-	}
+func (c *context) LoadBLAS() (tensorCores bool, err error) {
 	c.blasMu.Lock()
 	defer c.blasMu.Unlock()
-	if c.blas != 0 {
-		return nil
+	if c.blas != nil {
+		return c.blas.tensorCores, nil
 	}
-	return c.Do(func() error { return checkBLAS("cublasCreate", cublas.create.Call(uintptr(unsafe.Pointer(&c.blas)))) })
+	p, err := c.platform()
+	if err != nil {
+		return false, err
+	}
+	b, err := openBLAS(p)
+	if err != nil {
+		return false, err
+	}
+	if err := c.Do(func() error { return b.check("cublasCreate", b.create.Call(uintptr(unsafe.Pointer(&b.handle)))) }); err != nil {
+		return false, err
+	}
+	c.blas = b
+	return b.tensorCores, nil
 }
 
 func (c *context) closeBLAS() error {
-	if c.blas == 0 {
+	b := c.blas
+	if b == nil {
 		return nil
 	}
-	return c.Do(func() error { return checkBLAS("cublasDestroy", cublas.destroy.Call(c.blas)) })
+	return c.Do(func() error { return b.check("cublasDestroy", b.destroy.Call(b.handle)) })
 }
 
-// Gemm computes at the type's full precision, which is cuBLAS's default.
+// The values of cudaDataType_t, cublasComputeType_t and cublasGemmAlgo_t.
+const (
+	real32F, real64F, real16BF                 = 0, 1, 14
+	compute32F, compute64F, compute32FFastTF32 = 68, 70, 77
+	defaultAlgorithm                           = ^uintptr(0) // -1
+)
+
 func (c *context) Gemm(g driver.Gemm, s driver.Stream) error {
 	if largest := max(g.M, g.N, g.K, g.LDA, g.LDB, g.LDC); largest > math.MaxInt32 {
 		return fmt.Errorf("a dimension or stride of %d is more than cuBLAS takes, %d", largest, math.MaxInt32)
 	}
-	gemm, alpha, beta := cublas.dgemm, unsafe.Pointer(&g.Alpha), unsafe.Pointer(&g.Beta)
-	if !g.Double {
-		gemm, alpha, beta = cublas.sgemm, unsafe.Pointer(new(float32(g.Alpha))), unsafe.Pointer(new(float32(g.Beta)))
+	var operands, result, compute uintptr = real32F, real32F, compute32F
+	alpha, beta := unsafe.Pointer(new(float32(g.Alpha))), unsafe.Pointer(new(float32(g.Beta)))
+	switch {
+	case g.Operands == elem.Float64:
+		operands, result, compute = real64F, real64F, compute64F
+		alpha, beta = unsafe.Pointer(&g.Alpha), unsafe.Pointer(&g.Beta)
+	case g.Operands == elem.BFloat16:
+		operands = real16BF
+	case g.TF32:
+		compute = compute32FFastTF32
 	}
 	c.blasMu.Lock()
 	defer c.blasMu.Unlock()
+	b := c.blas
 	return c.Do(func() error {
-		if err := checkBLAS("cublasSetStream", cublas.setStream.Call(c.blas, uintptr(s))); err != nil {
+		if err := b.check("cublasSetStream", b.setStream.Call(b.handle, uintptr(s))); err != nil {
 			return err
 		}
-		return checkBLAS("cublasGemm", gemm.Call(c.blas, operation(g.TransA), operation(g.TransB), uintptr(g.M), uintptr(g.N), uintptr(g.K),
-			uintptr(alpha), uintptr(g.A), uintptr(g.LDA), uintptr(g.B), uintptr(g.LDB), uintptr(beta), uintptr(g.C), uintptr(g.LDC)))
+		return b.check("cublasGemmEx", b.gemm.Call(b.handle, operation(g.TransA), operation(g.TransB), uintptr(g.M), uintptr(g.N), uintptr(g.K),
+			uintptr(alpha), uintptr(g.A), operands, uintptr(g.LDA), uintptr(g.B), operands, uintptr(g.LDB),
+			uintptr(beta), uintptr(g.C), result, uintptr(g.LDC), compute, defaultAlgorithm))
 	})
 }
 

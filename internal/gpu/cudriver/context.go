@@ -22,8 +22,8 @@ type context struct {
 	uuid    uuid.UUID
 	popped  uintptr // written by the driver, and never read
 
-	blasMu sync.Mutex // guards blas, and the stream that it is set to
-	blas   uintptr
+	blasMu sync.Mutex // guards blas, and the stream that its handle is set to
+	blas   *cublas    // nil until LoadBLAS
 }
 
 func (c *context) Name() string    { return c.name }

@@ -7,6 +7,8 @@ import (
 	"errors"
 
 	"github.com/google/uuid"
+
+	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
 // The failures that callers tell apart.
@@ -54,7 +56,10 @@ type Geometry struct {
 
 // Gemm is a column-major product, as in BLAS.
 type Gemm struct {
-	Double         bool
+	// Operands is the type of A and B: Float64, Float32 or BFloat16. C, and the sums, are
+	// Float64 with the first and Float32 with the others.
+	Operands       elem.Type
+	TF32           bool // lets tensor cores take Float32 operands, which rounds them
 	TransA, TransB bool
 	M, N, K        int
 	Alpha, Beta    float64
@@ -118,7 +123,8 @@ type Context interface {
 	// Launch takes the parameters as they would lie in a C struct.
 	Launch(f Function, g Geometry, params []byte, s Stream) error
 
-	// LoadBLAS must have succeeded before Gemm.
-	LoadBLAS() error
+	// LoadBLAS must have succeeded before Gemm. It reports whether the GPU has tensor
+	// cores for TF32 and BFloat16; Gemm takes those only if it has.
+	LoadBLAS() (tensorCores bool, err error)
 	Gemm(g Gemm, s Stream) error
 }

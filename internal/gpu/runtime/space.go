@@ -5,15 +5,12 @@ import (
 	"context"
 	"slices"
 
-	"github.com/lbcomm/lbcomm/internal/gpu/driver"
-
-	"gonum.org/v1/gonum/blas"
-
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 )
 
 // Space returns s as package matrix sees it, unless s takes no work.
@@ -82,30 +79,8 @@ func (sp space) Copy(dst, src device.View) error {
 	return sp.submit(func(c *gpu.Context, s driver.Stream) error { return c.CopyView(dst, src, s) }, dst, src)
 }
 
-func (sp space) AddScaled(dst, a device.View, alpha float64, b device.View) error {
-	return sp.submit(func(c *gpu.Context, s driver.Stream) error { return c.AddScaled(dst, a, alpha, b, s) }, dst, a, b)
-}
-
-func (sp space) Gemm(tA, tB blas.Transpose, alpha float64, a, b device.View, beta float64, c device.View) error {
-	if a.Empty() && beta == 0 {
-		return sp.AddScaled(c, device.View{}, 0, device.View{})
-	}
-	if a.Empty() {
-		return sp.AddScaled(c, device.View{}, beta, c)
-	}
-	if err := sp.stream.device.use(sp.stream.device.gpu.LoadBLAS); err != nil {
-		return err
-	}
-	// A row-major matrix is its column-major transpose, and (AB)ᵀ is BᵀAᵀ.
-	g := driver.Gemm{
-		Double: c.Type == elem.Float64, TransA: tB == blas.Trans, TransB: tA == blas.Trans,
-		M: c.Cols, N: c.Rows, K: a.Cols, Alpha: alpha, Beta: beta,
-		A: driver.Ptr(b.Addr), LDA: b.RowStep, B: driver.Ptr(a.Addr), LDB: a.RowStep, C: driver.Ptr(c.Addr), LDC: c.RowStep,
-	}
-	if tA == blas.Trans {
-		g.K = a.Rows
-	}
-	return sp.submit(func(gc *gpu.Context, s driver.Stream) error { return gc.Gemm(g, s) }, a, b, c)
+func (sp space) Apply(f device.Formula, dst, a, b device.View) error {
+	return sp.submit(func(c *gpu.Context, s driver.Stream) error { return c.Apply(f, dst, a, b, s) }, dst, a, b)
 }
 
 func (sp space) Upload(dst device.Memory, src []byte) error {
@@ -116,17 +91,37 @@ func (sp space) Download(ctx context.Context, dst []byte, src device.Memory) err
 	return sp.stream.Download(ctx, dst, extentOf(src, elem.Uint8))
 }
 
-func (sp space) Run(ctx context.Context, port *comm.Comm, c device.Call, status *call.Status) error {
-	dst, src := extentOf(c.Dst, c.Spec.Type), extentOf(c.Src, c.Spec.Type)
-	switch c.Spec.Verb {
+func (sp space) Run(ctx context.Context, c *comm.Comm, what device.Call, status *call.Status) error {
+	dst, src := extentOf(what.Dst, what.Spec.Type), extentOf(what.Src, what.Spec.Type)
+	switch what.Spec.Verb {
 	case call.Send:
-		return sp.stream.Message(ctx, port, c.Spec, src, nil)
+		return sp.stream.Message(ctx, c, what.Spec, src, nil)
 	case call.Recv:
-		return sp.stream.Message(ctx, port, c.Spec, dst, status)
+		return sp.stream.Message(ctx, c, what.Spec, dst, status)
 	default:
-		return sp.stream.Collective(ctx, port, c.Spec, dst, src)
+		return sp.stream.Collective(ctx, c, what.Spec, dst, src)
 	}
 }
+
+// streamOf returns the stream of a Space, or nil if it is of another kind.
+func streamOf(s device.Space) *Stream {
+	switch s := s.(type) {
+	case space:
+		return s.stream
+	case fork:
+		return s.stream
+	}
+	return nil
+}
+
+func (sp space) SharesMemory(other device.Space) bool {
+	s := streamOf(other)
+	return s != nil && s.device.gpu == sp.stream.device.gpu
+}
+
+func (sp space) Wait(other device.Space) error { return sp.stream.Wait(streamOf(other)) }
+
+func (sp space) Side() (device.Space, error) { return sp, nil }
 
 func (sp space) Fork() (_ device.Fork, err error) {
 	d := sp.stream.device

@@ -65,6 +65,94 @@ step:
 	ADDQ $128, DX
 	NEXT(128, 128)
 
+#define BINARY(OP, at) \
+	VMOVUPS at(SI), Y0        \
+	VMOVUPS at+32(SI), Y1     \
+	OP      at(DX), Y0, Y0    \
+	OP      at+32(DX), Y1, Y1 \
+	VMOVUPS Y0, at(DI)        \
+	VMOVUPS Y1, at+32(DI)
+
+TEXT ·multiplyFloat32(SB), NOSPLIT, $0-32
+	START
+	MOVQ b+24(FP), DX
+step:
+	BINARY(VMULPS, 0)
+	ADDQ $64, DX
+	NEXT(64, 64)
+
+TEXT ·multiplyFloat64(SB), NOSPLIT, $0-32
+	START
+	MOVQ b+24(FP), DX
+step:
+	BINARY(VMULPD, 0)
+	BINARY(VMULPD, 64)
+	ADDQ $128, DX
+	NEXT(128, 128)
+
+TEXT ·divideFloat32(SB), NOSPLIT, $0-32
+	START
+	MOVQ b+24(FP), DX
+step:
+	BINARY(VDIVPS, 0)
+	ADDQ $64, DX
+	NEXT(64, 64)
+
+TEXT ·divideFloat64(SB), NOSPLIT, $0-32
+	START
+	MOVQ b+24(FP), DX
+step:
+	BINARY(VDIVPD, 0)
+	BINARY(VDIVPD, 64)
+	ADDQ $128, DX
+	NEXT(128, 128)
+
+// ROUND_TO_UNIT adds just under half a unit, and 1 more where the unit's bit is set, and
+// clears the bits below the unit. A NaN is only made quiet, by a product with 1, and cut short.
+#define ROUND_TO_UNIT(at) \
+	VMULPS   at(SI), Y15, Y0 \
+	VPAND    Y12, Y0, Y1     \
+	VPCMPEQD Y12, Y1, Y1     \
+	VPSUBD   Y1, Y13, Y1     \
+	VCMPPS   $7, Y0, Y0, Y2  \
+	VPAND    Y2, Y1, Y1      \
+	VPADDD   Y1, Y0, Y0      \
+	VPANDN   Y0, Y14, Y0     \
+	VMOVDQU  Y0, at(DI)
+
+TEXT ·roundFloat32(SB), NOSPLIT, $0-28
+	START
+	MOVL         unit+24(FP), AX
+	VMOVD        AX, X12
+	VPBROADCASTD X12, Y12
+	VPCMPEQD     Y0, Y0, Y0
+	VPADDD       Y0, Y12, Y14 // unit - 1
+	VPSRLD       $1, Y14, Y13 // unit/2 - 1
+	VPSRLD       $31, Y0, Y15
+	VCVTDQ2PS    Y15, Y15     // 1.0
+step:
+	ROUND_TO_UNIT(0)
+	ROUND_TO_UNIT(32)
+	NEXT(64, 64)
+
+TEXT ·narrowToFloat16(SB), NOSPLIT, $0-24
+	START
+step:
+	VMOVUPS   (SI), Y0
+	VMOVUPS   32(SI), Y1
+	VCVTPS2PH $0, Y0, (DI) // to nearest
+	VCVTPS2PH $0, Y1, 16(DI)
+	NEXT(32, 64)
+
+TEXT ·widenFloat16(SB), NOSPLIT, $0-24
+	START
+step:
+	VCVTPH2PS (SI), Y0
+	VCVTPH2PS 16(SI), Y1
+	VMOVUPS   Y0, (DI)
+	VMOVUPS   Y1, 32(DI)
+	NEXT(64, 32)
+
 #define WIDEN(i) \
 	VCVTPS2PD 16*i(SI), Y0 \
 	VMOVUPD   Y0, 32*i(DI)

@@ -4,15 +4,22 @@
 
 // Go's assembler lacks these. They encode Vd = Vn op Vm for four float32 (S) or two
 // float64 (D), and conversions from or to the lower and upper (2) half of a vector.
+// Those with H are between float32 and float16.
 #define FMUL_S(m, n, d) WORD $(0x6e20dc00 | (m<<16) | (n<<5) | d)
 #define FMUL_D(m, n, d) WORD $(0x6e60dc00 | (m<<16) | (n<<5) | d)
 #define FADD_S(m, n, d) WORD $(0x4e20d400 | (m<<16) | (n<<5) | d)
 #define FADD_D(m, n, d) WORD $(0x4e60d400 | (m<<16) | (n<<5) | d)
+#define FDIV_S(m, n, d) WORD $(0x6e20fc00 | (m<<16) | (n<<5) | d)
+#define FDIV_D(m, n, d) WORD $(0x6e60fc00 | (m<<16) | (n<<5) | d)
 #define FCMEQ_S(m, n, d) WORD $(0x4e20e400 | (m<<16) | (n<<5) | d)
 #define FCVTL(n, d) WORD $(0x0e617800 | (n<<5) | d)
 #define FCVTL2(n, d) WORD $(0x4e617800 | (n<<5) | d)
 #define FCVTN(n, d) WORD $(0x0e616800 | (n<<5) | d)
 #define FCVTN2(n, d) WORD $(0x4e616800 | (n<<5) | d)
+#define FCVTL_H(n, d) WORD $(0x0e217800 | (n<<5) | d)
+#define FCVTL2_H(n, d) WORD $(0x4e217800 | (n<<5) | d)
+#define FCVTN_H(n, d) WORD $(0x0e216800 | (n<<5) | d)
+#define FCVTN2_H(n, d) WORD $(0x4e216800 | (n<<5) | d)
 
 // Each loop keeps dst in R0, a in R1, the steps left in R2, b in R3 and alpha in V16.
 #define START \
@@ -71,6 +78,86 @@ TEXT ·addScaledFloat64(SB), NOSPLIT, $0-40
 	LSL  $1, R2
 step:
 	ADD_SCALED(FMUL_D, FADD_D)
+	NEXT
+
+#define BINARY(OP) \
+	LOAD(R1)                                           \
+	VLD1.P 64(R3), [V4.B16, V5.B16, V6.B16, V7.B16]    \
+	OP(4, 0, 0); OP(5, 1, 1); OP(6, 2, 2); OP(7, 3, 3) \
+	STORE
+
+TEXT ·multiplyFloat32(SB), NOSPLIT, $0-32
+	START
+	MOVD b+24(FP), R3
+step:
+	BINARY(FMUL_S)
+	NEXT
+
+TEXT ·multiplyFloat64(SB), NOSPLIT, $0-32
+	START
+	MOVD b+24(FP), R3
+	LSL  $1, R2
+step:
+	BINARY(FMUL_D)
+	NEXT
+
+TEXT ·divideFloat32(SB), NOSPLIT, $0-32
+	START
+	MOVD b+24(FP), R3
+step:
+	BINARY(FDIV_S)
+	NEXT
+
+TEXT ·divideFloat64(SB), NOSPLIT, $0-32
+	START
+	MOVD b+24(FP), R3
+	LSL  $1, R2
+step:
+	BINARY(FDIV_D)
+	NEXT
+
+// ROUND_TO_UNIT adds to x, which is register n, just under half a unit, and 1 more where the
+// unit's bit is set, and clears the bits below the unit. A NaN is only cut short, and stays
+// a NaN because a product with 1 has made it quiet.
+#define ROUND_TO_UNIT(n, x) \
+	VCMTST V17.S4, x.S4, V4.S4    \
+	VSUB   V4.S4, V18.S4, V4.S4   \
+	FCMEQ_S(n, n, 5)              \
+	VAND   V5.B16, V4.B16, V4.B16 \
+	VADD   V4.S4, x.S4, x.S4      \
+	VAND   V19.B16, x.B16, x.B16
+
+TEXT ·roundFloat32(SB), NOSPLIT, $0-28
+	START
+	MOVD  $0x3f800000, R4 // 1.0
+	VDUP  R4, V16.S4
+	MOVWU unit+24(FP), R4
+	VDUP  R4, V17.S4
+	NEG   R4, R5
+	VDUP  R5, V19.S4
+	SUB   $1, R4
+	LSR   $1, R4
+	VDUP  R4, V18.S4
+step:
+	LOAD_SCALED(FMUL_S, R1)
+	ROUND_TO_UNIT(0, V0); ROUND_TO_UNIT(1, V1); ROUND_TO_UNIT(2, V2); ROUND_TO_UNIT(3, V3)
+	STORE
+	NEXT
+
+TEXT ·narrowToFloat16(SB), NOSPLIT, $0-24
+	START
+step:
+	LOAD(R1)
+	FCVTN_H(0, 4); FCVTN2_H(1, 4); FCVTN_H(2, 5); FCVTN2_H(3, 5)
+	VST1.P [V4.B16, V5.B16], 32(R0)
+	NEXT
+
+TEXT ·widenFloat16(SB), NOSPLIT, $0-24
+	START
+step:
+	VLD1.P 32(R1), [V4.B16, V5.B16]
+	FCVTL_H(4, 0); FCVTL2_H(4, 1); FCVTL_H(5, 2); FCVTL2_H(5, 3)
+	STORE
 	NEXT
 
 TEXT ·widenFloat32(SB), NOSPLIT, $0-24

@@ -1,4 +1,4 @@
-// Package vector has the host's elementwise loops: scaling, adding and converting
+// Package vector has the host's elementwise loops: arithmetic, rounding and conversion of
 // floats, and copying between strides. The assembly gives the bits of the Go loops,
 // except that it may pick another NaN; no product is fused with a sum.
 //
@@ -25,6 +25,13 @@ const (
 	scale64
 	addScaled32
 	addScaled64
+	multiply32
+	multiply64
+	divide32
+	divide64
+	round32 // alpha is the unit in the last place that is kept
+	float32To16
+	float16To32
 	float32To64
 	float64To32
 	float32ToBFloat16
@@ -74,6 +81,22 @@ func AddScaled[F Float](dst, a []F, alpha F, b []F) {
 	a, b = a[:len(dst)], b[:len(dst)]
 	for i := run(forType[F](addScaled32, addScaled64), dst, a, b, float64(alpha)); i < len(dst); i++ {
 		dst[i] = a[i] + F(alpha*b[i]) //nolint:unconvert // it keeps arm64 from fusing them
+	}
+}
+
+// Multiply sets dst to a·b.
+func Multiply[F Float](dst, a, b []F) {
+	a, b = a[:len(dst)], b[:len(dst)]
+	for i := run(forType[F](multiply32, multiply64), dst, a, b, 0); i < len(dst); i++ {
+		dst[i] = a[i] * b[i]
+	}
+}
+
+// Divide sets dst to a/b.
+func Divide[F Float](dst, a, b []F) {
+	a, b = a[:len(dst)], b[:len(dst)]
+	for i := run(forType[F](divide32, divide64), dst, a, b, 0); i < len(dst); i++ {
+		dst[i] = a[i] / b[i]
 	}
 }
 

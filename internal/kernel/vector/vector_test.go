@@ -63,6 +63,8 @@ func testLoops[F Float](t *testing.T) {
 		fills(t, "Scale", n, func(dst []F) { Scale(dst, alpha, a) }, func(i int) F { return alpha * a[i] })
 		fills(t, "AddScaled", n, func(dst []F) { AddScaled(dst, a, alpha, b) }, sum)
 		fills(t, "AddScaled in place", n, func(dst []F) { copy(dst, b); AddScaled(dst, a, alpha, dst) }, sum)
+		fills(t, "Multiply", n, func(dst []F) { Multiply(dst, a, b) }, func(i int) F { return a[i] * b[i] })
+		fills(t, "Divide", n, func(dst []F) { Divide(dst, a, b) }, func(i int) F { return a[i] / b[i] })
 		fills(t, "to float32", n, func(dst []float32) { Convert(dst, a) }, func(i int) float32 { return float32(a[i]) })
 		fills(t, "to float64", n, func(dst []float64) { Convert(dst, a) }, func(i int) float64 { return float64(a[i]) })
 		fills(t, "FromBFloat16", n, func(dst []F) { FromBFloat16(dst, halves) }, func(i int) F { return F(halves[i].Float32()) })
@@ -74,6 +76,25 @@ func testLoops[F Float](t *testing.T) {
 func TestLoopsMatchPlainGo(t *testing.T) {
 	t.Run("float32", testLoops[float32])
 	t.Run("float64", testLoops[float64])
+}
+
+func TestRoundingOfFloat32(t *testing.T) {
+	const n = 4001
+	random := rand.New(rand.NewPCG(13, 0))
+	a, halves := awkward[float32](random, n), make([]elem.Float16Bits, n)
+	a[0], a[n-1] = math.Float32frombits(0x7f800001), math.Float32frombits(0xff800001) // NaNs only by their last bit
+	for i := 1; i < n; i += 3 {
+		a[i] = float32(2*random.IntN(4096)+1) / 4096 // half of them are ties with 11 bits
+	}
+	withElevenBits := func(i int) float32 {
+		_, exponent := math.Frexp(float64(a[i]))
+		exponent = max(exponent, -125) - 11
+		return float32(math.Ldexp(math.RoundToEven(math.Ldexp(float64(a[i]), -exponent)), exponent))
+	}
+	fills(t, "Round to TF32", n, func(dst []float32) { Round(dst, a, 13) }, withElevenBits)
+	fills(t, "Round to bfloat16", n, func(dst []float32) { Round(dst, a, 16) }, func(i int) float32 { return elem.ToBFloat16(a[i]).Float32() })
+	fills(t, "through float16", n, func(dst []float32) { ToFloat16(halves, a); FromFloat16(dst, halves) },
+		func(i int) float32 { return elem.ToFloat16(a[i]).Float32() })
 }
 
 func TestSumOfSquaresHasTheSameBitsInBothTypes(t *testing.T) {

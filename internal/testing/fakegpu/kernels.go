@@ -7,9 +7,6 @@ import (
 
 	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 
-	"gonum.org/v1/gonum/blas"
-
-	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/gpu"
 	"github.com/lbcomm/lbcomm/internal/kernel/reduce"
@@ -25,9 +22,7 @@ type Kernel struct {
 }
 
 var ownKernels = func() map[string]Kernel {
-	kernels := map[string]Kernel{
-		"copy_strided": strided(elem.Invalid), "add_float32": strided(elem.Float32), "add_float64": strided(elem.Float64),
-	}
+	kernels := matrixKernels()
 	for t := elem.Int8; t <= elem.Float64; t++ {
 		kernels["combine_"+t.String()] = Kernel{Run: func(memory Memory, g driver.Geometry, params []byte) {
 			combine(memory, t, &elem.Slice[gpu.Batch](params)[0], g.Grid[1])
@@ -79,30 +74,6 @@ func fold(t elem.Type, op elem.Op, sources [][]byte, ranks int) []byte {
 	return result
 }
 
-// strided returns the kernel that adds matrices of type t, or copies any if t is Invalid.
-func strided(t elem.Type) Kernel {
-	return Kernel{Run: func(memory Memory, _ driver.Geometry, params []byte) {
-		m := elem.Slice[gpu.Strided](params)[0]
-		for k := range m.Rows * m.Cols {
-			element := func(o gpu.Operand) (v device.View) {
-				if o.Addr != 0 {
-					at := driver.Ptr(o.Addr + k/m.Cols*o.RowStep + k%m.Cols*o.ColStep)
-					v = device.View{Memory: device.HostMemory(memory(at, int(m.Size))), Type: t, Rows: 1, Cols: 1, RowStep: 1, ColStep: 1}
-				}
-				return v
-			}
-			switch dst := element(m.Dst); {
-			case t == elem.Invalid:
-				copy(dst.Bytes, element(m.A).Bytes)
-			case m.B.Addr == 0:
-				clear(dst.Bytes)
-			default:
-				_ = device.Host.AddScaled(dst, element(m.A), m.Alpha, element(m.B)) // never fails
-			}
-		}
-	}}
-}
-
 func (c *context) LoadModule(string) (driver.Module, error) {
 	defer c.lock()()
 	return driver.Module(c.create()), nil
@@ -137,29 +108,5 @@ func (c *context) Launch(f driver.Function, g driver.Geometry, params []byte, s 
 	return c.queueFunc(s, func() {
 		c.kernels[f-1].Run(c.bytes, g, params)
 		c.counts.Launches++
-	})
-}
-
-func (*context) LoadBLAS() error { return nil }
-
-// Gemm reads each column-major matrix as its row-major transpose.
-func (c *context) Gemm(g driver.Gemm, s driver.Stream) error {
-	t := elem.Float32
-	if g.Double {
-		t = elem.Float64
-	}
-	operand := func(p driver.Ptr, rows, cols, stride int, transposed bool) (blas.Transpose, device.View) {
-		op := blas.NoTrans
-		if transposed {
-			op, rows, cols = blas.Trans, cols, rows
-		}
-		memory := device.HostMemory(c.bytes(p, ((cols-1)*stride+rows)*t.Size()))
-		return op, device.View{Memory: memory, Type: t, Rows: cols, Cols: rows, RowStep: stride, ColStep: 1}
-	}
-	return c.queueFunc(s, func() {
-		tA, a := operand(g.A, g.M, g.K, g.LDA, g.TransA)
-		tB, b := operand(g.B, g.K, g.N, g.LDB, g.TransB)
-		_, product := operand(g.C, g.M, g.N, g.LDC, false)
-		_ = device.Host.Gemm(tB, tA, g.Alpha, b, a, g.Beta, product) // never fails
 	})
 }

@@ -1,0 +1,57 @@
+package runtime
+
+import (
+	"gonum.org/v1/gonum/blas"
+
+	"github.com/lbcomm/lbcomm/internal/device"
+	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+)
+
+func (sp space) Gemm(p device.Product) (err error) {
+	d, tensorCores := sp.stream.device, false
+	err = d.use(func() (err error) {
+		tensorCores, err = d.gpu.LoadBLAS()
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	// A row-major matrix is its column-major transpose, and (AB)ᵀ is BᵀAᵀ.
+	g := driver.Gemm{
+		Operands: p.C.Type, TF32: tensorCores && p.Precision == device.TF32,
+		TransA: p.TransB == blas.Trans, TransB: p.TransA == blas.Trans,
+		M: p.C.Cols, N: p.C.Rows, K: p.A.Cols, Alpha: p.Alpha, Beta: p.Beta,
+	}
+	if p.TransA == blas.Trans {
+		g.K = p.A.Rows
+	}
+	if tensorCores && p.Precision == device.BF16 {
+		g.Operands = elem.BFloat16
+	}
+	for _, v := range []*device.View{&p.A, &p.B} {
+		if p.Precision == device.Full || isAligned(*v) && v.Type == g.Operands && (g.Operands == elem.BFloat16 || roundsItself(g)) {
+			continue
+		}
+		if *v, err = device.Rounded(sp, *v, p.Precision, g.Operands); err != nil {
+			return err
+		}
+		defer device.Free(sp, v.Memory, &err)
+	}
+	g.A, g.LDA = driver.Ptr(p.B.Addr), p.B.RowStep
+	g.B, g.LDB = driver.Ptr(p.A.Addr), p.A.RowStep
+	g.C, g.LDC = driver.Ptr(p.C.Addr), p.C.RowStep
+	return sp.submit(func(c *gpu.Context, s driver.Stream) error { return c.Gemm(g, s) }, p.A, p.B, p.C)
+}
+
+func isAligned(v device.View) bool {
+	return v.Addr%device.RowAlignment == 0 && v.RowStep*v.Type.Size()%device.RowAlignment == 0
+}
+
+// roundsItself reports whether the BLAS will round g's operands to TF32. It does so on their
+// way to the tensor cores, but it computes small and thin products without those.
+func roundsItself(g driver.Gemm) bool {
+	const minSide, minVolume = 64, 1 << 28
+	return g.TF32 && min(g.M, g.N, g.K) >= minSide && float64(g.M)*float64(g.N)*float64(g.K) >= minVolume
+}
