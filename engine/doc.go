@@ -12,6 +12,9 @@
 // Comm is safe for concurrent use. Messages between two ranks with one tag
 // arrive in order. Send may block until its message is received.
 //
+// The first request of a process raises GOMAXPROCS by one, so that the goroutine
+// which advances requests can run beside those that compute.
+//
 // # Buffers
 //
 // dst comes first, as in copy. Lengths must fit exactly, except that the blocks

@@ -50,7 +50,7 @@ func TestBacklogsAreReceivedInAnyOrderAndCancelled(t *testing.T) {
 }
 
 func TestManyWaitingCommunicatorsLeaveTheBlameRight(t *testing.T) {
-	timedOut := make(chan struct{})
+	entered, timedOut := make(chan struct{}), make(chan struct{})
 	require.NoError(t, engine.RunLocal(testkit.Context(t), 3, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
 		comms := make([]*engine.Comm, 1000)
 		for i := range comms {
@@ -66,13 +66,19 @@ func TestManyWaitingCommunicatorsLeaveTheBlameRight(t *testing.T) {
 		for _, dup := range comms[1:] {
 			barriers = append(barriers, dup.IBarrier(ctx))
 		}
+		if c.Rank() == 1 {
+			doomed := comms[0].IBarrier(ctx)
+			close(entered)
+			assert.ErrorIs(t, doomed.Wait(), context.DeadlineExceeded)
+		}
 		if c.Rank() == 0 {
+			<-entered
 			short, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
 			defer cancel()
 			failure, ok := errors.AsType[*engine.OpError](comms[0].Barrier(short))
 			close(timedOut)
 			if assert.True(t, ok) {
-				assert.Equal(t, []int{1, 2}, failure.Ranks)
+				assert.Equal(t, []int{2}, failure.Ranks)
 				assert.ErrorContains(t, failure, "rank 2 is alive but has not entered call #1")
 			}
 		}
