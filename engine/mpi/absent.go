@@ -2,13 +2,12 @@
 
 package mpi
 
-import (
-	"context"
-	"errors"
+import "github.com/lbcomm/lbcomm/internal/backend"
 
-	"github.com/lbcomm/lbcomm/internal/backend"
-)
+// Without the tag no back end is registered, so Init refuses the job before it would use one.
 
-func (Handle) open(context.Context) (backend.Job, error) { return nil, errors.New(backend.NoMPI) }
+func (Handle) opener() backend.Opener { return nil }
+
+func newHandle(backend.Host) (Handle, error) { return 0, errNotCarried }
 
 func finalize() error { return nil }

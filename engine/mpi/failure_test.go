@@ -19,6 +19,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/mpi"
+	impl "github.com/lbcomm/lbcomm/internal/mpi"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
@@ -53,11 +54,11 @@ var failures = []failure{
 	{"nothing", func(context.Context, *engine.Comm) error { return nil }, context.DeadlineExceeded, 300 * time.Millisecond},
 }
 
-// try has the failure befall a new communicator: at its first call, whose vote is
-// by message, or if seasoned at a later one, whose vote is on the board.
-func (f failure) try(ctx context.Context, world *engine.Comm, seasoned bool) error {
+// try has the failure befall a new communicator: at its first call, on which the ranks
+// agree by message, or if warm at a later one, on which they agree in shared memory.
+func (f failure) try(ctx context.Context, world *engine.Comm, warm bool) error {
 	c, err := world.Dup(ctx, engine.WithTimeout(f.limit))
-	if err == nil && seasoned {
+	if err == nil && warm {
 		err = errors.Join(sum(ctx, c, 1), world.Barrier(ctx))
 	}
 	if err != nil {
@@ -76,21 +77,18 @@ func (f failure) try(ctx context.Context, world *engine.Comm, seasoned bool) err
 	return errors.Join(err, sum(ctx, world, 100), c.Close())
 }
 
-var fails = define("failures", func(ctx context.Context) error {
-	mpi.SetGrace(300 * time.Millisecond)
-	return inWorld(func(ctx context.Context, world *engine.Comm) error {
-		for _, f := range failures {
-			err := f.try(ctx, world, false)
-			if err == nil && f.limit == 0 { // which a loaded machine could pass in seasoning
-				err = f.try(ctx, world, true)
-			}
-			if err != nil {
-				return fmt.Errorf("after %s on rank %d: %w", f.name, culprit, err)
-			}
+var fails = define("failures", inWorldWith(impl.Options{Grace: 300 * time.Millisecond}, func(ctx context.Context, world *engine.Comm) error {
+	for _, f := range failures {
+		err := f.try(ctx, world, false)
+		if err == nil && f.limit == 0 { // which a loaded machine could pass in warming up
+			err = f.try(ctx, world, true)
 		}
-		return nil
-	})(ctx)
-})
+		if err != nil {
+			return fmt.Errorf("after %s on rank %d: %w", f.name, culprit, err)
+		}
+	}
+	return nil
+}))
 
 func TestFailuresBlameTheRankAndSpareOtherCommunicators(t *testing.T) { run(t, 3, fails) }
 
@@ -125,33 +123,30 @@ var interrupts = define("interrupts", inWorld(func(ctx context.Context, world *e
 	return nil
 }))
 
-func TestInterruptionStrandsNoRank(t *testing.T) { runWithBothVotes(t, 3, interrupts) }
+func TestInterruptionStrandsNoRank(t *testing.T) { runWithBothAgreements(t, 3, interrupts) }
 
 // thaws has the others give up on a frozen rank, which then makes the call that they
-// voted for. It mostly does so before it has heard of the failure.
-var thaws = define("thaw", func(ctx context.Context) error {
-	mpi.SetGrace(100 * time.Millisecond)
-	return inWorld(func(ctx context.Context, world *engine.Comm) error {
-		c, err := world.Dup(ctx)
-		pids := make([]int, world.Size())
-		if err := errors.Join(err, engine.AllGather(ctx, c, pids, []int{os.Getpid()})); err != nil {
-			return err
-		}
-		if c.Rank() == culprit {
-			runtime.GOMAXPROCS(1) // so that this goroutine is the first to go on
-			runtime.LockOSThread()
-			err = syscall.Tgkill(os.Getpid(), syscall.Gettid(), syscall.SIGSTOP)
-		} else {
-			awaitStop(ctx, pids[culprit])
-			time.AfterFunc(20*time.Millisecond, func() { c.Abort(nil) })
-		}
-		err = errors.Join(err, failsWith(sum(ctx, c, 100), engine.ErrAborted))
-		if c.Rank() != culprit {
-			err = errors.Join(err, syscall.Kill(pids[culprit], syscall.SIGCONT))
-		}
-		return errors.Join(err, sum(ctx, world, 100), c.Close())
-	})(ctx)
-})
+// proposed. It mostly does so before it has heard of the failure.
+var thaws = define("thaw", inWorldWith(impl.Options{Grace: 100 * time.Millisecond}, func(ctx context.Context, world *engine.Comm) error {
+	c, err := world.Dup(ctx)
+	pids := make([]int, world.Size())
+	if err := errors.Join(err, engine.AllGather(ctx, c, pids, []int{os.Getpid()})); err != nil {
+		return err
+	}
+	if c.Rank() == culprit {
+		runtime.GOMAXPROCS(1) // so that this goroutine is the first to go on
+		runtime.LockOSThread()
+		err = syscall.Tgkill(os.Getpid(), syscall.Gettid(), syscall.SIGSTOP)
+	} else {
+		awaitStop(ctx, pids[culprit])
+		time.AfterFunc(20*time.Millisecond, func() { c.Abort(nil) })
+	}
+	err = errors.Join(err, failsWith(sum(ctx, c, 100), engine.ErrAborted))
+	if c.Rank() != culprit {
+		err = errors.Join(err, syscall.Kill(pids[culprit], syscall.SIGCONT))
+	}
+	return errors.Join(err, sum(ctx, world, 100), c.Close())
+}))
 
 func awaitStop(ctx context.Context, pid int) {
 	for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
@@ -161,7 +156,7 @@ func awaitStop(ctx context.Context, pid int) {
 	}
 }
 
-func TestThawedRankDoesNotEnterMPIAlone(t *testing.T) { runWithBothVotes(t, 2, thaws) }
+func TestThawedRankDoesNotEnterMPIAlone(t *testing.T) { runWithBothAgreements(t, 2, thaws) }
 
 // dies kills a rank at a random moment of a stream of calls. The others end as the
 // package's example would, unless they are in MPI.

@@ -18,12 +18,15 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/mpi"
+	"github.com/lbcomm/lbcomm/internal/comm"
+	"github.com/lbcomm/lbcomm/internal/config"
+	impl "github.com/lbcomm/lbcomm/internal/mpi"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 const (
 	programVariable = "LBCOMM_TEST_MPI_PROGRAM"
-	byMessage       = "LBCOMM_TEST_MPI_VOTE=message"
+	byMessage       = "LBCOMM_TEST_MPI_AGREE=message"
 )
 
 var programs = map[string]func(context.Context) error{}
@@ -40,9 +43,6 @@ func TestMain(m *testing.M) {
 		testkit.Main(m)
 		return
 	}
-	if slices.Contains(os.Environ(), byMessage) {
-		mpi.VoteByMessage()
-	}
 	ctx, cancel := context.WithTimeout(context.Background(), testkit.Deadline)
 	err := program(ctx)
 	cancel()
@@ -57,8 +57,21 @@ func TestMain(m *testing.M) {
 
 // inWorld runs rank between Init and Close.
 func inWorld(rank func(context.Context, *engine.Comm) error) func(context.Context) error {
+	return inWorldWith(impl.Options{}, rank)
+}
+
+func initWith(ctx context.Context, options impl.Options) (*engine.Comm, error) {
+	options.NoSharedMemory = slices.Contains(os.Environ(), byMessage)
+	if options == (impl.Options{}) {
+		return engine.Init(ctx, engine.Config{Backend: "mpi"})
+	}
+	world, err := comm.Init(ctx, config.Config{Backend: "mpi"}, comm.Options{Adopted: options.World()})
+	return (*engine.Comm)(world), err
+}
+
+func inWorldWith(options impl.Options, rank func(context.Context, *engine.Comm) error) func(context.Context) error {
 	return func(ctx context.Context) error {
-		world, err := engine.Init(ctx, engine.Config{Backend: "mpi"})
+		world, err := initWith(ctx, options)
 		if err != nil {
 			return err
 		}
@@ -110,9 +123,9 @@ func run(t *testing.T, ranks int, variables ...string) {
 	require.NoError(t, err, output)
 }
 
-// runWithBothVotes runs a program as on one node, and as on several.
-func runWithBothVotes(t *testing.T, ranks int, program string) {
-	t.Run("board", func(t *testing.T) { run(t, ranks, program) })
+// runWithBothAgreements runs a program as on one node, and as on several.
+func runWithBothAgreements(t *testing.T, ranks int, program string) {
+	t.Run("shared", func(t *testing.T) { run(t, ranks, program) })
 	t.Run("messages", func(t *testing.T) { run(t, ranks, program, byMessage) })
 }
 

@@ -14,7 +14,7 @@ import (
 	"weak"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/engine/mpi"
+	impl "github.com/lbcomm/lbcomm/internal/mpi"
 )
 
 const (
@@ -32,8 +32,7 @@ type transfer struct {
 }
 
 func inTransfer(rank func(context.Context, transfer) error) func(context.Context) error {
-	return inWorld(func(ctx context.Context, world *engine.Comm) error {
-		mpi.SetGrace(shortGrace)
+	return inWorldWith(impl.Options{Grace: shortGrace}, func(ctx context.Context, world *engine.Comm) error {
 		c, err := world.Dup(ctx)
 		if err != nil {
 			return err

@@ -11,8 +11,8 @@
 // asking for MPI is ErrInvalid. So one program serves both builds.
 //
 // Calls are checked, ordered, counted and diagnosed as with the built-in engine.
-// A collective starts with a vote of the ranks, in log₂ n small MPI messages, or
-// within a node in shared memory. Until all have arrived and agree, it can fail,
+// A collective starts with an agreement of the ranks, in log₂ n small MPI messages,
+// or within a node in shared memory. Until all have arrived and agree, it can fail,
 // time out or be cancelled. Then MPI's own collective runs, and cannot be
 // interrupted. Messages are matched on the engine's links, and MPI carries those
 // above 64 KiB.
@@ -47,7 +47,7 @@ type Handle int32
 // MPI_Finalize, after it has closed the result and all derived from it.
 func Adopt(ctx context.Context, comm Handle, cfg engine.Config) (*engine.Comm, error) {
 	cfg.Backend = "mpi"
-	c, err := core.Init(ctx, config.Config(cfg), core.Options{Adopted: comm.open})
+	c, err := core.Init(ctx, config.Config(cfg), core.Options{Adopted: comm.opener()})
 	return (*engine.Comm)(c), err
 }
 
@@ -55,25 +55,22 @@ func Adopt(ctx context.Context, comm Handle, cfg engine.Config) (*engine.Comm, e
 // order, for other libraries. The caller frees it with MPI_Comm_free. Calls on it
 // must use C's memory: over RDMA, MPI does not notice when Go frees pages.
 func Raw(ctx context.Context, c *engine.Comm) (Handle, error) {
-	port, spec := (*core.Comm)(c), call.Spec{Verb: call.Barrier, Name: "mpi.Raw", Uncounted: true}
-	source, ok := port.Backend().(handleSource)
-	if !ok {
-		return 0, port.Refuse(spec, errNotCarried)
+	own, spec := (*core.Comm)(c), call.Spec{Verb: call.Barrier, Name: "mpi.Raw", Uncounted: true}
+	if own.Backend() == nil {
+		return 0, own.Refuse(spec, errNotCarried)
 	}
 	var handle Handle
-	err := port.Exclusive(ctx, spec, func(ctx context.Context, inner call.Runner) (err error) {
-		if _, err = inner.Run(ctx, spec); err == nil {
-			handle, err = source.newHandle()
+	err := own.Exclusive(ctx, spec, func(ctx context.Context, nested call.Runner) (err error) {
+		if _, err := nested.Run(ctx, spec); err != nil {
+			return err
 		}
+		handle, err = newHandle(own.Backend())
 		return err
 	})
 	return handle, err
 }
 
 var errNotCarried = errors.New(`the communicator uses the built-in engine, and must have Backend "mpi" and the transport auto`)
-
-// A handleSource makes communicators for Raw, once all its ranks are sure to call.
-type handleSource interface{ newHandle() (Handle, error) }
 
 // Finalize ends MPI if engine.Init started it, and otherwise does nothing. MPI's
 // launchers fail a job whose ranks exit without it, and Go has no atexit, so defer

@@ -20,6 +20,7 @@ import (
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/elem"
+	impl "github.com/lbcomm/lbcomm/internal/mpi"
 	"github.com/lbcomm/lbcomm/internal/testing/conformance"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
@@ -27,17 +28,14 @@ import (
 var heavy = flag.Bool("conformance.heavy", false, "run the case that needs 6 GiB of memory")
 
 func suite(ctx context.Context, c *engine.Comm) error {
-	mpi.SetGrace(testkit.Deadline) // no failure among living ranks may need it
 	return conformance.Suite{Reproducible: os.Getenv("LBCOMM_REPRODUCIBLE") != ""}.Run(ctx, c, uint64(c.Size()))
 }
 
+// No failure among living ranks may need the grace period.
 var (
-	conforms = define("conformance", inWorld(suite))
+	conforms = define("conformance", inWorldWith(impl.Options{Grace: testkit.Deadline}, suite))
 
-	conformsInPieces = define("pieces", func(ctx context.Context) error {
-		mpi.SetMaxBytes(40 << 10)
-		return inWorld(suite)(ctx)
-	})
+	conformsInPieces = define("pieces", inWorldWith(impl.Options{Grace: testkit.Deadline, MaxBytes: 40 << 10}, suite))
 )
 
 func TestConformance(t *testing.T) {
@@ -80,7 +78,7 @@ var allocates = define("allocations", inWorld(func(ctx context.Context, c *engin
 
 func TestBlockingCallsDoNotAllocate(t *testing.T) {
 	testkit.SkipUnlessPoolsKeep(t)
-	runWithBothVotes(t, 2, allocates)
+	runWithBothAgreements(t, 2, allocates)
 }
 
 var huge = define("huge", inWorld(func(ctx context.Context, c *engine.Comm) error {
@@ -116,8 +114,8 @@ var bypassesLinks = define("links", inWorld(func(ctx context.Context, c *engine.
 	err = errors.Join(err,
 		engine.AllReduce(ctx, c, dst, src, engine.Sum),
 		engine.IAllReduce(ctx, c, dst, src, engine.Max).Wait(),
-		(*comm.Comm)(c).Exclusive(ctx, call.Spec{Verb: call.Broadcast, Name: "composed"}, func(ctx context.Context, inner call.Runner) error {
-			_, err := inner.Run(ctx, call.Spec{Verb: call.Broadcast, Type: elem.Float32, Dst: elem.Bytes(dst)})
+		(*comm.Comm)(c).Exclusive(ctx, call.Spec{Verb: call.Broadcast, Name: "exclusive"}, func(ctx context.Context, nested call.Runner) error {
+			_, err := nested.Run(ctx, call.Spec{Verb: call.Broadcast, Type: elem.Float32, Dst: elem.Bytes(dst)})
 			return err
 		}))
 	for route, traffic := range c.Stats().Wire {
@@ -128,27 +126,27 @@ var bypassesLinks = define("links", inWorld(func(ctx context.Context, c *engine.
 
 func TestDataStaysOffTheBuiltInLinks(t *testing.T) { run(t, 2, bypassesLinks) }
 
-var seated = define("board", inWorld(func(ctx context.Context, world *engine.Comm) error {
-	boards := func(want int) error {
+var sharesFlags = define("shared flags", inWorld(func(ctx context.Context, world *engine.Comm) error {
+	mapped := func(want int) error {
 		maps, err := os.ReadFile("/proc/self/maps")
 		got := strings.Count(string(maps), "memfd:lbcomm-")
-		return errors.Join(err, expect(got == want, "%d boards are mapped, want %d", got, want))
+		return errors.Join(err, expect(got == want, "%d sets of flags are mapped, want %d", got, want))
 	}
 	c, err := world.Dup(ctx)
 	if err != nil {
 		return err
 	}
-	return errors.Join(sum(ctx, world, 1), boards(1), sum(ctx, c, 1), boards(2), c.Close(), boards(1))
+	return errors.Join(sum(ctx, world, 1), mapped(1), sum(ctx, c, 1), mapped(2), c.Close(), mapped(1))
 }))
 
-func TestRanksOfANodeHaveABoardUntilClose(t *testing.T) { run(t, 2, seated) }
+func TestRanksOfANodeShareFlagsUntilClose(t *testing.T) { run(t, 2, sharesFlags) }
 
 var lifetime = define("lifetime", func(ctx context.Context) error {
 	sum := inWorld(func(ctx context.Context, c *engine.Comm) error {
 		x := []int{1}
 		return errors.Join(engine.AllReduce(ctx, c, x, x, engine.Sum), expect(x[0] == c.Size(), "the sum is %d", x[0]))
 	})
-	// The vetoes of a failed job must not reach the next, nor votes one that is open too.
+	// The rejections of a failed job must not reach the next, nor proposals one that is open too.
 	abort := inWorld(func(ctx context.Context, c *engine.Comm) error {
 		if err := errors.Join(sum(ctx), c.Barrier(ctx), expect(mpi.Finalize() != nil, "Finalize ignored an open communicator")); err != nil {
 			return err

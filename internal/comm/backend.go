@@ -3,7 +3,6 @@ package comm
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/lbcomm/lbcomm/internal/backend"
@@ -15,16 +14,15 @@ import (
 	"github.com/lbcomm/lbcomm/internal/fault"
 )
 
-const mpiBackend = "mpi"
-
 // checkBackend refuses a back end that the program or the other settings rule out.
 func checkBackend(cfg config.Config) error {
-	switch {
-	case cfg.Backend != mpiBackend:
+	if cfg.Backend != backend.MPI {
 		return nil
-	case backend.MPI == nil:
-		return errors.New(backend.NoMPI)
-	case cfg.Transport != transportNames[anyTransport]:
+	}
+	if _, err := backend.Lookup[backend.Opener](cfg.Backend); err != nil {
+		return err
+	}
+	if cfg.Transport != transportNames[anyTransport] {
 		return fmt.Errorf("the transport is %s, and must be auto with the mpi back end, which follows MPI's own settings", cfg.Transport)
 	}
 	return nil
@@ -33,13 +31,13 @@ func checkBackend(cfg config.Config) error {
 // openBackend starts the back end, if there is one, and has the ranks meet through
 // it. adopted is nil for the launcher's job.
 func openBackend(ctx context.Context, cfg config.Config, adopted backend.Opener, options *bootstrap.Options) (backend.Job, error) {
-	if cfg.Backend != mpiBackend {
+	if cfg.Backend != backend.MPI {
 		return nil, nil
 	}
 	open, rank, size, source := adopted, cfg.Rank, cfg.Size, "Config"
 	var unplaced error // why the launcher gives no place
 	if adopted == nil {
-		open = backend.MPI
+		open, _ = backend.Lookup[backend.Opener](cfg.Backend) // checkBackend has found it
 		// Under a launcher that is not its own, MPI makes each process a job of one.
 		var place launcher.Place
 		place, unplaced = launcher.Find(cfg.Launcher)
@@ -69,7 +67,7 @@ func openBackend(ctx context.Context, cfg config.Config, adopted backend.Opener,
 
 // Backend returns the back end that carries host memory, or nil for the built-in
 // engine.
-func (c *Comm) Backend() backend.Backend {
+func (c *Comm) Backend() backend.Host {
 	if c.isNil() {
 		return nil
 	}

@@ -19,7 +19,7 @@ import (
 type resources struct {
 	group   *progress.Group
 	member  *member
-	backend backend.Backend // nil for the built-in engine; set before any call runs
+	backend backend.Host // nil for the built-in engine; set before any call runs
 
 	// Guarded by member.mu.
 	family      *Family

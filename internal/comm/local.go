@@ -6,6 +6,7 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/lbcomm/lbcomm/internal/backend"
 	"github.com/lbcomm/lbcomm/internal/bootstrap"
 	"github.com/lbcomm/lbcomm/internal/config"
 	"github.com/lbcomm/lbcomm/internal/fault"
@@ -20,7 +21,7 @@ func RunLocal(ctx context.Context, n int, cfg config.Config, opts Options, rank 
 	if err != nil {
 		return err
 	}
-	if cfg.Backend == mpiBackend {
+	if cfg.Backend == backend.MPI {
 		return fault.Local(fault.Invalid, initOp, errors.New("the back end is mpi, and must be builtin: MPI's ranks are processes"))
 	}
 	jobs, err := bootstrap.Local(n, cfg.BootstrapOptions())

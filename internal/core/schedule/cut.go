@@ -77,11 +77,7 @@ func (b *builder) leading(length int) span {
 func (b *builder) blocks(g group, placed call.Blocks) cut {
 	first, slot := len(b.spans), 0
 	for i := range g.n {
-		rank := g.rank(i)
-		offset, length := rank*b.Count, b.Count
-		if placed.Counts != nil {
-			offset, length = placed.Offsets[rank], placed.Counts[rank]
-		}
+		offset, length := placed.At(g.rank(i), b.Count)
 		piece := b.leading(length)
 		piece.offset, piece.slot = offset, slot
 		b.spans = append(b.spans, piece)

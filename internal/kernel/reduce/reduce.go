@@ -139,3 +139,14 @@ func (k *Kernel) Combine(out, a, b []byte, form Form, ranks int) {
 		k.portable(out[done<<f.out:], unsafe.Pointer(&a[done<<f.a]), unsafe.Pointer(&b[done<<f.b]), form, ranks)
 	}
 }
+
+// Fold reduces the rows of two or more ranks into out, in the order of the ranks. partial
+// holds as many partial results as out has elements. out may be exactly one of the rows.
+func (k *Kernel) Fold(out, partial []byte, ranks int, row func(rank int) []byte) {
+	total, form := row(0), Form(0)
+	for rank := 1; rank < ranks-1; rank++ {
+		k.Combine(partial, total, row(rank), form|PartialOut, ranks)
+		total, form = partial, PartialA
+	}
+	k.Combine(out, total, row(ranks-1), form, ranks)
+}

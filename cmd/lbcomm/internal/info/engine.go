@@ -44,7 +44,7 @@ func findEngine() (Engine, error) {
 }
 
 func findMPI() error {
-	if backend.MPI == nil {
+	if _, err := backend.Lookup[backend.Opener](backend.MPI); err != nil {
 		return errors.New("not in this build, which needs CC=mpicc and -tags mpi")
 	}
 	return nil

@@ -8,11 +8,6 @@ import (
 	"github.com/lbcomm/lbcomm/internal/mpi/libmpi"
 )
 
-// grace is how long a rank whose communicator has failed stays for the votes and
-// messages that it has begun. Only one that the peer will never answer takes so
-// long. Tests lower it.
-var grace = time.Second
-
 // await repeats test until it reports true or fails, or patient says to stop.
 func await(test func() (bool, error), patient func() bool) (done bool, err error) {
 	for start := time.Now(); ; libmpi.Pause(time.Since(start)) {

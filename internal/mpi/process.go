@@ -3,35 +3,53 @@
 package mpi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"runtime"
 	"sync"
+	"time"
 
 	"github.com/lbcomm/lbcomm/internal/backend"
 	"github.com/lbcomm/lbcomm/internal/mpi/libmpi"
 )
 
-func init() {
-	backend.MPI = func(ctx context.Context) (backend.Job, error) {
-		return openJob(ctx, func() (libmpi.Comm, error) {
-			if err := start(); err != nil {
-				return libmpi.Comm{}, err
-			}
-			return libmpi.World(), nil
-		})
-	}
+// Options are the back end's limits. All ranks must have the same, and zero means the default.
+type Options struct {
+	// MaxBytes is the most that one MPI call moves, as its counts are C ints.
+	MaxBytes int
+	// Grace is how long a rank whose communicator has failed stays for the agreements and
+	// messages that it has begun. Only one that the peer will never answer takes so long.
+	Grace time.Duration
+	// NoSharedMemory has the ranks of one node agree by message, as those of several do.
+	NoSharedMemory bool
 }
 
-func (h Handle) open(ctx context.Context) (backend.Job, error) {
-	return openJob(ctx, func() (libmpi.Comm, error) {
+// World opens jobs of all the launcher's ranks. It starts MPI if need be.
+func (o Options) World() backend.Opener {
+	return o.opener(func() (libmpi.Comm, error) {
+		if err := start(); err != nil {
+			return libmpi.Comm{}, err
+		}
+		return libmpi.World(), nil
+	})
+}
+
+// Adopt opens jobs of the ranks of one of the program's own MPI communicators.
+func (o Options) Adopt(handle int32) backend.Opener {
+	return o.opener(func() (libmpi.Comm, error) {
 		if !libmpi.Started() {
 			return libmpi.Comm{}, errors.New("MPI has not been started: call MPI_Init_thread first, or use engine.Init")
 		}
 		libmpi.RepairHandlers()
-		return libmpi.FromHandle(int32(h))
+		return libmpi.FromHandle(handle)
 	})
+}
+
+func (o Options) opener(find func() (libmpi.Comm, error)) backend.Opener {
+	o.MaxBytes, o.Grace = cmp.Or(o.MaxBytes, 1<<30), cmp.Or(o.Grace, time.Second)
+	return func(ctx context.Context) (backend.Job, error) { return openJob(ctx, o, find) }
 }
 
 // process is this process's use of MPI.
@@ -40,7 +58,7 @@ var process struct {
 	end func() error // set while MPI is this package's to finalise
 }
 
-// users counts open carriers, and set-up calls that have not returned. While there
+// users counts open communicators, and set-up calls that have not returned. While there
 // is none, MPI may be finalised.
 var users struct {
 	sync.Mutex
@@ -54,7 +72,7 @@ func addUsers(n int) (count int) {
 	return users.count
 }
 
-// whileInUse makes a test safe to outlive its carrier: it passes once there is no user.
+// whileInUse makes a test safe to outlive its communicator: it passes once there is no user.
 func whileInUse(test func() (bool, error)) func() (bool, error) {
 	return func() (bool, error) {
 		users.Lock()
@@ -78,7 +96,8 @@ func start() error {
 	go func() {
 		runtime.LockOSThread()
 		err := libmpi.Init()
-		if results <- err; err == nil {
+		results <- err
+		if err == nil {
 			<-ending
 			results <- libmpi.Finalize()
 		}
@@ -93,7 +112,8 @@ func start() error {
 	return nil
 }
 
-func finalize() error {
+// Finalize ends MPI if World has started it.
+func Finalize() error {
 	if !libmpi.Started() || libmpi.Ended() {
 		return nil
 	}
@@ -103,7 +123,8 @@ func finalize() error {
 	process.mu.Lock()
 	defer process.mu.Unlock()
 	end := process.end
-	if process.end = nil; end == nil {
+	process.end = nil
+	if end == nil {
 		return nil
 	}
 	return end()

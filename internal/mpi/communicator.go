@@ -12,69 +12,72 @@ import (
 	"github.com/lbcomm/lbcomm/internal/mpi/libmpi"
 )
 
-// maxBytes is the most that one MPI call moves, as its counts are C ints. Tests lower it.
-var maxBytes = 1 << 30
-
-// A carrier is the MPI side of one communicator.
-type carrier struct {
+// communicator is the MPI side of one of ours. It implements backend.Host.
+type communicator struct {
 	job        *job
 	id         uint64
 	rank, size int
 	members    []int
 	ordered    bool
 
-	poll
-	vetoing sync.WaitGroup
-	post
+	agreement
+	rejecting sync.WaitGroup
+	payloads
 
-	// These belong to the collective that has the turn.
+	// These belong to the collective that holds the slot.
 	comm    libmpi.Comm
 	hasComm bool
+	layout  call.Layout
 	workspace
 }
 
-func (j *job) Open(info *call.Info, contexts []uint32) backend.Backend {
+func (j *job) Open(info *call.Info, contexts []uint32) backend.Host {
 	addUsers(1)
 	members := make([]int, len(info.Members))
 	for i, m := range info.Members {
 		members[i] = m.World
 	}
-	return &carrier{
+	return &communicator{
 		job: j, id: info.ID, rank: info.Rank, size: len(members), members: members, ordered: info.Reproducible,
-		poll: newPoll(j, info.Rank, members, contexts), post: post{fabric: j.fabric},
+		agreement: newAgreement(j, info.Rank, members, contexts), payloads: payloads{job: j},
 	}
 }
 
-func (c *carrier) Failed() { c.vetoing.Go(c.resign) }
+func (c *communicator) maxBytes() int { return c.job.options.MaxBytes }
 
-func (c *carrier) Close() error {
+func (c *communicator) Failed() { c.rejecting.Go(c.reject) }
+
+func (c *communicator) Close() error {
 	defer addUsers(-1)
-	c.vetoing.Wait()
-	c.poll.close()
-	c.post.close()
-	c.workspace = workspace{}
+	c.rejecting.Wait()
+	c.agreement.close()
+	c.payloads.close()
+	c.workspace, c.layout = workspace{}, call.Layout{}
 	if !c.hasComm || libmpi.Ended() {
 		return nil
 	}
 	return c.comm.Free()
 }
 
-// connect makes the MPI communicator, and its board if it can have one. That takes
-// collectives which cannot be interrupted, so it waits for the first vote that passes.
-func (c *carrier) connect() error {
+// connect makes the MPI communicator, and shared flags if the ranks are on one node. That
+// takes collectives which cannot be interrupted, so it waits for the first agreement.
+func (c *communicator) connect() error {
 	comm, err := c.job.subset(c.id, c.members)
 	if err != nil {
 		return err
 	}
 	c.comm, c.hasComm = comm, true
-	b, err := openBoard(comm)
+	b, err := openSharedFlags(comm, !c.job.options.NoSharedMemory)
 	if b != nil {
 		c.moveTo(b)
 	}
 	return err
 }
 
-func (c *carrier) newHandle() (Handle, error) {
+// NewHandle returns a new MPI communicator of the ranks of b, which this package has
+// opened. It is a collective that cannot be interrupted, so all ranks must be sure to call it.
+func NewHandle(b backend.Host) (int32, error) {
+	c := b.(*communicator)
 	if !c.hasComm {
 		if err := c.connect(); err != nil {
 			return 0, err
@@ -84,10 +87,10 @@ func (c *carrier) newHandle() (Handle, error) {
 	if err != nil {
 		return 0, err
 	}
-	return Handle(dup.Handle()), nil
+	return dup.Handle(), nil
 }
 
-func (c *carrier) Collective(ctx context.Context, slot backend.Slot, k *call.Call) error {
+func (c *communicator) Collective(ctx context.Context, slot backend.Slot, k *call.Call) error {
 	carried, err := c.carry(ctx, slot, k)
 	if !carried && err == nil {
 		_, err = slot.Run(ctx, k.Nested())
@@ -95,7 +98,7 @@ func (c *carrier) Collective(ctx context.Context, slot backend.Slot, k *call.Cal
 	return err
 }
 
-func (c *carrier) carry(ctx context.Context, slot backend.Slot, k *call.Call) (carried bool, err error) {
+func (c *communicator) carry(ctx context.Context, slot backend.Slot, k *call.Call) (carried bool, err error) {
 	if c.size == 1 {
 		return false, nil
 	}
@@ -103,22 +106,23 @@ func (c *carrier) carry(ctx context.Context, slot backend.Slot, k *call.Call) (c
 	if inPlace(k) {
 		own |= someInPlace
 	}
-	if max(len(k.Dst), len(k.Src)) > maxBytes {
+	if max(len(k.Dst), len(k.Src)) > c.maxBytes() {
 		own |= someHuge
 	}
-	all, err := c.vote(ctx, slot, ballot{call.Mix(slot.Fingerprint(), k.Digest), own})
-	if err != nil || all&against != 0 {
+	all, err := c.agree(ctx, slot, proposal{call.Mix(slot.Fingerprint(), k.Digest), own})
+	if err != nil || all&rejected != 0 {
 		return false, err
 	}
 	pairwise := k.Verb == call.GatherV || k.Verb == call.ScatterV || k.Verb == call.AllToAllV
 	if k.Count == 0 && !pairwise {
-		return true, nil // the vote was a barrier
+		return true, nil // the agreement was a barrier
 	}
 	if !c.hasComm {
 		if err := c.connect(); err != nil {
 			return false, err
 		}
 	}
+	c.layout = k.Layout(c.rank, c.size)
 	switch {
 	case k.Verb.Reduces():
 		return true, c.reduce(k, all)

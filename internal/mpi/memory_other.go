@@ -2,7 +2,7 @@
 
 package mpi
 
-// A memoryOffer offers nothing on this system, so ranks vote by message.
+// A memoryOffer offers nothing on this system, so ranks agree by message.
 type memoryOffer struct{ _ int }
 
 func offerMemory(int) memoryOffer     { return memoryOffer{} }

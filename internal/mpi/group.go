@@ -12,81 +12,81 @@ import (
 	"github.com/lbcomm/lbcomm/internal/mpi/libmpi"
 )
 
-// A fabric is what the jobs of one list of processes share. It is never freed: a
+// A group is what the jobs of one list of processes share. It is never freed: a
 // failed communicator leaves messages on it, which MPI would deliver to the next
 // communicator that got its context.
-type fabric struct {
-	id     int64       // unique among those with the same rank 0
-	parent libmpi.Comm // of the carriers' communicators
-	mail   libmpi.Comm
-	tags   uint64       // of each kind
-	jobs   atomic.Int64 // counted by rank 0
+type group struct {
+	id       int64        // unique among those with the same rank 0
+	parent   libmpi.Comm  // of the communicators that carry collectives
+	messages libmpi.Comm  // for proposals and payloads
+	tags     uint64       // of each kind
+	jobs     atomic.Int64 // counted by rank 0
 
 	payloadTags tagPool
 }
 
-// The tags of mail are dealt to these kinds in turn.
+// The tags of messages are dealt to these kinds in turn.
 const (
-	voteTags = iota
+	proposalTags = iota
 	payloadTags
 	cancelTags
 	tagKinds
 )
 
-func mailTag(kind int, index uint64) int { return tagKinds*int(index) + kind }
+func messageTag(kind int, index uint64) int { return tagKinds*int(index) + kind }
 
-// fabrics is all that this process has.
-var fabrics struct {
+// groups is all that this process has.
+var groups struct {
 	lastID atomic.Int64
 
 	mu  sync.Mutex
-	all []*fabric
+	all []*group
 }
 
-func findFabric(match func(*fabric) bool) *fabric {
-	fabrics.mu.Lock()
-	defer fabrics.mu.Unlock()
-	if i := slices.IndexFunc(fabrics.all, match); i >= 0 {
-		return fabrics.all[i]
+func findGroup(match func(*group) bool) *group {
+	groups.mu.Lock()
+	defer groups.mu.Unlock()
+	if i := slices.IndexFunc(groups.all, match); i >= 0 {
+		return groups.all[i]
 	}
 	return nil
 }
 
-// joinFabric returns the same fabric and job number to all ranks of own, which it
+// joinGroup returns the same group and job number to all ranks of own, which it
 // takes over. Other jobs of these ranks may be starting, in another order on each,
 // so rank 0 chooses.
-func joinFabric(own libmpi.Comm) (_ *fabric, job int64, err error) {
-	choice := make([]struct{ fabric, job, newFabric int64 }, 1)
+func joinGroup(own libmpi.Comm) (_ *group, job int64, err error) {
+	choice := make([]struct{ group, job, newGroup int64 }, 1)
 	c := &choice[0]
 	if rank, _ := own.Place(); rank == 0 {
-		if f := findFabric(func(f *fabric) bool { return f.parent.SameRanks(own) }); f != nil {
-			c.fabric, c.job = f.id, f.jobs.Add(1)
+		if g := findGroup(func(g *group) bool { return g.parent.SameRanks(own) }); g != nil {
+			c.group, c.job = g.id, g.jobs.Add(1)
 		}
-		c.newFabric = fabrics.lastID.Add(1)
+		c.newGroup = groups.lastID.Add(1)
 	}
 	if err := own.Broadcast(elem.Bytes(choice), 0); err != nil {
 		return nil, 0, errors.Join(err, own.Free())
 	}
-	f := findFabric(func(f *fabric) bool { return f.id == c.fabric && f.parent.SameRanks(own) })
+	g := findGroup(func(g *group) bool { return g.id == c.group && g.parent.SameRanks(own) })
 	// A rank may still be making the one that rank 0 has chosen.
-	if found, err := onAllRanks(own, f != nil); found || err != nil {
-		return f, c.job, errors.Join(err, own.Free())
+	if found, err := onAllRanks(own, g != nil); found || err != nil {
+		return g, c.job, errors.Join(err, own.Free())
 	}
-	f, err = newFabric(c.newFabric, own)
-	return f, 0, err
+	g, err = newGroup(c.newGroup, own)
+	return g, 0, err
 }
 
-func newFabric(id int64, parent libmpi.Comm) (*fabric, error) {
-	mail, err := parent.Dup(false)
+func newGroup(id int64, parent libmpi.Comm) (*group, error) {
+	messages, err := parent.Dup(false)
 	if err != nil {
 		return nil, errors.Join(err, parent.Free())
 	}
-	f := &fabric{id: id, parent: parent, mail: mail, tags: uint64(libmpi.MaxTag() / tagKinds)}
-	f.payloadTags.size = f.tags
-	fabrics.mu.Lock()
-	defer fabrics.mu.Unlock()
-	fabrics.all = append(fabrics.all, f)
-	return f, nil
+	g := &group{id: id, parent: parent, messages: messages, tags: uint64(libmpi.MaxTag() / tagKinds)}
+	g.payloadTags.size = g.tags
+	groups.mu.Lock()
+	defer groups.mu.Unlock()
+	groups.all = append(groups.all, g)
+	return g, nil
 }
 
 // onAllRanks is a collective that reports whether every rank has passed true.

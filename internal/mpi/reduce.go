@@ -22,10 +22,10 @@ const reorderUpTo = 64 << 10
 
 // piece returns how many bytes a rank takes from each other at a time. That makes
 // 4 MiB of scratch memory at most, or beyond 1,024 ranks 4 KiB for each.
-func (c *carrier) piece() int { return min(max(4<<20/c.size&^63, 4<<10), 256<<10) }
+func (c *communicator) piece() int { return min(max(4<<20/c.size&^63, 4<<10), 256<<10) }
 
-func (c *carrier) reduce(k *call.Call, all flags) error {
-	op, scatters := k.Op, k.Verb == call.ReduceScatter || k.Verb == call.ReduceScatterV
+func (c *communicator) reduce(k *call.Call, all flags) error {
+	op, scatters := k.Op, c.layout.SplitSrc
 	rounds := !k.Type.IsInteger()
 	if rounds && op == elem.Avg {
 		op = elem.Sum
@@ -57,7 +57,7 @@ func (c *carrier) reduce(k *call.Call, all flags) error {
 	}
 }
 
-func (c *carrier) reduceByMPI(k *call.Call, r libmpi.Reduction, all flags) error {
+func (c *communicator) reduceByMPI(k *call.Call, r libmpi.Reduction, all flags) error {
 	switch k.Verb {
 	case call.ReduceScatter:
 		return c.comm.ReduceScatter(k.Dst, k.Src, k.Count, r)
@@ -72,12 +72,12 @@ func (c *carrier) reduceByMPI(k *call.Call, r libmpi.Reduction, all flags) error
 		}
 		return c.comm.ReduceScatterV(dst, k.Src, c.counts, r)
 	}
-	return inPieces(len(k.Src), maxBytes, func(s span) error {
+	return inPieces(len(k.Src), c.maxBytes(), func(s call.Span) error {
 		var dst []byte
 		if len(k.Dst) > 0 {
-			dst = s.of(k.Dst)
+			dst = s.Of(k.Dst)
 		}
-		src, n := s.of(k.Src), s.length/k.Type.Size()
+		src, n := s.Of(k.Src), s.Len/k.Type.Size()
 		if k.Verb == call.Reduce {
 			return c.comm.Reduce(dst, unlessInPlace(k, src), n, r, k.Root)
 		}
@@ -90,7 +90,7 @@ func (c *carrier) reduceByMPI(k *call.Call, r libmpi.Reduction, all flags) error
 }
 
 // reduceAndBroadcast is an allreduce that gives all ranks the same bits.
-func (c *carrier) reduceAndBroadcast(k *call.Call, r libmpi.Reduction, _ flags) error {
+func (c *communicator) reduceAndBroadcast(k *call.Call, r libmpi.Reduction, _ flags) error {
 	dst, src := k.Dst, unlessInPlace(k, k.Src)
 	if c.rank != 0 {
 		dst, src = nil, k.Src
@@ -108,7 +108,7 @@ var negativeZeros = map[elem.Type][]byte{
 }
 
 // divide turns the sums in dst into averages, by the vector kernel's last step.
-func (c *carrier) divide(k *call.Call) {
+func (c *communicator) divide(k *call.Call) {
 	kernel, zeros := reduce.For(k.Type, elem.Avg), negativeZeros[k.Type]
 	for sums := range slices.Chunk(k.Dst, len(zeros)) {
 		kernel.Combine(sums, sums, zeros, 0, c.size)
@@ -116,41 +116,37 @@ func (c *carrier) divide(k *call.Call) {
 }
 
 // rows returns scratch memory for n bytes from each rank, and for their running reduction.
-func (c *carrier) rows(k *call.Call, n int) (rows, partial []byte) {
+func (c *communicator) rows(k *call.Call, n int) (rows, partial []byte) {
 	wide := n / k.Type.Size() * reduce.For(k.Type, k.Op).PartialSize
 	all := c.scratch.bytes(wide + c.size*n)
 	return all[wide:], all[:wide]
 }
 
 // fold reduces the ranks' rows into out, from the first to the last. This rank's is own.
-func (c *carrier) fold(k *call.Call, out, own, rows, partial []byte) {
-	row := func(rank int) []byte {
+func (c *communicator) fold(k *call.Call, out, own, rows, partial []byte) {
+	reduce.For(k.Type, k.Op).Fold(out, partial, c.size, func(rank int) []byte {
 		if rank == c.rank {
 			return own
 		}
 		return rows[rank*len(out):]
-	}
-	kernel, sofar, form := reduce.For(k.Type, k.Op), row(0), reduce.Form(0)
-	for rank := 1; rank < c.size-1; rank++ {
-		kernel.Combine(partial, sofar, row(rank), form|reduce.PartialOut, c.size)
-		sofar, form = partial, reduce.PartialA
-	}
-	kernel.Combine(out, sofar, row(c.size-1), form, c.size)
+	})
 }
 
 // foldSpans has each rank reduce its span of src into out.
-func (c *carrier) foldSpans(k *call.Call, out []byte, spanOf func(rank int) span) error {
+func (c *communicator) foldSpans(k *call.Call, out []byte, spanOf func(rank int) call.Span) error {
 	own := spanOf(c.rank)
-	rows, partial := c.rows(k, own.length)
-	err := c.exchange(rows, k.Src, func(peer int) (in, out span) { return span{peer * own.length, own.length}, spanOf(peer) })
-	if err == nil && own.length > 0 {
-		c.fold(k, out, own.of(k.Src), rows, partial)
+	rows, partial := c.rows(k, own.Len)
+	err := c.exchange(rows, k.Src, func(peer int) (in, out call.Span) {
+		return call.Span{Offset: peer * own.Len, Len: own.Len}, spanOf(peer)
+	})
+	if err == nil && own.Len > 0 {
+		c.fold(k, out, own.Of(k.Src), rows, partial)
 	}
 	return err
 }
 
 // gatherAndFold suits a few elements.
-func (c *carrier) gatherAndFold(k *call.Call) (err error) {
+func (c *communicator) gatherAndFold(k *call.Call) (err error) {
 	rows, partial := c.rows(k, len(k.Src))
 	if k.Verb == call.Reduce {
 		err = c.comm.Gather(rows, k.Src, len(k.Src), k.Root)
@@ -164,47 +160,32 @@ func (c *carrier) gatherAndFold(k *call.Call) (err error) {
 }
 
 // foldAndScatter reduces a piece of every block at a time.
-func (c *carrier) foldAndScatter(k *call.Call) error {
-	longest := k.Count
-	if k.Verb == call.ReduceScatterV {
-		longest = slices.Max(k.Send.Counts)
-	}
-	return inPieces(longest*k.Type.Size(), c.piece(), func(s span) error {
-		within := func(block span) span {
-			start := min(s.offset, block.length)
-			return span{block.offset + start, min(s.length, block.length-start)}
-		}
-		out := within(span{0, len(k.Dst)}).of(k.Dst)
-		return c.foldSpans(k, out, func(rank int) span { return within(blockOf(k, k.Send, rank)) })
+func (c *communicator) foldAndScatter(k *call.Call) error {
+	return inPieces(c.layout.LongestSent(), c.piece(), func(s call.Span) error {
+		out := c.layout.Received(c.rank).Window(s.Offset, s.Len).Of(k.Dst)
+		return c.foldSpans(k, out, func(rank int) call.Span { return c.layout.Sent(rank).Window(s.Offset, s.Len) })
 	})
 }
 
 // foldAndGather shares out each stretch of the vector, and collects the results.
-func (c *carrier) foldAndGather(k *call.Call) error {
+func (c *communicator) foldAndGather(k *call.Call) error {
 	size := k.Type.Size()
-	return inPieces(len(k.Src), c.size*c.piece(), func(stretch span) error {
-		share := func(rank int) span {
-			n := stretch.length / size
-			start, end := n*rank/c.size, n*(rank+1)/c.size
-			return span{start * size, (end - start) * size}
-		}
+	return inPieces(len(k.Src), c.size*c.piece(), func(stretch call.Span) error {
+		share := func(rank int) call.Span { return call.Span{Len: stretch.Len}.Share(rank, c.size, size) }
 		var results []byte
 		own := share(c.rank)
 		if len(k.Dst) > 0 {
-			results = stretch.of(k.Dst)
+			results = stretch.Of(k.Dst)
 		} else {
-			results, own.offset = c.result.bytes(own.length), 0
+			results, own.Offset = c.result.bytes(own.Len), 0
 		}
-		if err := c.foldSpans(k, own.of(results), func(rank int) span {
-			s := share(rank)
-			return span{stretch.offset + s.offset, s.length}
-		}); err != nil {
+		if err := c.foldSpans(k, own.Of(results), func(rank int) call.Span { return stretch.Share(rank, c.size, size) }); err != nil {
 			return err
 		}
 		if k.Verb == call.AllReduce {
 			return c.allGatherSpans(results, share)
 		}
-		return c.exchange(results, results, func(peer int) (in, out span) {
+		return c.exchange(results, results, func(peer int) (in, out call.Span) {
 			switch k.Root {
 			case c.rank:
 				in = share(peer)

@@ -15,11 +15,12 @@ import (
 
 // job implements backend.Job.
 type job struct {
-	*fabric
+	*group
+	options  Options
 	firstTag uint64
 }
 
-func openJob(ctx context.Context, find func() (libmpi.Comm, error)) (backend.Job, error) {
+func openJob(ctx context.Context, options Options, find func() (libmpi.Comm, error)) (backend.Job, error) {
 	return setUp(ctx, func() (backend.Job, error) {
 		if libmpi.Ended() {
 			return nil, errors.New("MPI has been finalised, and cannot start again")
@@ -35,13 +36,13 @@ func openJob(ctx context.Context, find func() (libmpi.Comm, error)) (backend.Job
 		if err != nil {
 			return nil, err
 		}
-		f, number, err := joinFabric(own)
+		g, number, err := joinGroup(own)
 		if err != nil {
 			return nil, err
 		}
-		spareProcessor()
+		keepProcessorIdle()
 		// Steps of the golden ratio keep the tags of successive jobs far apart.
-		return &job{f, uint64(number) * (f.tags * 618_034 / 1_000_000)}, nil
+		return &job{g, options, uint64(number) * (g.tags * 618_034 / 1_000_000)}, nil
 	})
 }
 
@@ -61,9 +62,9 @@ func duplicate(ctx context.Context, comm libmpi.Comm) (libmpi.Comm, error) {
 	return comm.Dup(false)
 }
 
-// voteTag returns the tag at which a rank takes votes for one of its contexts.
-func (j *job) voteTag(context uint32) int {
-	return mailTag(voteTags, (j.firstTag+uint64(context))%j.tags)
+// proposalTag returns the tag at which a rank takes proposals for one of its contexts.
+func (j *job) proposalTag(context uint32) int {
+	return messageTag(proposalTags, (j.firstTag+uint64(context))%j.tags)
 }
 
 func (j *job) Place() (rank, size int) { return j.parent.Place() }

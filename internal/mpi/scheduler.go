@@ -3,12 +3,12 @@
 package mpi
 
 import (
-	"os"
 	"runtime"
 	"sync/atomic"
 	"time"
 
 	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
+	"github.com/lbcomm/lbcomm/internal/cores"
 )
 
 // When Go's monitor thread takes the processor from a goroutine that is in C, it
@@ -16,12 +16,8 @@ import (
 // one core, that slows a collective by a fifth or more. So the back end gives it
 // neither of its two reasons.
 
-// spareProcessor removes one: that no other processor is idle.
-func spareProcessor() {
-	if runtime.GOMAXPROCS(0) == 1 && os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(2)
-	}
-}
+// keepProcessorIdle removes the first reason, which is that no other processor is idle.
+func keepProcessorIdle() { cores.ReserveProcessor() }
 
 // yieldEvery is counted by the wall clock, so that ranks yield in the same call
 // rather than hold each other up in turn.
@@ -29,8 +25,8 @@ const yieldEvery = 8 * time.Millisecond
 
 var nextYield atomic.Int64 // by trace.Now
 
-// renewTimeSlice removes the other: that the goroutine has run for 10 ms. It
-// returns the time, which it has to read anyway.
+// renewTimeSlice removes the second reason, which is that the goroutine has run for
+// 10 ms. It returns the time, which it has to read anyway.
 func renewTimeSlice() time.Duration {
 	now := trace.Now()
 	if now < time.Duration(nextYield.Load()) {
