@@ -89,23 +89,31 @@ func (t *Timing) Resume(now time.Duration) {
 
 // A Clock is trace.Now for events that come in quick succession, of which several can share a reading.
 type Clock struct {
-	now    time.Duration
-	reuses int
+	now          time.Duration
+	shared, left int // by how many events now may be shared, and how many of those have yet to come
 }
 
-// Recent returns the time. If the last two readings were within a microsecond, the next few repeat the second.
+// Events that are less than quickEvent apart on average share readings, up to maxShared of them.
+const quickEvent, maxShared = 500 * time.Nanosecond, 32
+
+// Recent returns the time, or in a run of quick events an earlier one's.
 func (c *Clock) Recent() time.Duration {
-	if c.reuses > 0 {
-		c.reuses--
-		return c.now
+	if c.left == 0 {
+		c.read()
 	}
+	c.left--
+	return c.now
+}
+
+func (c *Clock) read() {
 	now := trace.Now()
-	if now-c.now < time.Microsecond {
-		c.reuses = 7
+	if now-c.now < time.Duration(c.shared)*quickEvent {
+		c.shared = min(4*c.shared, maxShared)
+	} else {
+		c.shared = 1
 	}
-	c.now = now
-	return now
+	c.now, c.left = now, c.shared
 }
 
 // Expire says that time may have passed.
-func (c *Clock) Expire() { c.reuses = 0 }
+func (c *Clock) Expire() { c.left = 0 }

@@ -59,7 +59,7 @@ type Endpoint struct {
 	ready           []*Group // those that the next pass advances
 	moved           bool     // the current pass has changed an operation
 	backendRequests int      // payloads that a back end is moving
-	unwatched       []*op    // requests whose context can end, and would not yet be noticed
+	unwatched       []*op    // requests whose context is not being watched yet
 	waiters
 	background
 

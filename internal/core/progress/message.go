@@ -43,23 +43,27 @@ type transfer struct {
 
 func (g *Group) submitMessage(ctx context.Context, o *op, mayHold bool) {
 	o.seq, o.committed = 0, false
-	o.index, g.pending = len(g.pending), append(g.pending, o)
 	switch {
 	case g.failure() != nil:
-		g.finishMessage(o, g.failure())
+		g.publish(o, g.failure())
 	case ctx.Err() != nil:
-		g.finishMessage(o, watch.Interruption(ctx, g.e.job.Rank, watch.TooLate))
+		g.publish(o, watch.Interruption(ctx, g.e.job.Rank, watch.TooLate))
 	case g.halted: // the fault, once it is known, ends o
+		g.addPending(o)
 	case o.Verb != call.Send:
+		g.addPending(o)
 		g.post(o)
 	case o.Root == g.Rank:
+		g.addPending(o)
 		g.sendToSelf(o)
 	default:
 		g.peerAt(o.Root).submitSend(o, mayHold)
 	}
 }
 
-// finishMessage ends a message that is in none of its peer's queues but the outbox. f is nil for success.
+func (g *Group) addPending(o *op) { o.index, g.pending = len(g.pending), append(g.pending, o) }
+
+// finishMessage ends a pending message that is in none of its peer's queues but the outbox. f is nil for success.
 func (g *Group) finishMessage(o *op, f *fault.Fault) {
 	g.pending[len(g.pending)-1].index = o.index
 	g.pending = list.DropAt(g.pending, o.index)

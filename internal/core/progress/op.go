@@ -31,6 +31,8 @@ type op struct {
 	execution        // of a collective
 	transfer         // of a message
 
+	request
+
 	lingers bool // the fields of lingering may be set
 	lingering
 	site       callsite.Site
@@ -38,7 +40,7 @@ type op struct {
 	wake       chan struct{} // signalled when a blocking call ends in its sleep
 }
 
-// lingering is what an op needs only if it does not end at once. It is zero otherwise.
+// lingering is what an op needs only if it is exclusive or nested, or has had to wait for long. It is zero otherwise.
 type lingering struct {
 	exclusive  bool // it is a Slot, and done means that its turn has come
 	immediate  bool // that was so when it was reserved
@@ -49,8 +51,7 @@ type lingering struct {
 
 	blockers, sleepers int // of its waiters, those past their quick tries, and those asleep
 	awaitedAt          int // its index in e.awaited, while it has blockers
-	request
-	notes watch.Notes
+	notes              watch.Notes
 
 	// For the trace.
 	bodySent, bodyReceived int64
@@ -119,23 +120,19 @@ func (g *Group) publish(o *op, f *fault.Fault) {
 	case f != nil || !o.exclusive:
 		g.record(o, f)
 	}
-	if o.lingers {
+	if o.lingers || o.future != nil {
 		o.notify()
 	}
 }
 
 func (o *op) notify() {
 	e := o.e
-	e.woken += o.sleepers
-	if o.future == nil {
-		if o.sleepers > 0 {
-			signal(o.wake)
-		}
-		return
+	if o.lingers && o.sleepers > 0 {
+		e.woken += o.sleepers
+		signal(o.wake)
 	}
-	o.completeRequest()
-	if o.waiters == 0 {
-		e.recycle(o)
+	if o.future != nil {
+		o.completeRequest()
 	}
 }
 

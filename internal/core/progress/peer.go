@@ -29,9 +29,14 @@ type peer struct {
 
 // peerAt returns the peer of one of the group's ranks.
 func (g *Group) peerAt(rank int) *peer {
-	if g.byRank[rank] == nil {
-		g.byRank[rank] = g.peerOver(g.e.links.To(g.Members[rank], g.TCPOnly))
+	if p := g.byRank[rank]; p != nil {
+		return p
 	}
+	return g.addPeer(rank)
+}
+
+func (g *Group) addPeer(rank int) *peer {
+	g.byRank[rank] = g.peerOver(g.e.links.To(g.Members[rank], g.TCPOnly))
 	return g.byRank[rank]
 }
 

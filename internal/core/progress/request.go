@@ -1,7 +1,6 @@
 package progress
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/lbcomm/lbcomm/internal/call"
@@ -14,7 +13,7 @@ type request struct {
 	future *future.Future
 	status *call.Status
 
-	// ctx is nil if it cannot end. Most requests end within microseconds, and watching a context
+	// Most requests end within microseconds, and watching a context
 	// costs more than they do. So until the rank sleeps or the background looks, the op is
 	// only listed in e.unwatched, and whoever waits for it checks ctx.
 	ctx          context.Context
@@ -34,16 +33,14 @@ func (o *op) detach(ctx context.Context, status *call.Status) *future.Future {
 		return f
 	}
 	f.Start(&o.incomplete)
-	o.lingers, o.future, o.status = true, f, status
+	o.future, o.status = f, status
 	if o.done {
 		o.notify()
 		return f
 	}
 	o.site.Record()
 	g.meter.EndHead(&o.timing, o.Verb, o.now())
-	if ctx.Done() != nil {
-		o.ctx, o.unwatchedAt, e.unwatched = ctx, len(e.unwatched), append(e.unwatched, o)
-	}
+	o.ctx, o.unwatchedAt, e.unwatched = ctx, len(e.unwatched), append(e.unwatched, o)
 	if o.Verb.Collective() {
 		g.resumeCalls()
 	}
@@ -63,6 +60,11 @@ func (o *op) completeRequest() {
 		*o.status = o.result
 	}
 	o.future.Complete(o.err())
+	o.request = request{}
+	o.site.Forget()
+	if o.waiters == 0 {
+		e.recycle(o)
+	}
 }
 
 // watchContexts has the end of its context interrupt each request from now on.
@@ -89,7 +91,7 @@ func (d *driver) Drive(f *future.Future) {
 	o, e := (*op)(d), d.e
 	e.mu.Lock()
 	if !f.IsComplete() {
-		e.await(cmp.Or(o.ctx, context.Background()), o)
+		e.await(o.ctx, o)
 		if o.waiters == 0 {
 			e.recycle(o)
 		}
@@ -103,7 +105,7 @@ func (d *driver) Poll(f *future.Future) {
 	e.mu.Lock()
 	defer e.unlock()
 	e.advance()
-	if !f.IsComplete() && o.ctx != nil && o.ctx.Err() != nil {
+	if !f.IsComplete() && o.ctx.Err() != nil {
 		o.group.interrupt(o.ctx, o)
 	}
 }

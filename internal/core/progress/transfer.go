@@ -48,15 +48,17 @@ func (p *peer) eagerLimit() int {
 
 // isEager reports whether a send can go in one frame as far as credit is known.
 func (p *peer) isEager(o *op) bool {
-	return len(o.data) <= p.eagerLimit() && p.Messages.Admits(len(o.data))
+	return len(o.Src) <= p.eagerLimit() && p.Messages.Admits(len(o.Src))
 }
 
 func (p *peer) submitSend(o *op, mayHold bool) {
-	o.data = o.Src
 	hold := mayHold && !p.Link.IsNear() && p.burst.holds(o)
 	if !hold && p.outbox.Len() == 0 && p.isEager(o) && p.sendEager(o, false) {
+		p.group.publish(o, nil)
 		return
 	}
+	o.data = o.Src
+	p.group.addPending(o)
 	o.listen(p)
 	p.outbox.Push(&o.item)
 	if !hold {
@@ -115,7 +117,11 @@ func (p *peer) announce(o *op) bool {
 	case p.group.halted:
 		return false
 	case eager:
-		return p.sendEager(o, more)
+		sent := p.sendEager(o, more)
+		if sent {
+			p.group.finishMessage(o, nil)
+		}
+		return sent
 	case len(p.ready) >= maxReady:
 		return false
 	}
@@ -135,14 +141,10 @@ func (p *peer) announce(o *op) bool {
 }
 
 func (p *peer) sendEager(o *op, more bool) bool {
-	f := p.NewFrame(link.Eager, o.data)
+	f := p.NewFrame(link.Eager, o.Src)
 	o.label(&f.Header)
 	f.More = more
-	if !p.Send(&p.Messages) {
-		return false
-	}
-	p.group.finishMessage(o, nil)
-	return true
+	return p.Send(&p.Messages)
 }
 
 func (p *peer) sendData(o *op) bool {

@@ -181,7 +181,7 @@ func (e *Endpoint) sleep(ctx context.Context, o *op, began time.Duration) bool {
 	}
 	e.watchContexts()
 	var ended <-chan struct{} = o.wake
-	if o.future != nil {
+	if o.future != nil { // several goroutines may wait for a request
 		ended = o.future.Channel()
 	}
 	o.sleepers++

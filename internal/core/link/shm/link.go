@@ -37,36 +37,21 @@ type Link struct {
 	release  func()
 }
 
+
 // Send implements transport.Link.
 func (l *Link) Send(f *transport.Frame) bool {
 	bulk := len(f.Payload) > MaxInline
-	if !l.hasRoom(bulk) {
-		l.reclaim()
-		if !l.hasRoom(bulk) {
-			l.blocked = true
-			return false
-		}
+	if !l.hasRoom(bulk) && !l.findRoom(bulk) {
+		return false
 	}
 	index := l.sent % ringCells
 	c := &l.out.cells[index]
-	slot, way := noSlot, &l.distance
-	if f.Shared {
-		way = &l.pool.toSeveral
-	}
-	l.lastInPlace = bulk && f.ZeroCopy && l.pool.admitsZeroCopy(f, way) && l.pointAt(c, f.Payload)
-	switch {
-	case !bulk:
+	l.slotOf[index], l.lastInPlace = noSlot, false
+	if !bulk {
 		copy(c.inline(len(f.Payload)), f.Payload)
-	case !l.lastInPlace:
-		l.pool.join(l)
-		slot = l.pool.stage(f, way)
-		if slot == noSlot {
-			return false
-		}
-		l.slotsHeld++
-		c.slot.Store(uint32(slot))
+	} else if !l.placeBulk(f, index) {
+		return false
 	}
-	l.slotOf[index] = slot
 	l.sent++
 	c.header = f.Header
 	c.stamp.Store(l.sent)
@@ -76,9 +61,42 @@ func (l *Link) Send(f *transport.Frame) bool {
 		l.claimNext()
 	}
 	l.unanswered = true
-	if slot != noSlot {
-		l.pool.claimNext(l.lastSize, way)
+	if bulk && !l.lastInPlace {
+		l.pool.claimNext(l.lastSize, l.distanceFor(f))
 	}
+	return true
+}
+
+func (l *Link) findRoom(bulk bool) bool {
+	l.reclaim()
+	found := l.hasRoom(bulk)
+	l.blocked = l.blocked || !found
+	return found
+}
+
+func (l *Link) distanceFor(f *transport.Frame) *distance {
+	if f.Shared {
+		return &l.pool.toSeveral
+	}
+	return &l.distance
+}
+
+// placeBulk points a cell at a payload that it cannot hold: in place, or staged in the
+// pool. It reports false if no slot is free.
+func (l *Link) placeBulk(f *transport.Frame, index uint32) bool {
+	c, d := &l.out.cells[index], l.distanceFor(f)
+	l.lastInPlace = f.ZeroCopy && l.pool.admitsZeroCopy(f, d) && l.pointAt(c, f.Payload)
+	if l.lastInPlace {
+		return true
+	}
+	l.pool.join(l)
+	slot := l.pool.stage(f, d)
+	if slot == noSlot {
+		return false
+	}
+	l.slotsHeld++
+	l.slotOf[index] = slot
+	c.slot.Store(uint32(slot))
 	return true
 }
 

@@ -19,7 +19,7 @@ const (
 	// apart keeps two words from the adjacent-line prefetcher as well.
 	apart = 2 * cacheLine
 
-	ringCells = 32
+	ringCells = 64
 	tinySize  = cacheLine - 8 - transport.HeaderSize
 	// MaxInline is the largest payload that a cell holds itself.
 	MaxInline = 1024
