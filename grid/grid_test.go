@@ -86,10 +86,10 @@ func TestRefusalReachesAllRanksAndFailsNothing(t *testing.T) {
 		{"rank 4 is listed", []int{0, 4}, []int{0, 4}, 0, 0, nil},
 		{"rank -1 is listed", []int{-1}, []int{-1}, 0, 0, nil},
 		{"twice", []int{1, 1}, []int{1, 1}, 0, 0, nil},
-		{"rank 2 passed height 4, and rank 0 height 2", all, all, 2, 4, []int{2}},
+		{"rank 2 passed height 4, rank 0 passed height 2", all, all, 2, 4, []int{2}},
 		{"rank 2 passed height 3", all, all, 2, 3, []int{2}},
-		{"different lists", []int{0, 1}, []int{1, 0}, 0, 0, []int{2}},
-		{"different lists", all, nil, 0, 0, []int{2}},
+		{"rank 2 passed the list [1 0], rank 0 passed the list [0 1]", []int{0, 1}, []int{1, 0}, 0, 0, []int{2}},
+		{"rank 2 passed a list of 0 ranks", all, nil, 0, 0, []int{2}},
 	} {
 		run(t, 4, func(ctx context.Context, c *engine.Comm) error {
 			ranks, height := test.ranks, test.height
@@ -118,7 +118,7 @@ func TestRefusalNamesWorldRanks(t *testing.T) {
 			return err
 		}
 		_, err = grid.New(ctx, reversed, []int{3, 1, 1}[world.Rank()])
-		assert.ErrorContains(t, err, "rank 0 passed height 3, and rank 2 height 1")
+		assert.ErrorContains(t, err, "rank 0 passed height 3, rank 2 passed height 1")
 		return nil
 	})
 }

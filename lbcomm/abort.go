@@ -11,32 +11,33 @@ import (
 // [engine.ErrAborted]. Once a rank has been lost, it reaches only those that this
 // rank is in. It waits for no rank, and cause may be nil.
 func (m *Manager) Abort(cause error) {
-	m.alarm.Abort(cause)
+	m.aborts.Abort(cause)
 	m.family.Abort(cause)
 }
 
-// armAlarm lets another rank's Abort reach the communicators that it is not in.
-// World cannot carry that news, as it may fail while the trainers go on.
-func (m *Manager) armAlarm(ctx context.Context) (err error) {
-	if m.alarm, err = m.world.Dup(ctx, engine.WithName("abort")); err != nil {
+// watchAborts passes another rank's Abort on to this rank's communicators, including
+// those that the other rank is not in. It takes a communicator of its own, because World
+// may fail while the trainers go on.
+func (m *Manager) watchAborts(ctx context.Context) (err error) {
+	if m.aborts, err = m.world.Dup(ctx, engine.WithName("abort")); err != nil {
 		return err
 	}
-	port, done := (*comm.Comm)(m.alarm), make(relayDone)
-	comm.Attach(port, func() relayDone { return done })
+	aborts, done := (*comm.Comm)(m.aborts), make(watcherDone)
+	comm.Attach(aborts, func() watcherDone { return done })
 	go func() {
 		defer close(done)
-		<-port.Alive().Done()
-		if err := port.Aborted(); err != nil {
+		<-aborts.Alive().Done()
+		if err := aborts.Aborted(); err != nil {
 			m.family.Fail(err)
 		}
 	}()
 	return nil
 }
 
-// relayDone makes closing the alarm wait for the goroutine that listens to it.
-type relayDone chan struct{}
+// watcherDone makes the communicator's Close wait for the goroutine that watches it.
+type watcherDone chan struct{}
 
-func (done relayDone) Close() error {
+func (done watcherDone) Close() error {
 	<-done
 	return nil
 }

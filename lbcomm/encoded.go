@@ -13,15 +13,15 @@ import (
 )
 
 // An encodedCall is a collective on values that are not numbers. It takes one
-// place in the communicator's order for two steps: the lengths of the encodings,
+// slot in the communicator's order for two steps: the lengths of the encodings,
 // unless the type fixes them, and then their bytes. Encoding and decoding are part
 // of the call, so its deadline bounds them and a marshaler's panic fails it.
 type encodedCall[V any] struct {
-	ctx   context.Context
-	comm  *engine.Comm
-	inner call.Runner
-	spec  call.Spec
-	codec *codec.Codec[V]
+	ctx    context.Context
+	comm   *engine.Comm
+	nested call.Runner
+	spec   call.Spec
+	codec  *codec.Codec[V]
 
 	out     []byte  // the encodings of this rank's values, end to end
 	lengths []int64 // one for each of those
@@ -29,14 +29,14 @@ type encodedCall[V any] struct {
 
 // runEncoded encodes this rank's values, and lets body do the rest of the call.
 func runEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec, values []V, body func(*encodedCall[V]) error) error {
-	port := (*comm.Comm)(c)
+	core := (*comm.Comm)(c)
 	forV, err := codec.For[V]()
 	if err != nil {
-		return port.Refuse(spec, err)
+		return core.Refuse(spec, err)
 	}
 	spec.Detail = forV.Signature()
-	return port.Exclusive(ctx, spec, func(ctx context.Context, inner call.Runner) error {
-		e := &encodedCall[V]{ctx: ctx, comm: c, inner: inner, spec: spec, codec: forV}
+	return core.Exclusive(ctx, spec, func(ctx context.Context, nested call.Runner) error {
+		e := &encodedCall[V]{ctx: ctx, comm: c, nested: nested, spec: spec, codec: forV}
 		if err := e.encode(values); err != nil {
 			return err
 		}
@@ -64,13 +64,13 @@ func (e *encodedCall[V]) decode(data []byte) (V, error) {
 }
 
 func (e *encodedCall[V]) stopEncoding() error {
-	if (*comm.Comm)(e.comm).Alive().Err() != nil {
+	if e.comm.Context().Err() != nil {
 		return e.comm.Err()
 	}
 	return e.ctx.Err()
 }
 
-// stopDecoding lets a rank that has all its bytes finish, whatever befalls its peers.
+// stopDecoding lets a rank that has all its bytes finish, even if a peer fails meanwhile.
 func (e *encodedCall[V]) stopDecoding() error {
 	if err := e.stopEncoding(); errors.Is(err, context.DeadlineExceeded) || errors.Is(err, engine.ErrClosed) {
 		return err
@@ -101,7 +101,7 @@ func (e *encodedCall[V]) expect(count int) (lengths []int, room []byte, err erro
 		} else {
 			step.Src = elem.Bytes(e.lengths)
 		}
-		if _, err := e.inner.Run(e.ctx, step); err != nil {
+		if _, err := e.nested.Run(e.ctx, step); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -133,7 +133,7 @@ func (e *encodedCall[V]) exchange(count int, data call.Spec) (in [][]byte, err e
 	for _, n := range lengths {
 		in, room = append(in, room[:n]), room[n:]
 	}
-	_, err = e.inner.Run(e.ctx, data)
+	_, err = e.nested.Run(e.ctx, data)
 	return in, err
 }
 

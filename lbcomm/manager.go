@@ -16,14 +16,14 @@ import (
 type Manager struct {
 	world, node *engine.Comm
 	family      *comm.Family // world, and all that is derived from it
-	alarm       *engine.Comm // carries nothing but the news of an Abort
+	aborts      *engine.Comm // carries no data, and fails when a rank calls Abort
 	threads     int
 
-	layout    atomic.Pointer[layout]
+	partition atomic.Pointer[partition]
 	packed    sync.Map                       // group size → *engine.Comm
 	inherited atomic.Pointer[stats.Snapshot] // what was counted before a Shrink
 
-	splitting sync.Mutex // held while layout or packed is being changed
+	splitting sync.Mutex // held while partition or packed is being changed
 }
 
 // Init joins the job that a launcher started, or else makes a world of one rank,
@@ -63,17 +63,17 @@ func RunLocal(ctx context.Context, n int, cfg engine.Config, rank func(context.C
 
 // adopt makes world a new Manager's own. If that fails, it closes world.
 func adopt(ctx context.Context, world *engine.Comm, s shape, subgrid SubgridConfig) (*Manager, error) {
-	port := (*comm.Comm)(world)
-	port.SetRole(comm.WorldRole)
-	m := &Manager{world: world, family: port.NewFamily()}
-	if err := port.Conclude(ctx, "init", m.build(ctx, s, subgrid)); err != nil {
+	core := (*comm.Comm)(world)
+	core.SetRole(comm.WorldRole)
+	m := &Manager{world: world, family: core.NewFamily()}
+	if err := core.Conclude(ctx, "init", m.build(ctx, s, subgrid)); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
 	return m, nil
 }
 
 func (m *Manager) build(ctx context.Context, s shape, subgrid SubgridConfig) (err error) {
-	if err := m.armAlarm(ctx); err != nil {
+	if err := m.watchAborts(ctx); err != nil {
 		return err
 	}
 	firstOnNode := 0
@@ -87,14 +87,14 @@ func (m *Manager) build(ctx context.Context, s shape, subgrid SubgridConfig) (er
 		return err
 	}
 	limitProducts(m.node, m.threads)
-	l, err := newLayout(ctx, m.world, s)
+	p, err := newPartition(ctx, m.world, s)
 	if err != nil {
 		return err
 	}
-	if l, err = l.withSubgrid(ctx, subgrid); err != nil {
+	if p, err = p.withSubgrid(ctx, subgrid); err != nil {
 		return err
 	}
-	m.install(l)
+	m.install(p)
 	return nil
 }
 

@@ -26,7 +26,7 @@ func (m *Manager) Shrink(ctx context.Context) (*Manager, error) {
 	if err := m.world.Err(); err != nil {
 		cause = fmt.Errorf("%w after: %w", errShrinking, err)
 	}
-	_ = m.alarm.Close() // trainers that are at work go on until they need this rank
+	_ = m.aborts.Close() // trainers that are at work go on until they need this rank
 	m.family.Abort(cause)
 	m.splitting.Lock()
 	defer m.splitting.Unlock()
@@ -77,19 +77,19 @@ func confirm(ctx context.Context, living *engine.Comm, buildErr error) (*engine.
 // rebuild makes a Manager of the complete trainers among the living.
 func (m *Manager) rebuild(ctx context.Context, living *engine.Comm) (*Manager, error) {
 	// A split that a death cut short may have taken effect on some ranks only.
-	// The lowest rank's layout stands, and in each trainer its first rank's sides.
-	type standing struct {
+	// The lowest rank's trainer shape counts, and in each trainer its first rank's sub-grids.
+	type survivor struct {
 		Rank    int // in the old World
 		Shape   shape
 		Subgrid SubgridConfig
 	}
-	l := m.layout.Load()
-	all, err := gather(ctx, living, setUp[standing](call.AllGather, "shrink"), standing{m.world.Rank(), l.shape, l.config})
+	p := m.partition.Load()
+	all, err := gather(ctx, living, setUp[survivor](call.AllGather, "shrink"), survivor{m.world.Rank(), p.shape, p.config})
 	if err != nil {
 		return nil, err
 	}
 	s := all[0].Shape
-	var mates []standing
+	var mates []survivor
 	for _, other := range all {
 		if other.Rank/s.Procs == m.world.Rank()/s.Procs {
 			mates = append(mates, other)

@@ -49,7 +49,7 @@ func (t GridType) String() string {
 	}
 }
 
-// sides is the part of a layout that SplitTrainerGrid replaces. Without a split,
+// sides is the part of a partition that SplitTrainerGrid replaces. Without a split,
 // trainer and grid are the whole trainer's, and the rest is zero.
 type sides struct {
 	trainer *engine.Comm
@@ -69,15 +69,15 @@ func (m *Manager) SplitTrainerGrid(ctx context.Context, cfg SubgridConfig) error
 	const op = "split trainer grid"
 	m.splitting.Lock()
 	defer m.splitting.Unlock()
-	l := m.layout.Load()
+	p := m.partition.Load()
 	if cfg.Primary == 0 {
-		cfg.Primary = l.Procs / 2
+		cfg.Primary = p.Procs / 2
 	}
-	if err := agree(ctx, l.whole, op, cfg, cfg.check(l.Procs)); err != nil {
+	if err := (*comm.Comm)(p.whole).AgreeOnSplit(ctx, op, cfg.check(p.Procs), fmt.Sprintf("%+v", cfg)); err != nil {
 		return err
 	}
-	next, err := l.withSubgrid(ctx, cfg)
-	if err := (*comm.Comm)(l.whole).Conclude(ctx, op, err); err != nil {
+	next, err := p.withSubgrid(ctx, cfg)
+	if err := (*comm.Comm)(p.whole).Conclude(ctx, op, err); err != nil {
 		return err
 	}
 	m.install(next)
@@ -96,8 +96,8 @@ func (cfg SubgridConfig) check(procs int) error {
 	}
 }
 
-// deal returns the ranks of each side.
-func (cfg SubgridConfig) deal(procs int) (primary, secondary []int) {
+// assignRanks returns the ranks of each side.
+func (cfg SubgridConfig) assignRanks(procs int) (primary, secondary []int) {
 	for rank := range procs {
 		secondaryTurn := cfg.TopologyAware && rank%2 == 1 && len(secondary) < procs-cfg.Primary
 		if secondaryTurn || len(primary) == cfg.Primary {
@@ -117,31 +117,31 @@ func subsetOf(primary, secondary []int) []int {
 	return secondary[:len(primary)]
 }
 
-// withSubgrid returns a copy of l that is split by cfg. The zero cfg splits nothing.
-func (l layout) withSubgrid(ctx context.Context, cfg SubgridConfig) (_ *layout, err error) {
-	if cfg.Primary == 0 || cfg.Primary == l.Procs {
-		l.sides = sides{trainer: l.whole, grid: l.wholeGrid}
-		return &l, nil
+// withSubgrid returns a copy of p that is split by cfg. The zero cfg splits nothing.
+func (p partition) withSubgrid(ctx context.Context, cfg SubgridConfig) (_ *partition, err error) {
+	if cfg.Primary == 0 || cfg.Primary == p.Procs {
+		p.sides = sides{trainer: p.whole, grid: p.wholeGrid}
+		return &p, nil
 	}
 	var made undo
 	defer made.closeIf(&err)
-	s := sides{config: cfg, side: SecondaryGrid, combined: l.whole}
-	s.primary, s.secondary = cfg.deal(l.Procs)
-	if slices.Contains(s.primary, l.whole.Rank()) {
+	s := sides{config: cfg, side: SecondaryGrid, combined: p.whole}
+	s.primary, s.secondary = cfg.assignRanks(p.Procs)
+	if slices.Contains(s.primary, p.whole.Rank()) {
 		s.side = PrimaryGrid
 	}
-	name := engine.WithName(fmt.Sprintf("trainer %d %v", l.index, s.side))
-	if s.trainer, err = l.whole.Split(ctx, int(s.side), 0, name); err != nil {
+	name := engine.WithName(fmt.Sprintf("trainer %d %v", p.index, s.side))
+	if s.trainer, err = p.whole.Split(ctx, int(s.side), 0, name); err != nil {
 		return nil, err
 	}
 	made.add(s.trainer)
 
 	column := func(ranks []int) (g *grid.Grid) {
-		if err == nil {
-			if g, err = grid.NewSubset(ctx, l.whole, ranks, len(ranks)); err == nil {
-				made.add(g)
-			}
+		if err != nil {
+			return nil
 		}
+		g, err = grid.NewSubset(ctx, p.whole, ranks, len(ranks))
+		made.add(g)
 		return g
 	}
 	if cfg.Async {
@@ -155,37 +155,37 @@ func (l layout) withSubgrid(ctx context.Context, cfg SubgridConfig) (_ *layout, 
 	if err != nil {
 		return nil, err
 	}
-	l.sides = s
-	return &l, nil
+	p.sides = s
+	return &p, nil
 }
 
 // Subgrid returns the split in force, with Primary filled in, or else the zero value.
-func (m *Manager) Subgrid() SubgridConfig { return m.layout.Load().config }
+func (m *Manager) Subgrid() SubgridConfig { return m.partition.Load().config }
 
 // GridType returns this rank's side.
-func (m *Manager) GridType() GridType { return m.layout.Load().side }
+func (m *Manager) GridType() GridType { return m.partition.Load().side }
 
 // Combined returns the communicator of both sides, which was Trainer before the
 // split, or nil if the trainer is not split.
-func (m *Manager) Combined() *engine.Comm { return m.layout.Load().combined }
+func (m *Manager) Combined() *engine.Comm { return m.partition.Load().combined }
 
 // KFAC returns the communicator on which K-FAC reduces its factors: Trainer.
 func (m *Manager) KFAC() *engine.Comm { return m.Trainer() }
 
 // PrimaryRanks returns the primary side's ranks in the whole trainer, in order,
 // or nil if it is not split.
-func (m *Manager) PrimaryRanks() []int { return slices.Clone(m.layout.Load().primary) }
+func (m *Manager) PrimaryRanks() []int { return slices.Clone(m.partition.Load().primary) }
 
 // SecondaryRanks is PrimaryRanks for the secondary side.
-func (m *Manager) SecondaryRanks() []int { return slices.Clone(m.layout.Load().secondary) }
+func (m *Manager) SecondaryRanks() []int { return slices.Clone(m.partition.Load().secondary) }
 
 // SecondaryGrid returns the secondary side as one column, which the primary side
 // views. It is nil if the trainer is not split, or has TwoModels.
-func (m *Manager) SecondaryGrid() *grid.Grid { return m.layout.Load().secondaryGrid }
+func (m *Manager) SecondaryGrid() *grid.Grid { return m.partition.Load().secondaryGrid }
 
 // SubsetGrid returns one column of the larger side's first ranks (the secondary
 // side's on a tie), as many as the smaller side has, so that data can cross
 // between the sides one to one. Every rank of the trainer views it. It is nil
 // unless the trainer is split with Async. It is made from Combined, as the other
 // grids are except with TwoModels, where a TrainerGrid is made from Trainer.
-func (m *Manager) SubsetGrid() *grid.Grid { return m.layout.Load().subsetGrid }
+func (m *Manager) SubsetGrid() *grid.Grid { return m.partition.Load().subsetGrid }

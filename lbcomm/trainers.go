@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/grid"
@@ -22,9 +23,10 @@ func (s shape) String() string {
 	return fmt.Sprintf("trainers of %d with grid height %d", s.Procs, s.Height)
 }
 
-// A layout is what the splits have made. It never changes once installed, so
+// A partition is the division of the world into trainers and sub-grids.
+// It never changes once installed, so
 // readers need no lock.
-type layout struct {
+type partition struct {
 	shape
 	index     int // of my trainer
 	whole     *engine.Comm
@@ -33,7 +35,7 @@ type layout struct {
 	sides
 }
 
-// SplitTrainers deals the world into trainers of procsPerTrainer consecutive
+// SplitTrainers divides the world into trainers of procsPerTrainer consecutive
 // ranks, each with a grid of gridHeight rows, and ends any sub-grid split. Zero
 // (or less, as in LBANN) means one trainer, and the default height of [grid.New].
 // It is a collective on World.
@@ -46,14 +48,14 @@ func (m *Manager) SplitTrainers(ctx context.Context, procsPerTrainer, gridHeight
 	if s.Procs <= 0 {
 		s.Procs = worldSize
 	}
-	if err := agree(ctx, m.world, op, s, s.check(worldSize)); err != nil {
+	if err := (*comm.Comm)(m.world).AgreeOnSplit(ctx, op, s.check(worldSize), s.String()); err != nil {
 		return err
 	}
-	l, err := newLayout(ctx, m.world, s)
+	p, err := newPartition(ctx, m.world, s)
 	if err := (*comm.Comm)(m.world).Conclude(ctx, op, err); err != nil {
 		return err
 	}
-	m.install(l)
+	m.install(p)
 	return nil
 }
 
@@ -69,57 +71,57 @@ func (s shape) check(worldSize int) error {
 	return nil
 }
 
-func newLayout(ctx context.Context, world *engine.Comm, s shape) (l *layout, err error) {
+func newPartition(ctx context.Context, world *engine.Comm, s shape) (p *partition, err error) {
 	var made undo
 	defer made.closeIf(&err)
-	l = &layout{shape: s, index: world.Rank() / s.Procs}
+	p = &partition{shape: s, index: world.Rank() / s.Procs}
 	place := world.Rank() % s.Procs
 
-	if l.whole, err = world.Split(ctx, l.index, 0, engine.WithName(fmt.Sprint("trainer ", l.index))); err != nil {
+	if p.whole, err = world.Split(ctx, p.index, 0, engine.WithName(fmt.Sprint("trainer ", p.index))); err != nil {
 		return nil, err
 	}
-	made.add(l.whole)
-	if l.inter, err = world.Split(ctx, place, 0, engine.WithName(fmt.Sprint("inter-trainer ", place))); err != nil {
+	made.add(p.whole)
+	if p.inter, err = world.Split(ctx, place, 0, engine.WithName(fmt.Sprint("inter-trainer ", place))); err != nil {
 		return nil, err
 	}
-	made.add(l.inter)
-	if l.wholeGrid, err = grid.New(ctx, l.whole, s.Height); err != nil {
+	made.add(p.inter)
+	if p.wholeGrid, err = grid.New(ctx, p.whole, s.Height); err != nil {
 		return nil, err
 	}
-	return l.withSubgrid(ctx, SubgridConfig{})
+	return p.withSubgrid(ctx, SubgridConfig{})
 }
 
-// install makes l the layout, and moves the kinds of barrier to its communicators.
-func (m *Manager) install(l *layout) {
-	if old := m.layout.Load(); old != nil {
+// install makes p the partition, and has its communicators count the trainer and inter-trainer barriers.
+func (m *Manager) install(p *partition) {
+	if old := m.partition.Load(); old != nil {
 		(*comm.Comm)(old.trainer).SetRole(comm.NoRole)
 		(*comm.Comm)(old.inter).SetRole(comm.NoRole)
 	}
-	(*comm.Comm)(l.trainer).SetRole(comm.TrainerRole)
-	(*comm.Comm)(l.inter).SetRole(comm.InterTrainerRole)
-	m.layout.Store(l)
+	(*comm.Comm)(p.trainer).SetRole(comm.TrainerRole)
+	(*comm.Comm)(p.inter).SetRole(comm.InterTrainerRole)
+	m.partition.Store(p)
 }
 
 // Trainer returns the communicator of this rank's trainer, or of its side after
 // SplitTrainerGrid. It is distinct from World even where it has the same ranks.
-func (m *Manager) Trainer() *engine.Comm { return m.layout.Load().trainer }
+func (m *Manager) Trainer() *engine.Comm { return m.partition.Load().trainer }
 
 // InterTrainer returns the communicator of the ranks that have this rank's
 // RankInTrainer. A rank's number in it is its TrainerIndex.
-func (m *Manager) InterTrainer() *engine.Comm { return m.layout.Load().inter }
+func (m *Manager) InterTrainer() *engine.Comm { return m.partition.Load().inter }
 
 // TrainerGrid returns the trainer's grid. After SplitTrainerGrid it is the
 // primary side's on both sides or, with TwoModels, this rank's side's.
-func (m *Manager) TrainerGrid() *grid.Grid { return m.layout.Load().grid }
+func (m *Manager) TrainerGrid() *grid.Grid { return m.partition.Load().grid }
 
 // TrainerIndex returns the number of this rank's trainer.
-func (m *Manager) TrainerIndex() int { return m.layout.Load().index }
+func (m *Manager) TrainerIndex() int { return m.partition.Load().index }
 
 // NumTrainers returns how many trainers there are.
 func (m *Manager) NumTrainers() int { return m.world.Size() / m.ProcsPerTrainer() }
 
 // ProcsPerTrainer returns the size of a whole trainer, both sides included.
-func (m *Manager) ProcsPerTrainer() int { return m.layout.Load().Procs }
+func (m *Manager) ProcsPerTrainer() int { return m.partition.Load().Procs }
 
 // RankInTrainer returns this rank's place in the whole trainer, so that
 // WorldRank(t, m.RankInTrainer()) is its counterpart in trainer t. Its place on
@@ -187,7 +189,7 @@ func (m *Manager) PackedGroup(ctx context.Context, size int) (*engine.Comm, erro
 	if worldSize := m.world.Size(); size <= 0 || worldSize%size != 0 {
 		cause = fmt.Errorf("groups of %d do not divide the world of %d; allowed are %s", size, worldSize, divisors(worldSize))
 	}
-	if err := agree(ctx, m.world, op, size, cause); err != nil {
+	if err := (*comm.Comm)(m.world).AgreeOnSplit(ctx, op, cause, strconv.Itoa(size)); err != nil {
 		return nil, err
 	}
 	index := m.world.Rank() / size

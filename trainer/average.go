@@ -6,7 +6,6 @@ import (
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/matrix"
-	"github.com/lbcomm/lbcomm/trainer/internal/accord"
 )
 
 // Average replaces each parameter by its mean over the ranks of c. On a Manager's
@@ -15,7 +14,7 @@ import (
 // them to a [Synchronizer] instead.
 func Average[T float32 | float64](ctx context.Context, c *engine.Comm, params []*matrix.Dense[T]) error {
 	// A rank with fewer parameters would return early, and leave the others waiting.
-	if err := accord.Agree(ctx, c, "average", accord.Matrices("params", params)); err != nil {
+	if err := c.Agree(ctx, "average", matrix.Propose("params", params)); err != nil {
 		return err
 	}
 	if _, _, tied := matrix.FindOverlap(params); tied { // then no two may be under way at once

@@ -3,8 +3,6 @@ package trainer
 import (
 	"math/rand/v2"
 	"slices"
-
-	"github.com/lbcomm/lbcomm/trainer/internal/accord"
 )
 
 // maxSamples keeps an epoch's order within 8 GiB.
@@ -29,11 +27,11 @@ func (s Sharding) Epoch(epoch, rank, ranks int) ([][]int, error) {
 	const op = "sharding"
 	switch {
 	case s.Samples < 0 || s.Samples > maxSamples:
-		return nil, accord.Invalid(op, "%d samples; allowed are 0 to %d", s.Samples, maxSamples)
+		return nil, invalid(op, "%d samples; allowed are 0 to %d", s.Samples, maxSamples)
 	case s.Batch < 1:
-		return nil, accord.Invalid(op, "a batch of %d; it needs at least 1 sample", s.Batch)
+		return nil, invalid(op, "a batch of %d; it needs at least 1 sample", s.Batch)
 	case rank < 0 || rank >= ranks:
-		return nil, accord.Invalid(op, "rank %d of %d; it must be at least 0, and below their number", rank, ranks)
+		return nil, invalid(op, "rank %d of %d; it must be at least 0, and below their number", rank, ranks)
 	}
 	order := rand.New(rand.NewPCG(s.Seed, uint64(epoch))).Perm(s.Samples)
 	var steps [][]int

@@ -10,7 +10,6 @@ import (
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/matrix"
-	"github.com/lbcomm/lbcomm/trainer/internal/accord"
 )
 
 const (
@@ -67,20 +66,20 @@ type Synchronizer[T float32 | float64] struct {
 // Gradients may be views, and may be empty, but must not overlap.
 func NewSynchronizer[T float32 | float64](ctx context.Context, c *engine.Comm, grads []*matrix.Dense[T], cfg SyncConfig) (*Synchronizer[T], error) {
 	cfg.BucketBytes = cmp.Or(cfg.BucketBytes, defaultBucketBytes)
-	mine := accord.Matrices("grads", grads)
-	mine.Facts = append(mine.Facts, fmt.Sprintf("%+v", cfg))
+	mine := matrix.Propose("grads", grads)
+	mine.Args = append(mine.Args, fmt.Sprintf("%+v", cfg))
 	if cfg.BucketBytes < 0 {
-		mine.Problem = fmt.Sprintf("BucketBytes is %d; it must be positive, or 0 for the default", cfg.BucketBytes)
+		mine.Invalid = fmt.Errorf("BucketBytes is %d; it must be positive, or 0 for the default", cfg.BucketBytes)
 	}
 	for i, g := range grads {
-		if mine.Problem == "" && g.Stream() != grads[0].Stream() {
-			mine.Problem = fmt.Sprintf("gradients 0 and %d are in different places; all must be on the host, or on one stream", i)
+		if mine.Invalid == nil && g.Stream() != grads[0].Stream() {
+			mine.Invalid = fmt.Errorf("gradients 0 and %d are in different places; all must be on the host, or on one stream", i)
 		}
 	}
-	if i, j, found := matrix.FindOverlap(grads); found && mine.Problem == "" {
-		mine.Problem = fmt.Sprintf("grads[%d] and grads[%d] share memory; register tied weights' gradient once", i, j)
+	if i, j, found := matrix.FindOverlap(grads); found && mine.Invalid == nil {
+		mine.Invalid = fmt.Errorf("grads[%d] and grads[%d] share memory; register tied weights' gradient once", i, j)
 	}
-	if err := accord.Agree(ctx, c, opSync, mine); err != nil {
+	if err := c.Agree(ctx, opSync, mine); err != nil {
 		return nil, err
 	}
 	comm, err := c.Dup(ctx, engine.WithName("gradients"))
@@ -90,7 +89,7 @@ func NewSynchronizer[T float32 | float64](ctx context.Context, c *engine.Comm, g
 	s := &Synchronizer[T]{comm: comm, slots: map[*matrix.Dense[T]]*slot[T]{}, counts: make([]int, c.Size())}
 	for _, b := range fuse(grads, cfg) {
 		if err := b.allocate(comm, cfg); err != nil {
-			err = accord.Fail(comm, opSync, err)
+			err = comm.Fail(opSync, err)
 			_ = s.Close() // the first failure says more
 			return nil, err
 		}
@@ -111,7 +110,7 @@ func (s *Synchronizer[T]) Begin(ctx context.Context, samples int) (total int, er
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx != nil {
-		return 0, accord.Invalid(opSync, "Begin during a step; call Wait first")
+		return 0, invalid(opSync, "Begin during a step; call Wait first")
 	}
 	mine := s.counts[s.comm.Rank():][:1]
 	mine[0] = samples
@@ -120,7 +119,7 @@ func (s *Synchronizer[T]) Begin(ctx context.Context, samples int) (total int, er
 	}
 	for rank, n := range s.counts {
 		if total += n; n < 0 || total < 0 {
-			refusal := accord.Invalid(opSync, "rank %d passed %d samples; none may be negative, and their sum must fit an int", s.comm.WorldRank(rank), n)
+			refusal := invalid(opSync, "rank %d passed %d samples; none may be negative, and their sum must fit an int", s.comm.WorldRank(rank), n)
 			refusal.Ranks = []int{s.comm.WorldRank(rank)}
 			return 0, refusal
 		}
@@ -144,9 +143,9 @@ func (s *Synchronizer[T]) Ready(grad *matrix.Dense[T]) error {
 	}
 	switch slot := s.slots[grad]; {
 	case slot == nil:
-		return accord.Invalid(opSync, "Ready of a matrix that is not registered; pass a pointer that NewSynchronizer was given")
+		return invalid(opSync, "Ready of a matrix that is not registered; pass a pointer that NewSynchronizer was given")
 	case slot.ready:
-		return accord.Invalid(opSync, "Ready of gradient %d twice in one step", slot.index)
+		return invalid(opSync, "Ready of gradient %d twice in one step", slot.index)
 	default:
 		return s.readyLocked(slot)
 	}
@@ -157,7 +156,7 @@ func (s *Synchronizer[T]) checkInStep(method string) error {
 	case s.closed:
 		return &engine.OpError{Op: opSync, Err: engine.ErrClosed}
 	case s.ctx == nil:
-		return accord.Invalid(opSync, "%s outside a step; call Begin first", method)
+		return invalid(opSync, "%s outside a step; call Begin first", method)
 	default:
 		return nil
 	}
@@ -166,7 +165,7 @@ func (s *Synchronizer[T]) checkInStep(method string) error {
 func (s *Synchronizer[T]) readyLocked(slot *slot[T]) error {
 	slot.ready = true
 	if err := slot.bucket.buffer.Pack(s.ctx, slot, s.weight); err != nil {
-		return accord.Fail(s.comm, opSync, err) // or peers would wait for the bucket
+		return s.comm.Fail(opSync, err) // or peers would wait for the bucket
 	}
 	slot.bucket.missing--
 	for _, next := range s.buckets[len(s.requests):] {
@@ -222,4 +221,9 @@ func (s *Synchronizer[T]) Close() error {
 	}
 	s.closed, s.ctx, s.buckets, s.slots, s.requests = true, nil, nil, nil, nil
 	return errors.Join(errs...)
+}
+
+// invalid is the error for a bad argument that no other rank knows of.
+func invalid(op, format string, args ...any) *engine.OpError {
+	return &engine.OpError{Op: op, Err: fmt.Errorf("%w: %s", engine.ErrInvalid, fmt.Sprintf(format, args...))}
 }

@@ -32,7 +32,11 @@ type workspace[T float] struct {
 	own    *inversePair[T]
 	double *inversePair[float64]
 
-	leastTrusted float64 // for own, in a float32 model
+	minNormRatio float64 // for own, in a float32 model
+
+	// norms are those of the weights' and the bias's part of grad, once it is
+	// preconditioned. They are empty until they have been computed in this step.
+	norms []float64
 }
 
 // inversePair is A⁻¹ and G⁻¹, in full.
@@ -79,11 +83,11 @@ func (a *applier[T]) install(v *inverses[T]) {
 		switch w := &a.layers[i]; {
 		case a.cfg.SpreadPreconditioning && a.owner(i) != a.side.Rank():
 		case v.isDouble(i):
-			w.own, w.double = nil, loadPair(w.double, v.doubles, v.doubleLayout.layers[i])
+			w.own, w.double = nil, loadPair(w.double, v.doubles, v.doublePacking.layers[i])
 		default:
-			w.own, w.double = loadPair(w.own, v.data, v.layout.layers[i]), nil
+			w.own, w.double = loadPair(w.own, v.data, v.packing.layers[i]), nil
 			if !isDouble[T]() {
-				w.leastTrusted = leastTrusted(w.own)
+				w.minNormRatio = minNormRatio(w.own)
 			}
 		}
 	}
@@ -92,11 +96,13 @@ func (a *applier[T]) install(v *inverses[T]) {
 
 func (a *applier[T]) apply(ctx context.Context, rate float64) error {
 	var broadcasts []*async.Request
-	for i, w := range a.layers {
+	for i := range a.layers {
+		w := &a.layers[i]
+		w.norms = w.norms[:0]
 		if stacked, _ := w.grad.Raw(); a.model[i].Bias != nil {
 			pack(stacked[:0], a.model[i].grads())
 		}
-		if err := a.precondition(w); err != nil {
+		if err := a.precondition(w, a.model[i]); err != nil {
 			return err
 		}
 		if a.installed && a.cfg.SpreadPreconditioning {
@@ -106,20 +112,15 @@ func (a *applier[T]) apply(ctx context.Context, rate float64) error {
 	if err := async.WaitAll(broadcasts...); err != nil {
 		return err
 	}
-	for i, w := range a.layers {
-		top := 0
-		for _, part := range a.model[i].grads() {
-			rows, cols := part.Dims()
-			if err := a.scale(part, w.grad.Slice(top, top+rows, 0, cols), rate); err != nil {
-				return err
-			}
-			top += rows
+	for i := range a.layers {
+		if err := a.scale(&a.layers[i], a.model[i], rate); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (a *applier[T]) precondition(w workspace[T]) error {
+func (a *applier[T]) precondition(w *workspace[T], l Layer[T]) error {
 	switch {
 	case w.double != nil:
 		return a.multiplyInDouble(w.double, w.grad)
@@ -132,34 +133,48 @@ func (a *applier[T]) precondition(w workspace[T]) error {
 	if err := w.own.multiply(result, w.grad, &a.product); err != nil {
 		return err
 	}
-	if norm(result) >= w.leastTrusted*norm(w.grad) {
-		convert(w.grad, result)
-		return nil
+	var total float64
+	for _, part := range l.unstack(result) {
+		n := norm(part)
+		w.norms, total = append(w.norms, n), math.Hypot(total, n)
 	}
+	if total >= w.minNormRatio*norm(w.grad) {
+		return matrix.Convert(w.grad, result)
+	}
+	w.norms = w.norms[:0]
 	// The inverses are precise enough, but the products' sums were not.
 	var widened inversePair[float64]
 	for f, inverse := range w.own {
 		widened[f] = scratch(&a.doubleInverses[f], shapeOf(inverse))
-		convert(widened[f], inverse)
+		must(matrix.Convert(widened[f], inverse))
 	}
 	return a.multiplyInDouble(&widened, w.grad)
 }
 
 func (a *applier[T]) multiplyInDouble(inverses *inversePair[float64], grad *matrix.Dense[T]) error {
 	double := scratch(&a.doubleGrad, shapeOf(grad))
-	convert(double, grad)
+	must(matrix.Convert(double, grad))
 	err := inverses.multiply(double, double, &a.doubleProduct)
-	convert(grad, double)
+	must(matrix.Convert(grad, double))
 	return err
 }
 
-// scale sets dst to Scale times grad, or less if the step would be longer than MaxStep.
-func (a *applier[T]) scale(dst, grad *matrix.Dense[T], rate float64) error {
-	factor := a.cfg.Scale
-	if !math.IsInf(a.cfg.MaxStep, 1) {
-		if length := rate * norm(grad); factor*length > a.cfg.MaxStep {
-			factor = a.cfg.MaxStep / length
+// scale sets each of the layer's gradients to Scale times its part of w.grad, or to less
+// if the step would be longer than MaxStep.
+func (a *applier[T]) scale(w *workspace[T], l Layer[T], rate float64) error {
+	for i, part := range l.unstack(w.grad) {
+		factor := a.cfg.Scale
+		if !math.IsInf(a.cfg.MaxStep, 1) {
+			if i == len(w.norms) {
+				w.norms = append(w.norms, norm(part))
+			}
+			if length := rate * w.norms[i]; factor*length > a.cfg.MaxStep {
+				factor = a.cfg.MaxStep / length
+			}
+		}
+		if err := matrix.Scale(l.grads()[i], T(factor), part); err != nil {
+			return err
 		}
 	}
-	return matrix.Scale(dst, T(factor), grad)
+	return nil
 }

@@ -67,7 +67,8 @@ func (c Config) withDefaults() Config {
 	c.Decay = max(cmp.Or(c.Decay, 0.99), 0)
 	c.ComputeInterval = cmp.Or(c.ComputeInterval, 1)
 	c.Scale = cmp.Or(c.Scale, 1)
-	if c.MaxStep = cmp.Or(c.MaxStep, math.Sqrt(0.001)); c.MaxStep < 0 {
+	c.MaxStep = cmp.Or(c.MaxStep, math.Sqrt(0.001))
+	if c.MaxStep < 0 {
 		c.MaxStep = math.Inf(1)
 	}
 	return c

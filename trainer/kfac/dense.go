@@ -5,8 +5,6 @@ import (
 	"math"
 	"slices"
 
-	"github.com/lbcomm/lbcomm/internal/kernel/gemm"
-	"github.com/lbcomm/lbcomm/internal/kernel/vector"
 	"github.com/lbcomm/lbcomm/matrix"
 )
 
@@ -54,11 +52,9 @@ func unpack[T float](parts []*matrix.Dense[T], src []T) {
 func triangleLen(order int) int { return order * (order + 1) / 2 }
 
 // compact sets a triangle from the square matrix m.
-func compact[T, F float](triangle []T, m *matrix.Dense[F]) {
+func compact[T float](triangle []T, m *matrix.Dense[T]) {
 	for i := range shapeOf(m).rows {
-		upper := row(m, i)[i:]
-		vector.Convert(triangle[:len(upper)], upper)
-		triangle = triangle[len(upper):]
+		triangle = triangle[copy(triangle, row(m, i)[i:]):]
 	}
 }
 
@@ -72,8 +68,7 @@ func expandUpper[T float](m *matrix.Dense[T], triangle []T) {
 // expand sets all of m from a triangle.
 func expand[T float](m *matrix.Dense[T], triangle []T) {
 	expandUpper(m, triangle)
-	data, stride := m.Raw()
-	gemm.Mirror(gemm.Upper, gemm.RowMajor(data, shapeOf(m).rows, shapeOf(m).cols, stride))
+	must(matrix.MirrorUpper(m))
 }
 
 // resized returns n elements of undefined content, in s if that has room.
@@ -95,24 +90,28 @@ func meanDiagonal(triangle []float64, order int) (mean float64) {
 
 // frobenius returns the Frobenius norm of a symmetric matrix.
 func frobenius[T float](triangle []T, order int) float64 {
-	var sum float64
+	upper := norm(asRow(triangle))
+	sum := 2 * upper * upper // which counts the diagonal twice
 	for n := order; n > 0; n-- {
-		sum += vector.SumOfSquares(triangle[:1]) + 2*vector.SumOfSquares(triangle[1:n])
+		sum -= float64(triangle[0]) * float64(triangle[0])
 		triangle = triangle[n:]
 	}
 	return math.Sqrt(sum)
 }
 
+// asRow returns a matrix of one row that shares s's memory.
+func asRow[T float](s []T) *matrix.Dense[T] { return matrix.NewDense(1, len(s), s) }
+
 func norm[T float](m *matrix.Dense[T]) float64 {
-	var sum float64
-	for i := range shapeOf(m).rows {
-		sum += vector.SumOfSquares(row(m, i))
-	}
-	return math.Sqrt(sum)
+	n, err := matrix.LocalNorm(m)
+	must(err)
+	return n
 }
 
-func convert[D, S float](dst *matrix.Dense[D], src *matrix.Dense[S]) {
-	for i := range shapeOf(dst).rows {
-		vector.Convert(row(dst, i), row(src, i))
+// must is for elementwise calls on host matrices whose shapes this package has chosen or
+// checked. Their failure would be a bug here.
+func must(err error) {
+	if err != nil {
+		panic(err)
 	}
 }

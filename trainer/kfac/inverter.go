@@ -5,7 +5,6 @@ import (
 	"math"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/internal/kernel/vector"
 	"github.com/lbcomm/lbcomm/matrix"
 )
 
@@ -17,35 +16,35 @@ type inverter[T float] struct {
 	square  []float64
 }
 
-func newInverter[T float](side *engine.Comm, cfg Config, l layout) *inverter[T] {
+func newInverter[T float](side *engine.Comm, cfg Config, l packing) *inverter[T] {
 	n := l.counts[side.Rank()]
-	return &inverter[T]{factors: factors[T]{side: side, cfg: cfg, layout: l, averages: make([]float64, n)}, block: make([]T, n)}
+	return &inverter[T]{factors: factors[T]{side: side, cfg: cfg, packing: l, averages: make([]float64, n)}, block: make([]T, n)}
 }
 
 // invert fills result on every rank of the side.
 func (v *inverter[T]) invert(ctx context.Context, result *inverses[T], damping [2]float64) error {
-	if !v.primed {
+	if !v.hasSamples {
 		damping = [2]float64{1, 1} // without a sample yet, the inverses leave gradients as they are
 	}
 	v.doubles = v.doubles[:0]
-	for i, p := range v.layout.layers {
+	for i, p := range v.packing.layers {
 		if p.owner == v.side.Rank() {
 			v.invertLayer(i, damping)
 		}
 	}
-	if err := engine.AllGatherV(ctx, v.side, result.data, v.block, engine.Blocks{Counts: v.layout.counts}); err != nil {
+	if err := engine.AllGatherV(ctx, v.side, result.data, v.block, engine.Blocks{Counts: v.packing.counts}); err != nil {
 		return err
 	}
 	result.placeDoubles()
 	if len(result.doubles) == 0 {
 		return nil
 	}
-	return engine.AllGatherV(ctx, v.side, result.doubles, v.doubles, engine.Blocks{Counts: result.doubleLayout.counts})
+	return engine.AllGatherV(ctx, v.side, result.doubles, v.doubles, engine.Blocks{Counts: result.doublePacking.counts})
 }
 
 // invertLayer puts a layer's inverses in block, or else a mark there that says why not.
 func (v *inverter[T]) invertLayer(layer int, damping [2]float64) {
-	p, skip, kept := v.layout.layers[layer], v.layout.blockStart(v.side.Rank()), len(v.doubles)
+	p, skip, kept := v.packing.layers[layer], v.packing.blockStart(v.side.Rank()), len(v.doubles)
 	mean := func(f int) float64 { return meanDiagonal(v.average(layer, f), p.orders[f]) }
 	damping = v.cfg.balanced(damping, mean(inputFactor), mean(errorFactor))
 	amplification := 1.0
@@ -57,7 +56,7 @@ func (v *inverter[T]) invertLayer(layer int, damping [2]float64) {
 			dst[0], v.doubles = T(math.NaN()), v.doubles[:kept]
 			return
 		}
-		vector.Convert(dst, inverse)
+		must(matrix.Convert(asRow(dst), asRow(inverse)))
 		if !isDouble[T]() {
 			amplification *= condition(v.average(layer, f), inverse, order, damping[f])
 		}

@@ -10,7 +10,6 @@ import (
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
-	"github.com/lbcomm/lbcomm/trainer/internal/accord"
 )
 
 const op = "kfac"
@@ -26,11 +25,11 @@ type Preconditioner[T float32 | float64] struct {
 	schedule  schedule
 	twoModels bool
 
-	side     *engine.Comm
-	all      *engine.Comm // both sides; side itself if the trainer is unsplit
-	inverter *inverter[T] // nil on the primary grid
-	applier  *applier[T]  // nil on the secondary grid
-	bridge   *bridge[T]   // nil if the trainer is unsplit
+	side      *engine.Comm
+	all       *engine.Comm  // both sides; side itself if the trainer is unsplit
+	inverter  *inverter[T]  // nil on the primary grid
+	applier   *applier[T]   // nil on the secondary grid
+	transfers *transfers[T] // nil if the trainer is unsplit
 
 	records, weights []T
 	inverses         inverses[T]
@@ -51,7 +50,7 @@ func New[T float32 | float64](ctx context.Context, m *lbcomm.Manager, layers []L
 
 func (p *Preconditioner[T]) init(ctx context.Context, m *lbcomm.Manager, cfg Config) (err error) {
 	if m == nil {
-		return accord.Invalid(op, "the Manager is nil")
+		return invalid("the Manager is nil")
 	}
 	if p.side, err = m.KFAC().Dup(ctx, engine.WithName("kfac")); err != nil {
 		return err
@@ -59,22 +58,22 @@ func (p *Preconditioner[T]) init(ctx context.Context, m *lbcomm.Manager, cfg Con
 	p.all = p.side
 	role, inverters := m.GridType(), p.side.Size()
 	if role != lbcomm.NoGrid {
-		if p.all, err = m.Combined().Dup(ctx, engine.WithName("kfac bridge")); err != nil {
+		if p.all, err = m.Combined().Dup(ctx, engine.WithName("kfac combined")); err != nil {
 			return err
 		}
-		p.bridge = &bridge[T]{
+		p.transfers = &transfers[T]{
 			both: p.all, side: p.side,
 			primary: m.PrimaryRanks(), secondary: m.SecondaryRanks(),
 			onPrimary: role == lbcomm.PrimaryGrid, async: m.Subgrid().Async,
 		}
-		p.twoModels, inverters = m.Subgrid().TwoModels, len(p.bridge.secondary)
+		p.twoModels, inverters = m.Subgrid().TwoModels, len(p.transfers.secondary)
 	}
 	if err := agree(ctx, p.all, p.model, cfg); err != nil {
 		return err
 	}
-	l := newLayout(p.model, inverters, cfg.InvertOnRoot)
+	l := newPacking(p.model, inverters, cfg.InvertOnRoot)
 	p.schedule = newSchedule(cfg)
-	p.inverses = inverses[T]{layout: l, data: make([]T, l.total)}
+	p.inverses = inverses[T]{packing: l, data: make([]T, l.total)}
 	if role != lbcomm.PrimaryGrid {
 		p.inverter = newInverter[T](p.side, cfg, l)
 	}
@@ -86,19 +85,23 @@ func (p *Preconditioner[T]) init(ctx context.Context, m *lbcomm.Manager, cfg Con
 
 // agree fails on all ranks of c unless all have the same valid arguments.
 func agree[T float](ctx context.Context, c *engine.Comm, m model[T], cfg Config) error {
-	mine := accord.Terms{Facts: []string{m.String(), fmt.Sprintf("%+v", cfg)}}
-	if problem := cmp.Or(m.validate(), cfg.validate()); problem != nil {
-		mine.Problem = problem.Error()
-	}
-	return accord.Agree(ctx, c, op, mine)
+	return c.Agree(ctx, op, engine.Proposal{
+		Args:    []string{m.String(), fmt.Sprintf("%+v", cfg)},
+		Invalid: cmp.Or(m.validate(), cfg.validate()),
+	})
+}
+
+// invalid is the error for a bad argument that no other rank knows of yet.
+func invalid(format string, args ...any) error {
+	return &engine.OpError{Op: op, Err: fmt.Errorf("%w: %s", engine.ErrInvalid, fmt.Sprintf(format, args...))}
 }
 
 // Close frees the communicators. With Async it first waits for the transfers that
 // the last compute step began; it starts none, so a rank may call it at any time.
 // It returns no error that Step has returned, and may be repeated.
 func (p *Preconditioner[T]) Close(ctx context.Context) (err error) {
-	if p.err == nil && p.bridge != nil {
-		err = p.fail(p.bridge.finish(ctx))
+	if p.err == nil && p.transfers != nil {
+		err = p.fail(p.transfers.finish(ctx))
 	}
 	p.release()
 	p.err = &engine.OpError{Op: op, Err: engine.ErrClosed}
@@ -117,8 +120,8 @@ func (p *Preconditioner[T]) fail(err error) error {
 	case errors.Is(err, ErrNotPositiveDefinite): // all ranks find it themselves, each in its own time
 		p.err = &engine.OpError{Op: op, Err: err}
 	case err != nil:
-		p.err = accord.Fail(p.all, op, err)
-		_ = accord.Fail(p.side, op, p.err) // the same, unless it has failed first
+		p.err = p.all.Fail(op, err)
+		_ = p.side.Fail(op, p.err) // the same, unless it has failed first
 	}
 	return p.err
 }

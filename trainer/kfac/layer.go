@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/lbcomm/lbcomm/matrix"
-	"github.com/lbcomm/lbcomm/trainer/internal/accord"
 )
 
 // maxWidth limits a layer's inputs and outputs: a factor of this order takes 2 GiB.
@@ -40,6 +39,15 @@ func (l Layer[T]) orders() [2]int {
 // weights and grads list the parts that stack up to orders()[0] rows.
 func (l Layer[T]) weights() []*matrix.Dense[T] { return present(l.Weights, l.Bias) }
 func (l Layer[T]) grads() []*matrix.Dense[T]   { return present(l.WeightGrad, l.BiasGrad) }
+
+// unstack returns the views of a stacked matrix that correspond to those parts.
+func (l Layer[T]) unstack(m *matrix.Dense[T]) []*matrix.Dense[T] {
+	if l.Bias == nil {
+		return present(m)
+	}
+	in, out := l.Weights.Dims()
+	return present(m.Slice(0, in, 0, out), m.Slice(in, in+1, 0, out))
+}
 
 func present[T float](parts ...*matrix.Dense[T]) []*matrix.Dense[T] {
 	return slices.DeleteFunc(parts, func(m *matrix.Dense[T]) bool { return m == nil })
@@ -124,17 +132,17 @@ func (m model[T]) recordLen() int {
 // appendRecords checks the samples, and appends their records to dst.
 func (m model[T]) appendRecords(dst []T, samples []Samples[T]) ([]T, error) {
 	if len(samples) != len(m) {
-		return nil, accord.Invalid(op, "samples for %d layers; want %d", len(samples), len(m))
+		return nil, invalid("samples for %d layers; want %d", len(samples), len(m))
 	}
 	n := shapeOf(samples[0].Inputs).rows
 	for i, s := range samples {
 		in, out := m[i].Weights.Dims()
 		if onDevice(s.Inputs, s.Errors) {
-			return nil, accord.Invalid(op, "%s: the samples are on a device; want host matrices", m.label(i))
+			return nil, invalid("%s: the samples are on a device; want host matrices", m.label(i))
 		}
 		x, e := shapeOf(s.Inputs), shapeOf(s.Errors)
 		if max(n, x.rows, e.rows) > 0 && (x != shape{n, in} || e != shape{n, out}) {
-			return nil, accord.Invalid(op, "%s: Inputs is %v and Errors %v; want %v and %v", m.label(i), x, e, shape{n, in}, shape{n, out})
+			return nil, invalid("%s: Inputs is %v and Errors %v; want %v and %v", m.label(i), x, e, shape{n, in}, shape{n, out})
 		}
 	}
 	for r := range n {

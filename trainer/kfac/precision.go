@@ -3,7 +3,7 @@ package kfac
 import (
 	"math"
 
-	"github.com/lbcomm/lbcomm/internal/kernel/gemm"
+	"github.com/lbcomm/lbcomm/matrix"
 )
 
 // A float32 model computes in float32 where that keeps a layer's result well within 1% of
@@ -28,8 +28,8 @@ func (c Config) leastDamping(traces [2]float64, orders [2]int) [2]float64 {
 		traces[inputFactor]/float64(orders[inputFactor]), traces[errorFactor]/float64(orders[errorFactor]))
 }
 
-// growth is how much more than those bounds allow for a sum of so many terms may be off.
-// Where terms repeat, as samples and binary features do, their errors do not cancel.
+// growth is the factor by which the error of a long sum may exceed what those bounds assume.
+// Where terms repeat, as samples and binary features do, their rounding errors do not cancel.
 func growth(terms int) float64 { return max(1, float64(terms)/16) }
 
 // sumFitsSingle reports whether float32 can add up a factor from so many terms. size is
@@ -38,14 +38,14 @@ func sumFitsSingle(size, damping float64, terms int) bool {
 	return size*growth(terms) <= maxSumCondition*damping && fitsSingle(damping)
 }
 
-// leastTrusted returns the ratio of a result's norm to its gradient's below which so much
-// has cancelled that float32 products with these inverses may be too far off.
-func leastTrusted[T float](inverses *inversePair[T]) float64 {
+// minNormRatio returns the least ratio of a result's norm to its gradient's at which float32
+// products with these inverses are accurate enough. A smaller one shows too much cancellation.
+func minNormRatio[T float](inverses *inversePair[T]) float64 {
 	typical, terms := 1.0, 0
 	for _, inverse := range inverses {
 		order := shapeOf(inverse).rows
 		typical *= norm(inverse) / math.Sqrt(float64(order))
-		terms += gemm.LongestSum(order)
+		terms += matrix.SummationDepth(order)
 	}
 	return typical * growth(terms) / maxApplyCondition
 }

@@ -4,9 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/matrix"
-	"github.com/lbcomm/lbcomm/trainer/internal/accord"
 )
 
 // Passes runs the forward and backward pass on this rank's share of a step's
@@ -28,15 +26,15 @@ func (p *Preconditioner[T]) Step(ctx context.Context, rate float64, passes Passe
 	case p.err != nil:
 		return p.err
 	case rate < 0 || !finite(rate):
-		return p.fail(accord.Invalid(op, "the learning rate is %v; want a finite number of 0 or more", rate))
+		return p.fail(invalid("the learning rate is %v; want a finite number of 0 or more", rate))
 	case ctx == nil || passes == nil:
-		return p.fail(accord.Invalid(op, "the context or passes is nil; both are needed"))
+		return p.fail(invalid("the context or passes is nil; both are needed"))
 	}
 	var err error
 	switch plan := p.schedule.next(); {
-	case p.bridge == nil:
+	case p.transfers == nil:
 		err = p.stepUnsplit(ctx, plan, passes)
-	case p.bridge.onPrimary:
+	case p.transfers.onPrimary:
 		err = p.stepPrimary(ctx, plan, passes)
 	default:
 		err = p.stepSecondary(ctx, plan, passes)
@@ -51,7 +49,7 @@ func (p *Preconditioner[T]) Step(ctx context.Context, rate float64, passes Passe
 func (p *Preconditioner[T]) run(ctx context.Context, passes Passes[T]) ([]Samples[T], error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc((*comm.Comm)(p.all).Alive(), cancel)()
+	defer context.AfterFunc(p.all.Context(), cancel)()
 	return passes(ctx)
 }
 
@@ -71,7 +69,7 @@ func (p *Preconditioner[T]) stepUnsplit(ctx context.Context, plan plan, passes P
 	return p.install()
 }
 
-// stepPrimary trades the last compute step's inverses for new work: before the
+// stepPrimary fetches the last compute step's inverses and sends new work: before the
 // passes if the work is weights, and after them if it is their samples.
 func (p *Preconditioner[T]) stepPrimary(ctx context.Context, plan plan, passes Passes[T]) (err error) {
 	var samples []Samples[T]
@@ -117,24 +115,24 @@ func (p *Preconditioner[T]) stepSecondary(ctx context.Context, plan plan, passes
 func (p *Preconditioner[T]) sendWork(ctx context.Context, samples []Samples[T]) error {
 	if p.twoModels {
 		p.weights = pack(p.weights[:0], p.model.weights())
-		return p.bridge.moveWeights(ctx, p.weights)
+		return p.transfers.moveWeights(ctx, p.weights)
 	}
 	if err := p.record(samples); err != nil {
 		return err
 	}
-	return p.bridge.sendRecords(ctx, p.records, p.model.recordLen())
+	return p.transfers.sendRecords(ctx, p.records, p.model.recordLen())
 }
 
 // receiveWork answers sendWork, and ends with this rank's records.
 func (p *Preconditioner[T]) receiveWork(ctx context.Context, passes Passes[T]) (err error) {
 	if !p.twoModels {
-		p.records, err = p.bridge.receiveRecords(ctx, p.records, p.model.recordLen())
+		p.records, err = p.transfers.receiveRecords(ctx, p.records, p.model.recordLen())
 		return err
 	}
 	if p.weights == nil {
 		p.weights = pack(nil, p.model.weights()) // for its length
 	}
-	if err := p.bridge.moveWeights(ctx, p.weights); err != nil {
+	if err := p.transfers.moveWeights(ctx, p.weights); err != nil {
 		return err
 	}
 	unpack(p.model.weights(), p.weights)
@@ -164,28 +162,29 @@ func (p *Preconditioner[T]) invert(ctx context.Context, plan plan) error {
 // expectInverses notes that this compute step makes inverses. With Async they
 // cross over as soon as they exist, and otherwise when they are collected.
 func (p *Preconditioner[T]) expectInverses(ctx context.Context, plan plan) {
-	if p.due = plan.invert; p.due && p.bridge.async {
-		p.bridge.startInverses(ctx, p.inverses.data)
+	p.due = plan.invert
+	if p.due && p.transfers.async {
+		p.transfers.startInverses(ctx, p.inverses.data)
 	}
 }
 
-// collect ends, on either side, all that the last compute step set off.
+// collect finishes the last compute step's transfers, on either side, and installs its inverses.
 func (p *Preconditioner[T]) collect(ctx context.Context) error {
 	if !p.due {
 		return nil
 	}
 	p.due = false
-	if !p.bridge.async {
-		p.bridge.startInverses(ctx, p.inverses.data)
+	if !p.transfers.async {
+		p.transfers.startInverses(ctx, p.inverses.data)
 	}
-	if err := p.bridge.finish(ctx); err != nil {
+	if err := p.transfers.finish(ctx); err != nil {
 		return err
 	}
 	// Only now does the primary grid know which layers need float64.
-	if p.bridge.onPrimary {
+	if p.transfers.onPrimary {
 		p.inverses.placeDoubles()
 	}
-	if err := p.bridge.moveDoubles(ctx, p.inverses.doubles); err != nil {
+	if err := p.transfers.moveDoubles(ctx, p.inverses.doubles); err != nil {
 		return err
 	}
 	return p.install()

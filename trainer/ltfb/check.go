@@ -2,30 +2,46 @@ package ltfb
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/trainer/internal/accord"
+	"github.com/lbcomm/lbcomm/matrix"
 )
 
-// rules returns what all ranks must agree on.
-func (cfg Config[T]) rules() accord.Terms {
-	switch {
-	case cfg.Rounds < 0:
-		return accord.Terms{Problem: fmt.Sprintf("Rounds is %d; it must not be negative", cfg.Rounds)}
-	case cfg.Train == nil || cfg.Score == nil:
-		return accord.Terms{Problem: "Train or Score is nil; both are needed"}
-	}
-	return accord.Terms{Facts: []string{fmt.Sprintf("%d rounds with seed %d", cfg.Rounds, cfg.Seed)}}
-}
-
-// check gives all ranks one verdict on their Configs.
+// check compares the Configs of all ranks. They all get the same refusal, or none.
 func (t *tournament[T]) check(ctx context.Context) (refusal, err error) {
-	err = t.together(ctx, func(c *engine.Comm) (err error) {
-		if refusal, err = accord.Compare(ctx, c, op, t.rules(), 1); refusal == nil && err == nil {
-			refusal, err = accord.Compare(ctx, c, op, accord.Matrices("State", t.State), t.m.ProcsPerTrainer())
+	err = t.retryOnLoss(ctx, func(c *engine.Comm) error {
+		refusal = nil
+		err := c.Agree(ctx, op, t.proposeRules())
+		if err == nil {
+			err = c.Agree(ctx, op, t.proposeState())
+		}
+		if errors.Is(err, engine.ErrInvalid) || errors.Is(err, engine.ErrMismatch) {
+			refusal, err = err, nil
 		}
 		return err
 	})
 	return refusal, err
+}
+
+// proposeRules returns what all ranks must agree on.
+func (t *tournament[T]) proposeRules() engine.Proposal {
+	switch {
+	case t.Rounds < 0:
+		return engine.Proposal{Invalid: fmt.Errorf("Config.Rounds is %d; it must not be negative", t.Rounds)}
+	case t.Train == nil || t.Score == nil:
+		return engine.Proposal{Invalid: errors.New("Config.Train or Config.Score is nil; both are needed")}
+	}
+	return engine.Proposal{Args: []string{fmt.Sprintf("%d rounds with seed %d", t.Rounds, t.Seed)}}
+}
+
+// proposeState returns what this rank must agree on with its counterparts in the other trainers.
+func (t *tournament[T]) proposeState() engine.Proposal {
+	state := matrix.Propose("State", t.State)
+	state.Group = t.m.RankInTrainer()
+	if i, j, found := matrix.FindOverlap(t.State); found && state.Invalid == nil {
+		state.Invalid = fmt.Errorf("State[%d] and State[%d] share memory; list tied weights once", i, j)
+	}
+	return state
 }

@@ -14,11 +14,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
-	"github.com/lbcomm/lbcomm/trainer/internal/accord"
 )
 
 const op = "tournament"
@@ -73,9 +73,9 @@ type Match struct {
 // It does the same if one of cfg's functions panics or ends its goroutine.
 func Run[T engine.Number](ctx context.Context, m *lbcomm.Manager, cfg Config[T]) (*lbcomm.Manager, error) {
 	if m == nil {
-		return nil, accord.Invalid(op, "the Manager is nil")
+		return nil, &engine.OpError{Op: op, Err: fmt.Errorf("%w: the Manager is nil", engine.ErrInvalid)}
 	}
-	t := &tournament[T]{Config: cfg, field: field{m: m}}
+	t := &tournament[T]{Config: cfg, membership: membership{m: m}}
 	returned := false
 	defer func() {
 		t.release()

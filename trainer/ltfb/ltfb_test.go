@@ -246,9 +246,9 @@ func TestOthersCarryOnWhenAFunctionDoesNotReturn(t *testing.T) {
 
 func TestStepIsRepeatedWhenARankLeavesDuringIt(t *testing.T) {
 	run(t, 3, 1, func(ctx context.Context, m *lbcomm.Manager) error {
-		f := field{m}
+		f := membership{m}
 		var sizes []int
-		err := f.together(ctx, func(c *engine.Comm) error {
+		err := f.retryOnLoss(ctx, func(c *engine.Comm) error {
 			sizes = append(sizes, c.Size())
 			switch m.World().Rank() {
 			case 0:
@@ -283,6 +283,7 @@ func TestBadConfigIsRefusedOnAllRanks(t *testing.T) {
 			{func(c *Config[float64]) { c.Seed++ }, engine.ErrMismatch, "seed 8"},
 			{func(c *Config[float64]) { c.State = c.State[:1] }, engine.ErrMismatch, "1 matrices of float64, rank 1 passed 2"},
 			{func(c *Config[float64]) { c.State[1] = c.State[0] }, engine.ErrInvalid, "State[0] is listed again"},
+			{func(c *Config[float64]) { c.State[1] = c.State[0].Slice(0, 1, 0, 1) }, engine.ErrInvalid, "share memory"},
 		} {
 			cfg := newModel(m).config(1)
 			if m.World().Rank() == 3 {

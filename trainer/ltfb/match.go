@@ -13,7 +13,7 @@ import (
 
 type tournament[T engine.Number] struct {
 	Config[T]
-	field
+	membership
 	own []*matrix.Dense[T] // during a match, this trainer's model
 }
 
@@ -41,7 +41,7 @@ func (t *tournament[T]) play(ctx context.Context) error {
 	if err := t.Train(ctx, t.m, t.Rounds); err != nil {
 		return err
 	}
-	c, err := t.assemble(ctx)
+	c, err := t.awaitAll(ctx)
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func (t *tournament[T]) match(ctx context.Context, round int) (match Match, err 
 			err = cmp.Or(err, copyAll(context.WithoutCancel(ctx), t.State, t.own))
 		}
 	}()
-	err = t.together(ctx, func(c *engine.Comm) error {
+	err = t.retryOnLoss(ctx, func(c *engine.Comm) error {
 		match.Partner = partners(t.Seed, round, t.m.NumTrainers())[t.m.TrainerIndex()]
 		return t.swap(ctx, c, match.Partner)
 	})

@@ -2,10 +2,10 @@ package kfac
 
 import "slices"
 
-// layout places the triangles of all layers in one buffer. Factors and inverses
+// packing places the triangles of all layers in one buffer. Factors and inverses
 // travel in that form. Each inverting rank's layers lie together, so that one
 // reduce-scatter brings it their factors and one allgather shares its inverses.
-type layout struct {
+type packing struct {
 	layers []placement
 	counts []int // of each inverting rank's block
 	total  int
@@ -17,12 +17,12 @@ type placement struct {
 	starts [2]int
 }
 
-func newLayout[T float](m model[T], ranks int, onRoot bool) layout {
+func newPacking[T float](m model[T], ranks int, onRoot bool) packing {
 	owners := ranks
 	if onRoot {
 		owners = 1
 	}
-	l := layout{layers: make([]placement, len(m)), counts: make([]int, ranks)}
+	l := packing{layers: make([]placement, len(m)), counts: make([]int, ranks)}
 	for i := range m {
 		l.layers[i] = placement{owner: i % owners, orders: m[i].orders()}
 	}
@@ -34,9 +34,9 @@ func triangle[T float](buffer []T, skip int, p placement, f int) []T {
 	return buffer[p.starts[f]-skip:][:triangleLen(p.orders[f])]
 }
 
-// only returns the layout in which the layers that fail the test take no room.
-func (l layout) only(keep func(layer int) bool) layout {
-	part := layout{layers: slices.Clone(l.layers), counts: make([]int, len(l.counts))}
+// only returns the packing in which the layers that fail the test take no room.
+func (l packing) only(keep func(layer int) bool) packing {
+	part := packing{layers: slices.Clone(l.layers), counts: make([]int, len(l.counts))}
 	for i := range part.layers {
 		if !keep(i) {
 			part.layers[i].orders = [2]int{}
@@ -46,7 +46,7 @@ func (l layout) only(keep func(layer int) bool) layout {
 }
 
 // placed returns l with starts, counts and total worked out from the owners and orders.
-func (l layout) placed() layout {
+func (l packing) placed() packing {
 	for _, p := range l.layers {
 		l.counts[p.owner] += p.len()
 	}
@@ -68,7 +68,7 @@ func (p placement) len() int {
 }
 
 // blockStart returns where the block of an inverting rank starts.
-func (l layout) blockStart(rank int) int { return sum(l.counts[:rank]) }
+func (l packing) blockStart(rank int) int { return sum(l.counts[:rank]) }
 
 func sum(counts []int) (total int) {
 	for _, n := range counts {
