@@ -205,6 +205,7 @@ func (g *Group) receiveEarly(o *op, m *move) bool {
 	}
 	g.compute(o, m, u.payload)
 	p.early.Take(0).release(&p.Steps)
+	g.early--
 	return true
 }
 

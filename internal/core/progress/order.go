@@ -17,6 +17,7 @@ type collectives struct {
 	started uint64          // the number of the newest
 	sentAll uint64          // that of the newest which sendAhead has seen send its last frame
 	burst   burst
+	early   int // steps that its peers have set aside
 
 	slotIsHeld bool          // the first is a Slot whose body runs
 	nested     *op           // the collective that the body has made

@@ -94,6 +94,7 @@ func (p *peer) receiveStep(h *transport.Header) (more bool, err error) {
 	u, more, err := p.setAside(h, &p.Steps)
 	if u != nil {
 		p.early.Push(u)
+		p.group.early++
 	}
 	return more, err
 }

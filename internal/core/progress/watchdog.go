@@ -76,6 +76,9 @@ func (g *Group) observe(o *op, milestone int, now time.Time) (stalled bool) {
 // strayStep finds a step that no call will ask for, since it has outlived its
 // call or belongs to another than the one that runs.
 func (g *Group) strayStep() (seq uint64, from *peer) {
+	if g.early == 0 {
+		return 0, nil
+	}
 	o, oldest := g.calls.Front(), g.finished()+1
 	for _, p := range g.peers {
 		u := p.early.Front()

@@ -69,7 +69,7 @@ func (c *StallCheck) End(suspects []diagnosis.Suspect, since time.Time) (waiting
 func (c *StallCheck) Reset() { *c = StallCheck{running: c.running, outdated: c.running} }
 
 // A rank begins checksPerTick stall checks on average, and up to maxChecks at once.
-const checksPerTick, maxChecks = 3, 128
+const checksPerTick, maxChecks = 2, 128
 
 // A Budget keeps a rank with very many waiting communicators from spending its time on
 // stall checks. The zero value is full.

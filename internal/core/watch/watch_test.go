@@ -163,7 +163,7 @@ func TestBudgetServesNewWaitsFirstAndStarvesNone(t *testing.T) {
 		tick(1001)
 		assert.Equal(t, 1, begun[1000])
 		assert.Equal(t, 2, slices.Max(begun))
-		for range 450 {
+		for range 1000 {
 			tick(1001)
 		}
 		assert.Positive(t, slices.Min(begun))
