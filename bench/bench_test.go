@@ -22,11 +22,11 @@ func sample() results {
 	return results{
 		setup: map[string]string{machineKey: "test, 2 cores", mpich: "5.0"},
 		rows: []row{
-			{name, 8, ours, "default", 3, 0.5, 1},
-			{name, 8, openMPI, "default", 3, 9, 18}, {name, 8, openMPI, "large", 3, 4, 8}, {name, 8, mpich, "default", 3, 5, 10},
-			{name, 4096, ours, "default", 3, 200, 1},
-			{name, 4096, openMPI, "default", 3, 300, 1.5}, {name, 4096, mpich, "default", 3, 400, 2}, {name, 4096, mpich, "large", 3, 100, 0.5},
-			{"memory-shm-8", 0, ours, "default", 3, 7.25, 1},
+			{name, 8, ours, "default", 3, 0.5, 1, 50},
+			{name, 8, openMPI, "default", 3, 9, 18, 50}, {name, 8, openMPI, "tuned", 3, 4, 8, 50}, {name, 8, mpich, "default", 3, 5, 10, 50},
+			{name, 4096, ours, "default", 3, 200, 1, 50},
+			{name, 4096, openMPI, "default", 3, 300, 1.5, 50}, {name, 4096, mpich, "default", 3, 400, 2, 50}, {name, 4096, mpich, "tuned", 3, 100, 0.5, 50},
+			{"memory-shm-8", 0, ours, "default", 3, 7.25, 1, 50},
 		},
 	}
 }
@@ -34,17 +34,17 @@ func sample() results {
 func squeezed(text string) string { return strings.Join(strings.Fields(text), " ") }
 
 func TestRatiosUseTheBestSettingOfTheBestPeer(t *testing.T) {
-	require.Contains(t, squeezed(sample().ratiosTable()), "2 ranks | 2.00x | 0.50x at 4 KiB | 1.6x, no size below 1.0x | **no** |")
-	require.Contains(t, squeezed(sample().timesTable(suites[0])),
+	require.Contains(t, squeezed(sample().ratiosTable(repeatedTable)), "2 ranks | 2.00x | 0.50x at 4 KiB |")
+	require.Contains(t, squeezed(sample().timesTable(repeated("allreduce", shm, 2))),
 		"| lbcomm | 0.500 | 200 | | Open MPI | 4.00 | 300 | | MPICH | 5.00 | 100 | | Ratio | 8.00x | 0.50x |")
-	require.Contains(t, squeezed(sample().costsTable()), "| 7.2 MiB | 16.0 MiB | yes |")
+	require.Contains(t, squeezed(sample().valuesTable(costsTable, "Cost")), "8 ranks | 7.2 MiB |")
 	require.Equal(t, "0.99x", harness.Times(0.999))
 }
 
 func TestNoRatioWithoutAPeer(t *testing.T) {
 	alone := results{rows: sample().rows[:1]}
-	require.Empty(t, alone.ratiosTable())
-	require.NotContains(t, alone.timesTable(suites[0]), "Ratio")
+	require.Empty(t, alone.ratiosTable(repeatedTable))
+	require.NotContains(t, alone.timesTable(repeated("allreduce", shm, 2)), "Ratio")
 }
 
 func TestResultsFile(t *testing.T) {
@@ -54,7 +54,12 @@ func TestResultsFile(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, sample(), loaded)
 
-	for text, want := range map[string]string{"": "want", "# lbcomm bench results, format 2\n": "format 1", formatLine + "\na,b\n": "results.csv:2"} {
+	require.NoError(t, os.WriteFile(path, []byte(firstFormatLine+"\nsuite,bytes,library,setting,rounds,median,ratio\na,8,mpich,large,9,3,2\n"), 0o600))
+	loaded, err = load(path)
+	require.NoError(t, err)
+	require.Equal(t, []row{{"a", 8, mpich, "large", 9, 3, 2, 0}}, loaded.rows)
+
+	for text, want := range map[string]string{"": "want", "# lbcomm bench results, format 3\n": "format 2", formatLine + "\na,b\n": "results.csv:2"} {
 		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 		_, err := load(path)
 		require.ErrorContains(t, err, want)
@@ -62,7 +67,7 @@ func TestResultsFile(t *testing.T) {
 }
 
 func TestMergeReplacesWholeSuites(t *testing.T) {
-	fresh := results{map[string]string{machineKey: "test, 2 cores"}, []row{{"allreduce-shm-2", 64, ours, "default", 1, 2, 1}}}
+	fresh := results{map[string]string{machineKey: "test, 2 cores"}, []row{{"allreduce-shm-2", 64, ours, "default", 1, 2, 1, 50}}}
 	require.Equal(t, []row{fresh.rows[0], sample().rows[8]}, sample().merge(fresh).rows)
 	fresh.setup[machineKey] = "another"
 	require.Equal(t, fresh, sample().merge(fresh))
@@ -84,6 +89,23 @@ func TestRatioPairsTheRunsOfARound(t *testing.T) {
 	require.Equal(t, 2.0, harness.MedianRatio([]float64{2, 6, 6}, []float64{1, 1, 3}))
 }
 
+func TestRatioIsThatOfThePeersBestDistance(t *testing.T) {
+	const near, far = 50, 230
+	lbcomm := series{[]float64{30, 30, 30, 20, 20, 20}, []float64{far, far, far, near, near, near}}
+	peer := series{[]float64{120, 120, 120, 40, 40, 120}, []float64{far, far, far, near, near + 10, far}}
+	require.Equal(t, 2.0, peer.ratioTo(lbcomm))
+	clear(peer.distances)
+	require.Equal(t, 4.0, peer.ratioTo(lbcomm))
+}
+
+func TestSuitesAreChosenByNameOrTable(t *testing.T) {
+	for pattern, want := range map[string]int{"window": 2, "overlap,window-tcp": 4, "headline": 19} {
+		o, err := parseFlags([]string{"-suites", pattern})
+		require.NoError(t, err)
+		require.Len(t, o.suites, want, pattern)
+	}
+}
+
 func TestMedian(t *testing.T) {
 	require.Equal(t, 2.0, harness.Median([]float64{9, 1, 2}))
 	require.Equal(t, 2.5, harness.Median([]float64{9, 3, 1, 2}))
@@ -98,8 +120,8 @@ func TestPageKeepsItsProse(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, page, again)
 
-	_, err = sample().fillPage("<!-- bench:times -->")
-	require.ErrorContains(t, err, "has no <!-- /bench:times -->")
+	_, err = sample().fillPage("<!-- bench:setup -->")
+	require.ErrorContains(t, err, "has no <!-- /bench:setup -->")
 }
 
 func TestPlot(t *testing.T) {

@@ -30,6 +30,8 @@ type rig struct {
 // optimize lets the compiler do its best for the peers: Gloo's reduction is a template in its headers.
 var optimize = []string{"-O3", "-march=native"}
 
+const noYield = "noyield.so"
+
 var errAbsent = errors.New("not installed")
 
 // assemble builds the drivers. A peer that is not installed is left out.
@@ -40,7 +42,7 @@ func assemble(ctx context.Context, o options) (rig, error) {
 	}
 	_, err = harness.Output(ctx, nil, "go", "build", "-C", "..", "-o", dir+"/", "./cmd/lbcomm")
 	if err == nil {
-		_, err = harness.Output(ctx, nil, "go", "build", "-o", dir+"/", "./drivers/costs")
+		_, err = harness.Output(ctx, nil, "go", "build", "-o", dir+"/", "./drivers/costs", "./drivers/twohosts")
 	}
 	if err != nil {
 		return rig{}, err
@@ -56,6 +58,9 @@ func assemble(ctx context.Context, o options) (rig, error) {
 			err = l.buildMPI(ctx, o.openMPI, "ompi_info")
 		case mpich:
 			err = l.buildMPI(ctx, o.mpich, "mpichversion")
+			if err == nil {
+				_, err = harness.Output(ctx, nil, "cc", "-shared", "-fPIC", "-o", l.beside(noYield), "drivers/noyield.c")
+			}
 		case gloo:
 			err = l.buildGloo(ctx)
 		}

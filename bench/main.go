@@ -3,8 +3,9 @@
 // Bench compares lbcomm with Open MPI, MPICH and Gloo on this machine, and writes
 // the tables and the plot of docs/performance.md. Run it in its own directory:
 //
-//	go run .                                              # everything, and save
+//	go run .                                               # everything, and save
 //	go run . -suites allreduce-shm-2 -sizes 8,2M -rounds 1 # a quick look
+//	go run . -suites headline -rounds 3 -save              # measure and replace the main rows
 //
 // All libraries are timed by the method of drivers/mpibench.c. In each round every
 // library runs once at each of its settings. A setting's time is its median over
@@ -60,15 +61,16 @@ func main() {
 }
 
 func parseFlags(args []string) (options, error) {
-	o := options{sizes: standardSizes}
+	o := options{}
 	var names []string
 	for _, s := range suites {
 		names = append(names, s.name)
 	}
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
-	pattern := flags.String("suites", "", "run the suites that match this `regexp`, or any of several with commas:\n"+strings.Join(names, "\n"))
+	pattern := flags.String("suites", "", "run the suites that match this `regexp`, or any of several with commas.\n"+
+		"patterns, repeated, overlap and costs are whole tables, and headline is the main rows. The suites:\n"+strings.Join(names, "\n"))
 	peers := flags.String("peers", strings.Join(peerNames, ","), "compare with these, or with none")
-	flags.Var(&o.sizes, "sizes", "message `sizes`, as in 8,4K,2M")
+	flags.Var(&o.sizes, "sizes", "message `sizes`, as in 8,4K,2M (default: each suite's own)")
 	flags.IntVar(&o.rounds, "rounds", 5, "runs of each library and setting")
 	flags.StringVar(&o.openMPI, "openmpi", "", "Open MPI's installation `prefix` (default: search PATH)")
 	flags.StringVar(&o.mpich, "mpich", "", "MPICH's installation `prefix` (default: search PATH)")
@@ -83,11 +85,15 @@ func parseFlags(args []string) (options, error) {
 	})
 	o.save = o.save || !partial
 
-	wanted, err := regexp.Compile(strings.ReplaceAll(*pattern, ",", "|"))
+	words := strings.Split(*pattern, ",")
+	wanted, err := regexp.Compile(strings.Join(words, "|"))
 	if err != nil {
 		return o, fmt.Errorf("-suites: %w", err)
 	}
-	o.suites = slices.DeleteFunc(slices.Clone(suites), func(s suite) bool { return !wanted.MatchString(s.name) })
+	o.suites = slices.DeleteFunc(slices.Clone(suites), func(s suite) bool {
+		inGroup := slices.Contains(words, s.table) || s.headline && slices.Contains(words, "headline")
+		return !inGroup && !wanted.MatchString(s.name)
+	})
 	if *peers != "none" {
 		o.peers = strings.Split(strings.ToLower(*peers), ",")
 	}
@@ -100,8 +106,8 @@ func parseFlags(args []string) (options, error) {
 		return o, fmt.Errorf("-peers %q: want none, or any of %s", *peers, strings.Join(peerNames, ", "))
 	case slices.ContainsFunc(o.sizes, func(size bytesize.Size) bool { return size == 0 || size%4 != 0 || size > 1<<30 }):
 		return o, fmt.Errorf("-sizes %v: want multiples of 4 bytes, up to 1 GiB", o.sizes)
-	case o.save && !slices.Equal(o.sizes, standardSizes):
-		return o, errors.New("-save with -sizes: the targets hold for the standard sizes, so only those are saved")
+	case o.save && len(o.sizes) > 0:
+		return o, errors.New("-save with -sizes: only a suite's own sizes are saved")
 	case o.rounds < 1:
 		return o, fmt.Errorf("-rounds %d: want at least 1", o.rounds)
 	}
@@ -149,7 +155,11 @@ func run(ctx context.Context, o options) error {
 			}
 		}
 	}
-	fmt.Print(measured.ratiosTable(), "\n", measured.costsTable())
+	for _, table := range measured.tables() {
+		if table.text != "" {
+			fmt.Println(table.text)
+		}
+	}
 	return nil
 }
 

@@ -19,41 +19,28 @@ import (
 // measure runs the contenders in turn, round after round, and returns their medians.
 // A peer that fails ends the run: leaving it out would flatter lbcomm.
 func (r rig) measure(ctx context.Context, s suite, wanted bytesize.List, rounds int) ([]row, error) {
-	sizes, libraries := s.sizes(wanted), r.libraries
-	if len(sizes) == 0 {
+	sizes := s.sizesOr(wanted)
+	contenders, err := r.contenders(s, sizes)
+	if err != nil {
+		log.Printf("%s is left out: %v", s.name, err)
 		return nil, nil
 	}
-	if s.cost != "" {
-		libraries = libraries[:1]
-	}
-	// The drivers want a size even for a barrier, which reports 0.
-	asked := sizes
-	if s.op == "barrier" {
-		asked = bytesize.List{4}
-	}
-	var contenders []contender
-	for _, l := range libraries {
-		contenders = append(contenders, l.contenders(s, asked.String(), s.ranks > r.cores)...)
-	}
-
-	samples := make([][][]float64, len(contenders)) // by contender, size and round
+	samples := make([][]series, len(contenders)) // by contender and size
 	for i := range samples {
-		samples[i] = make([][]float64, len(sizes))
+		samples[i] = make([]series, len(sizes))
 	}
 	for round := range rounds {
 		log.Printf("%s: round %d of %d", s.name, round+1, rounds)
 		for turn := range contenders {
 			i := (turn + round) % len(contenders) // nobody always runs first
-			text, err := harness.Output(ctx, contenders[i].env, contenders[i].command...)
+			values, distance, err := contenders[i].run(ctx, sizes)
 			if err != nil {
 				return nil, err
 			}
-			values, err := parseDriver(text, sizes)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", strings.Join(contenders[i].command, " "), err)
-			}
 			for k, value := range values {
-				samples[i][k] = append(samples[i][k], value)
+				sample := &samples[i][k]
+				sample.values = append(sample.values, value)
+				sample.distances = append(sample.distances, distance)
 			}
 		}
 	}
@@ -61,14 +48,32 @@ func (r rig) measure(ctx context.Context, s suite, wanted bytesize.List, rounds 
 	var rows []row
 	for k, size := range sizes {
 		for i, c := range contenders {
-			w := row{s.name, size, c.library, c.setting, rounds, harness.Median(samples[i][k]), 1}
+			sample := samples[i][k]
+			ratio := 1.0
 			if c.library != ours {
-				w.ratio = harness.MedianRatio(samples[i][k], samples[0][k]) // lbcomm is the first
+				ratio = sample.ratioTo(samples[0][k]) // lbcomm is the first
 			}
-			rows = append(rows, w)
+			rows = append(rows, row{s.name, size, c.library, c.setting, rounds, harness.Median(sample.values), ratio, harness.Median(sample.distances)})
 		}
 	}
 	return rows, nil
+}
+
+// run returns the driver's value at each size, and the distance between the cores if it held.
+func (c contender) run(ctx context.Context, sizes bytesize.List) (values []float64, distance float64, err error) {
+	distance = harness.CoreDistance()
+	text, err := harness.Output(ctx, c.env, c.command...)
+	if err != nil {
+		return nil, 0, err
+	}
+	if !alike(distance, harness.CoreDistance()) {
+		distance = 0
+	}
+	values, err = parseDriver(text, sizes)
+	if err != nil {
+		return nil, 0, fmt.Errorf("%s: %w", strings.Join(c.command, " "), err)
+	}
+	return values, distance, nil
 }
 
 // isolateNetwork moves the calling goroutine, and so the commands that it starts, into

@@ -17,7 +17,7 @@ import (
 	"gonum.org/v1/plot/vg/vgimg"
 )
 
-// plot draws every comparison's ratio against the message size, on one scale.
+// plot draws the ratios of the repeated calls against the message size, on one scale.
 func (r results) plot(path string) error {
 	panels := [][]*plot.Plot{
 		{newPanel("Allreduce, shared memory"), newPanel("Allreduce, TCP")},
@@ -28,7 +28,7 @@ func (r results) plot(path string) error {
 	for _, s := range suites {
 		var xys plotter.XYs
 		for _, p := range r.compared(s) {
-			if p.size > 0 {
+			if p.size > 0 && s.table == repeatedTable {
 				xys = append(xys, plotter.XY{X: float64(p.size), Y: p.ratio})
 				low, high = min(low, p.ratio), max(high, p.ratio)
 			}

@@ -17,9 +17,10 @@ import (
 // A results file is the format line, a "# key: value" line for each fact of the
 // setup, the header and the rows.
 const (
-	formatLine = "# lbcomm bench results, format 1"
-	header     = "suite,bytes,library,setting,rounds,median,ratio"
-	machineKey = "machine"
+	formatLine      = "# lbcomm bench results, format 2"
+	firstFormatLine = "# lbcomm bench results, format 1" // without the last column
+	header          = "suite,bytes,library,setting,rounds,median,ratio,core_distance_ns"
+	machineKey      = "machine"
 )
 
 // row is one contender's median: microseconds a call, or a cost in its own unit.
@@ -29,9 +30,8 @@ type row struct {
 	library, setting string
 	rounds           int
 	median           float64
-	// ratio is the median over the rounds of its time over lbcomm's in the same
-	// round. Unlike a ratio of medians, it survives a machine that changes pace.
-	ratio float64
+	ratio            float64 // see series.ratioTo
+	distance         float64 // the median of harness.CoreDistance
 }
 
 type results struct {
@@ -68,7 +68,7 @@ func (r results) encode() []byte {
 	}
 	text = fmt.Appendln(text, header)
 	for _, w := range r.rows {
-		text = fmt.Appendf(text, "%s,%d,%s,%s,%d,%.4f,%.4f\n", w.suite, w.size, w.library, w.setting, w.rounds, w.median, w.ratio)
+		text = fmt.Appendf(text, "%s,%d,%s,%s,%d,%.4f,%.4f,%.0f\n", w.suite, w.size, w.library, w.setting, w.rounds, w.median, w.ratio, w.distance)
 	}
 	return text
 }
@@ -79,7 +79,7 @@ func load(path string) (results, error) {
 		return results{}, err
 	}
 	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
-	if lines[0] != formatLine {
+	if lines[0] != formatLine && lines[0] != firstFormatLine {
 		return results{}, fmt.Errorf("%s starts with %q: want %q", path, lines[0], formatLine)
 	}
 	r := results{setup: map[string]string{}}
@@ -87,9 +87,12 @@ func load(path string) (results, error) {
 		if fact, ok := strings.CutPrefix(line, "# "); ok {
 			key, value, _ := strings.Cut(fact, ": ")
 			r.setup[key] = value
-		} else if line != header {
+		} else if !strings.HasPrefix(header, line) {
+			if lines[0] == firstFormatLine {
+				line += ",0"
+			}
 			var w row
-			if _, err := fmt.Sscan(strings.ReplaceAll(line, ",", " "), &w.suite, &w.size, &w.library, &w.setting, &w.rounds, &w.median, &w.ratio); err != nil {
+			if _, err := fmt.Sscan(strings.ReplaceAll(line, ",", " "), &w.suite, &w.size, &w.library, &w.setting, &w.rounds, &w.median, &w.ratio, &w.distance); err != nil {
 				return results{}, fmt.Errorf("%s:%d: want %s: %w", path, i+2, header, err)
 			}
 			r.rows = append(r.rows, w)

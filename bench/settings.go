@@ -3,10 +3,14 @@
 package main
 
 import (
+	"errors"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/lbcomm/lbcomm/internal/bytesize"
 
 	"github.com/lbcomm/lbcomm/bench/internal/harness"
 )
@@ -33,24 +37,61 @@ type contender struct {
 	command, env     []string
 }
 
-// contenders returns the library's settings for s. crowded says that ranks outnumber
-// cores; the MPIs then run both bound and unbound.
-func (l library) contenders(s suite, sizes string, crowded bool) []contender {
+// contenders returns those of s, lbcomm first, or the reason why s cannot run here.
+func (r rig) contenders(s suite, sizes bytesize.List) ([]contender, error) {
+	switch {
+	case s.cost != "":
+		return r.costContenders(s)
+	case s.op == "barrier": // the drivers want a size, and report 0
+		sizes = bytesize.List{4}
+	}
+	var all []contender
+	for _, l := range r.libraries {
+		all = append(all, l.contenders(s, sizes.String(), s.ranks > r.cores)...)
+	}
+	return all, nil
+}
+
+func (r rig) costContenders(s suite) ([]contender, error) {
+	lbcomm := r.libraries[0]
+	launch := []string{lbcomm.launcher, "run", "-n", strconv.Itoa(s.ranks)}
+	switch s.launch {
+	case byMPI:
+		i := slices.IndexFunc(r.libraries, func(l library) bool { return l.name == openMPI || l.name == mpich })
+		if i < 0 {
+			return nil, errors.New("it needs an MPI's launcher")
+		}
+		launch, _ = r.libraries[i].mpiexec(s, false, true)
+	case onTwoHosts:
+		if os.Geteuid() != 0 {
+			return nil, errors.New("only root can make its network")
+		}
+		launch = []string{lbcomm.beside("twohosts"), "1gbit", lbcomm.launcher}
+	}
+	return []contender{{ours, "default", append(launch, lbcomm.driver, s.cost, s.transport), nil}}, nil
+}
+
+// beside returns the path of another file that was built with the driver.
+func (l library) beside(name string) string { return filepath.Join(filepath.Dir(l.driver), name) }
+
+// contenders returns the library's settings for s. If ranks outnumber cores, the MPIs run both bound and unbound.
+func (l library) contenders(s suite, sizes string, oversubscribed bool) []contender {
 	ranks := strconv.Itoa(s.ranks)
 	switch l.name {
 	case openMPI, mpich:
-		all := l.mpiContenders(s, sizes, crowded, true)
-		if crowded {
-			all = append(all, l.mpiContenders(s, sizes, crowded, false)...)
+		all := l.mpiContenders(s, sizes, oversubscribed, true)
+		if oversubscribed {
+			all = append(all, l.mpiContenders(s, sizes, oversubscribed, false)...)
 		}
 		return all
 	case gloo:
-		// Gloo has only TCP, which it may also bring to a shared-memory suite.
+		// Gloo has only TCP, on which it is far behind the MPIs in shared memory.
+		if s.op != "allreduce" || s.transport != tcp {
+			return nil
+		}
 		var all []contender
 		for _, algorithm := range []string{"ring", "bcube", "chunked", "hd"} {
-			if s.op == "allreduce" {
-				all = append(all, contender{l.name, algorithm, []string{l.driver, ranks, algorithm, sizes}, nil})
-			}
+			all = append(all, contender{l.name, algorithm, []string{l.driver, ranks, algorithm, sizes}, nil})
 		}
 		return all
 	}
@@ -58,40 +99,50 @@ func (l library) contenders(s suite, sizes string, crowded bool) []contender {
 	if s.alloc {
 		command = append(command, "--alloc")
 	}
-	if s.cost != "" {
-		command = []string{l.launcher, "run", "-n", ranks, l.driver, s.cost, s.transport}
-	}
 	return []contender{{l.name, "default", command, nil}}
 }
 
-// mpiContenders returns an MPI as it comes, and tuned for large messages.
-func (l library) mpiContenders(s suite, sizes string, crowded, bound bool) []contender {
-	flags, env := mpichSettings(s.transport, crowded, bound)
-	var large []string
-	if l.name == openMPI {
-		flags, env = openMPIFlags(s.transport, crowded, bound), nil
-		if s.op == "allreduce" { // a segmented ring
-			large = strings.Fields("--mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_allreduce_algorithm 5 " +
-				"--mca coll_tuned_allreduce_algorithm_segmentsize 262144")
-		}
+// mpiContenders returns an MPI as it comes, and with the fastest settings that we have found.
+func (l library) mpiContenders(s suite, sizes string, oversubscribed, bound bool) []contender {
+	launch, env := l.mpiexec(s, oversubscribed, bound)
+	var tunedFlags []string
+	tunedEnv := append(slices.Clip(env), harness.KeepHeap)
+	if l.name == openMPI && (s.op == "allreduce" || s.op == "fresh") { // a segmented ring
+		tunedFlags = strings.Fields("--mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_allreduce_algorithm 5 " +
+			"--mca coll_tuned_allreduce_algorithm_segmentsize 262144")
+	}
+	if l.name == mpich { // its buffers of 32 KiB make ranks wait for each other often
+		tunedEnv = append(tunedEnv, "MPIR_CVAR_REDUCE_INTRANODE_BUFFER_TOTAL_SIZE=1048576", "MPIR_CVAR_BCAST_INTRANODE_BUFFER_TOTAL_SIZE=1048576")
+	}
+	if l.name == mpich && !oversubscribed {
+		tunedEnv = append(tunedEnv, "LD_PRELOAD="+l.beside(noYield))
 	}
 	suffix := ""
 	if !bound {
 		suffix = "-unbound"
 	}
-	launch, driver := []string{l.launcher, "-n", strconv.Itoa(s.ranks)}, []string{l.driver, s.op, sizes}
+	driver := []string{l.driver, s.op, sizes}
 	return []contender{
-		{l.name, "default" + suffix, slices.Concat(launch, flags, driver), env},
-		{l.name, "large" + suffix, slices.Concat(launch, flags, large, driver), append(slices.Clip(env), harness.KeepHeap)},
+		{l.name, "default" + suffix, slices.Concat(launch, driver), env},
+		{l.name, "tuned" + suffix, slices.Concat(launch, tunedFlags, driver), tunedEnv},
 	}
 }
 
-func openMPIFlags(transport string, crowded, bound bool) []string {
+// mpiexec returns the command and the environment that start the ranks of s.
+func (l library) mpiexec(s suite, oversubscribed, bound bool) (command, env []string) {
+	flags, env := mpichSettings(s.transport, oversubscribed, bound)
+	if l.name == openMPI {
+		flags, env = openMPIFlags(s.transport, oversubscribed, bound), nil
+	}
+	return append([]string{l.launcher, "-n", strconv.Itoa(s.ranks)}, flags...), env
+}
+
+func openMPIFlags(transport string, oversubscribed, bound bool) []string {
 	flags := "--mca pml ob1 --mca btl self,sm"
 	if transport == tcp {
 		flags = "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo"
 	}
-	if crowded {
+	if oversubscribed {
 		flags += " --oversubscribe --mca mpi_yield_when_idle 1"
 	}
 	if bound {
@@ -105,12 +156,12 @@ func openMPIFlags(transport string, crowded, bound bool) []string {
 	return strings.Fields(flags)
 }
 
-func mpichSettings(transport string, crowded, bound bool) (flags, env []string) {
+func mpichSettings(transport string, oversubscribed, bound bool) (flags, env []string) {
 	flags = []string{"-launcher", "fork", "-iface", "lo"}
 	if transport == tcp {
 		env = []string{"MPIR_CVAR_NOLOCAL=1", "MPIR_CVAR_CH4_NETMOD=ofi", "FI_PROVIDER=tcp"}
 	}
-	if crowded {
+	if oversubscribed {
 		env = append(env, "MPIR_CVAR_CH4_PROGRESS_THROTTLE=1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=0")
 	}
 	if bound {

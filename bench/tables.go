@@ -6,52 +6,54 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/lbcomm/lbcomm/bench/internal/harness"
 )
 
 var displayNames = map[string]string{ours: "lbcomm", openMPI: "Open MPI", mpich: "MPICH", gloo: "Gloo"}
 
-func verdict(met bool) string {
-	if met {
-		return "yes"
-	}
-	return "**no**"
-}
-
-func (r results) ratiosTable() string {
-	cells := [][]string{{"Best peer's time over ours", "Geometric mean", "Worst size", "Target", "Met"}}
+// ratiosTable gives the comparisons of one of the page's tables.
+func (r results) ratiosTable(table string) string {
+	cells := [][]string{{"Best peer's time over ours", "Geometric mean", "Worst size"}}
 	for _, s := range suites {
 		points := r.compared(s)
-		if len(points) == 0 {
+		if s.table != table || len(points) == 0 {
 			continue
 		}
 		mean, worst := summarize(points)
-		worstCell, target := "", fmt.Sprintf("%.1fx", s.target)
-		if worst.size > 0 {
+		worstCell := ""
+		if len(points) > 1 {
 			worstCell = fmt.Sprint(harness.Times(worst.ratio), " at ", worst.size)
 		}
-		if s.floor > 0 {
-			target += fmt.Sprintf(", no size below %.1fx", s.floor)
-		}
-		cells = append(cells, []string{s.title, harness.Times(mean), worstCell, target, verdict(mean >= s.target && worst.ratio >= s.floor)})
+		cells = append(cells, []string{s.title, harness.Times(mean), worstCell})
 	}
 	return harness.Table(cells)
 }
 
-func (r results) costsTable() string {
-	cells := [][]string{{"Cost", "Measured", "Limit", "Met"}}
+// valuesTable gives the costs of one of the page's tables.
+func (r results) valuesTable(table, heading string) string {
+	cells := [][]string{{heading, "Measured"}}
 	for _, s := range suites {
-		if rows := r.of(s); s.cost != "" && len(rows) > 0 {
-			value := rows[0].median
-			cells = append(cells, []string{s.title, fmt.Sprintf(s.format, value), fmt.Sprintf(s.format, s.target), verdict(value <= s.target)})
+		if rows := r.of(s); s.table == table && len(rows) > 0 {
+			cells = append(cells, []string{s.title, fmt.Sprintf(s.format, rows[0].median)})
 		}
 	}
 	return harness.Table(cells)
 }
 
-// timesTable gives a comparison's microseconds a call, with a column for each size.
+// A section is a part of the page that this program writes.
+type section struct{ name, text string }
+
+func (r results) tables() []section {
+	return []section{
+		{patternsTable, r.ratiosTable(patternsTable)},
+		{repeatedTable, r.ratiosTable(repeatedTable)},
+		{overlapTable, r.valuesTable(overlapTable, "Overlap, with default settings")},
+		{costsTable, r.valuesTable(costsTable, "Cost")},
+	}
+}
+
+// timesTable gives a comparison's microseconds a call, with a column for each size. It is only printed.
 func (r results) timesTable(s suite) string {
 	points := r.points(s)
 	if s.cost != "" || len(points) == 0 {
@@ -90,20 +92,11 @@ func (r results) setupTable() string {
 
 // fillPage replaces what stands between each <!-- bench:NAME --> and <!-- /bench:NAME -->,
 // and appends the sections that the page lacks.
-func (r results) fillPage(page string) (string, error) {
-	var allTimes strings.Builder
-	for _, s := range suites {
-		allTimes.WriteString(r.timesTable(s))
-	}
-	for _, section := range []struct{ name, text string }{
-		{"ratios", r.ratiosTable()},
-		{"plot", fmt.Sprintf("![The best peer's time over lbcomm's, by message size](%s)", plotName)},
-		{"costs", r.costsTable()},
-		{"setup", r.setupTable()},
-		{"times", allTimes.String()},
-	} {
-		var err error
-		if page, err = harness.FillSection(page, section.name, section.text); err != nil {
+func (r results) fillPage(page string) (_ string, err error) {
+	plot := section{"plot", fmt.Sprintf("![The best peer's time over lbcomm's, by message size](%s)", plotName)}
+	for _, s := range append(r.tables(), plot, section{"setup", r.setupTable()}) {
+		page, err = harness.FillSection(page, s.name, s.text)
+		if err != nil {
 			return "", err
 		}
 	}

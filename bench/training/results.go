@@ -90,7 +90,7 @@ func (r result) casesTable() string {
 }
 
 func summaryTable(results []result) string {
-	cells := [][]string{{"Best peer's time over ours", "Ratio", "Worst case, or the times"}}
+	cells := [][]string{{"Best peer's time over ours", "Geometric mean", "Worst case"}}
 	for _, r := range results {
 		all, logs := r.comparisons(), 0.0
 		for _, c := range all {
@@ -99,7 +99,7 @@ func summaryTable(results []result) string {
 		worst := slices.MinFunc(all, func(a, b comparison) int { return cmp.Compare(a.ratio, b.ratio) })
 		detail := fmt.Sprintf("%s at `%s`, against %s", harness.Times(worst.ratio), worst.name, worst.peer)
 		if len(all) == 1 {
-			detail = fmt.Sprintf("%.1f ms, against %.1f ms of %s", worst.ours/1000, worst.theirs/1000, worst.peer)
+			detail = "against " + worst.peer
 		}
 		cells = append(cells, []string{r.title, harness.Times(math.Exp(logs / float64(len(all)))), detail})
 	}

@@ -20,7 +20,7 @@ func TestTheBestPeerCountsInEachCase(t *testing.T) {
 	}}
 	r, err := s.measure(testkit.Context(t), 2)
 	require.NoError(t, err)
-	assert.Contains(t, summaryTable([]result{r}), "2.00x | 0.50x at `a`, against one")
+	assert.Regexp(t, "2.00x +. 0.50x at `a`, against one", summaryTable([]result{r}))
 
 	s.contenders[2] = printing("two", "a,30")
 	_, err = s.measure(testkit.Context(t), 1)

@@ -1,8 +1,8 @@
 //go:build linux
 
-// Costs measures what lbcomm uses besides time. It runs under a launcher.
+// Costs measures what lbcomm uses besides time, and how well it overlaps with computation. It runs under a launcher.
 //
-//	usage:  costs allocations|memory|waiting|scaling shm|tcp
+//	usage:  costs allocations|memory|waiting|scaling|progress|hidden auto|shm|tcp
 //	output: cost,ranks,0,value
 //
 // The value is the largest over the ranks.
@@ -45,12 +45,14 @@ var costs = map[string]struct {
 	"memory":      {largest, memory},
 	"waiting":     {1, waiting},
 	"scaling":     {largest, scaling},
+	"progress":    {16 * mib / 4, progress},
+	"hidden":      {layers * layerElements, hidden},
 }
 
 func main() {
 	log.SetFlags(0)
 	if len(os.Args) != 3 || costs[os.Args[1]].measure == nil {
-		log.Fatal("usage: costs allocations|memory|waiting|scaling shm|tcp")
+		log.Fatal("usage: costs allocations|memory|waiting|scaling|progress|hidden auto|shm|tcp")
 	}
 	if err := run(context.Background(), os.Args[1], os.Args[2]); err != nil {
 		log.Fatal("costs: ", err)

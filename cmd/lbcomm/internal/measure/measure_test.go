@@ -169,8 +169,8 @@ func TestBatchesGrowToTenMilliseconds(t *testing.T) {
 		return float64(len(asked)) / 1000, nil
 	})
 	require.NoError(t, err)
-	require.Equal(t, []int{2, 2, 4, 4, 4, 4, 4, 4, 4, 4}, asked)
-	require.Equal(t, 0.007, seconds)
+	require.Equal(t, []int{1, 1, 2, 4, 4, 4, 4, 4, 4, 4, 4}, asked)
+	require.Equal(t, 0.008, seconds)
 }
 
 func TestSizeRanges(t *testing.T) {

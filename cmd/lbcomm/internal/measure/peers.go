@@ -13,7 +13,7 @@ import (
 // These, and all else in this file, must stay as in bench/drivers/mpibench.c.
 const (
 	batches      = 7
-	minCalls     = 2
+	minCalls     = 1
 	maxCalls     = 1 << 16
 	batchSeconds = 0.01
 	tiny         = 0x1p-120 // normal, and 2^220 times it is still finite
