@@ -11,30 +11,18 @@ package grid
 
 import (
 	"context"
-	"errors"
-	"slices"
-	"sync/atomic"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/comm"
-	"github.com/lbcomm/lbcomm/internal/gridlink"
+	"github.com/lbcomm/lbcomm/internal/dist"
 )
 
 const op = "grid"
 
 // Grid is one rank's view of a process grid. It is safe for concurrent use.
-type Grid struct {
-	height, width int
-	row, col      int
+type Grid dist.Grid
 
-	comm, rowComm, colComm *engine.Comm
-	private                gridlink.Private
-	owned                  []*engine.Comm
-}
-
-func init() {
-	gridlink.Of = func(grid any) *gridlink.Private { return &grid.(*Grid).private }
-}
+func (g *Grid) internal() *dist.Grid { return (*dist.Grid)(g) }
 
 // New arranges all ranks of c in height rows. As in LBANN, a height of 0 or less
 // takes the smallest divisor of their number n that is at least ⌊√n⌋.
@@ -57,16 +45,8 @@ func NewSubset(ctx context.Context, c *engine.Comm, ranks []int, height int) (*G
 	if height == 0 {
 		height = defaultHeight(len(ranks))
 	}
-	from := comm.Attach((*comm.Comm)(c), func() *origin { return new(origin) })
-	g := &Grid{
-		height: height, width: len(ranks) / height, row: -1, col: -1,
-		private: gridlink.Private{Origin: from, Serial: int(from.grids.Add(1)), Ranks: slices.Clone(ranks)},
-	}
-	if err := (*comm.Comm)(c).Conclude(ctx, op, g.connect(ctx, c, slices.Index(ranks, c.Rank()))); err != nil {
-		_ = g.Close() // the first failure says more
-		return nil, err
-	}
-	return g, nil
+	g, err := dist.NewGrid(ctx, (*comm.Comm)(c), op, ranks, height)
+	return (*Grid)(g), err
 }
 
 func defaultHeight(n int) int {
@@ -80,65 +60,41 @@ func defaultHeight(n int) int {
 	return height
 }
 
-// origin is attached to a communicator, and counts the grids made from it.
-type origin struct{ grids atomic.Int64 }
-
-func (*origin) Close() error { return nil }
-
-// connect makes the communicators of grid rank q, which is -1 for a viewer.
-func (g *Grid) connect(ctx context.Context, c *engine.Comm, q int) (err error) {
-	prefix := c.Name() + "/grid"
-	split := func(parent *engine.Comm, color, key int, suffix string) (child *engine.Comm) {
-		if err == nil {
-			child, err = parent.Split(ctx, color, key, engine.WithName(prefix+suffix))
-		}
-		if child != nil {
-			g.owned = append(g.owned, child)
-		}
-		return child
-	}
-	view := split(c, 0, c.Rank(), "/view")
-	if err != nil {
-		return err
-	}
-	(*comm.Comm)(view).SetPairwise()
-	g.private.View = (*comm.Comm)(view)
-	if q < 0 {
-		split(c, engine.NoColor, 0, "")
-		return err
-	}
-	g.row, g.col = q%g.height, q/g.height
-	g.comm = split(c, 0, q, "")
-	g.rowComm = split(g.comm, g.row, g.col, "/row")
-	g.colComm = split(g.comm, g.col, g.row, "/column")
-	g.private.Work = (*comm.Comm)(split(g.comm, 0, q, "/matrices"))
-	g.private.Self = (*comm.Comm)(split(g.comm, q, 0, "/self"))
-	return err
+// Height returns the number of rows.
+func (g *Grid) Height() int {
+	height, _ := g.internal().Dims()
+	return height
 }
 
-// Height returns the number of rows.
-func (g *Grid) Height() int { return g.height }
-
 // Width returns the number of columns.
-func (g *Grid) Width() int { return g.width }
+func (g *Grid) Width() int {
+	_, width := g.internal().Dims()
+	return width
+}
 
 // Row returns this rank's row, or -1 on a viewer.
-func (g *Grid) Row() int { return g.row }
+func (g *Grid) Row() int {
+	row, _ := g.internal().Position()
+	return row
+}
 
 // Col returns this rank's column, or -1 on a viewer.
-func (g *Grid) Col() int { return g.col }
+func (g *Grid) Col() int {
+	_, col := g.internal().Position()
+	return col
+}
 
 // Member reports whether this rank is in the grid, rather than a viewer.
-func (g *Grid) Member() bool { return g.comm != nil }
+func (g *Grid) Member() bool { return g.internal().Member() }
 
 // Comm joins the members, in grid order. It is nil on a viewer.
-func (g *Grid) Comm() *engine.Comm { return g.comm }
+func (g *Grid) Comm() *engine.Comm { return (*engine.Comm)(g.internal().Comm()) }
 
 // RowComm joins this rank's row, ranked by column. It is nil on a viewer.
-func (g *Grid) RowComm() *engine.Comm { return g.rowComm }
+func (g *Grid) RowComm() *engine.Comm { return (*engine.Comm)(g.internal().RowComm()) }
 
 // ColComm joins this rank's column, ranked by row. It is nil on a viewer.
-func (g *Grid) ColComm() *engine.Comm { return g.colComm }
+func (g *Grid) ColComm() *engine.Comm { return (*engine.Comm)(g.internal().ColComm()) }
 
 // Close closes the grid's communicators. It is local, and may be repeated or
 // called on nil. Matrices on the grid keep their data.
@@ -146,9 +102,5 @@ func (g *Grid) Close() error {
 	if g == nil {
 		return nil
 	}
-	var errs []error
-	for _, c := range g.owned {
-		errs = append(errs, c.Close())
-	}
-	return errors.Join(errs...)
+	return g.internal().Close()
 }

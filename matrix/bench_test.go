@@ -51,7 +51,7 @@ func (tr trial) runRank(ctx context.Context) (result outcome) {
 	defer g.Close()
 	var operands []*matrix.Dist[float32]
 	for _, l := range tr.Layouts {
-		d := dist(r, g, tr.Size, tr.Size, l, func(i, j int) float32 { return float32(1 + (i+j)%7) }) // gonum skips zeros
+		d := dealt(r, g, tr.Size, tr.Size, l, func(i, j int) float32 { return float32(1 + (i+j)%7) }) // gonum skips zeros
 		local := dims(d.Local())
 		operands, result.Share = append(operands, d), result.Share+uint64(4*local[0]*local[1])
 	}

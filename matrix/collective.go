@@ -64,7 +64,7 @@ func Recv[T engine.Number](ctx context.Context, c *engine.Comm, m Matrix[T], fro
 	if err != nil {
 		return engine.Status{}, err
 	}
-	status, err := o.port.Run(ctx, staged.Spec)
+	status, err := o.comm.Run(ctx, staged.Spec)
 	return engine.Status(status), o.finish(staged, err)
 }
 
@@ -76,14 +76,14 @@ func IRecv[T engine.Number](ctx context.Context, c *engine.Comm, m Matrix[T], fr
 // operation is one of engine's calls, in place on a local matrix.
 type operation struct {
 	located
-	port          *comm.Comm
+	comm          *comm.Comm
 	spec          call.Spec
 	reads, writes bool  // the matrix, on this rank
 	bad           error // why the call is to be refused
 }
 
 func newOperation[T engine.Number](c *engine.Comm, m Matrix[T], spec call.Spec) operation {
-	o := operation{port: (*comm.Comm)(c), spec: spec}
+	o := operation{comm: (*comm.Comm)(c), spec: spec}
 	if o.located, o.bad = locate(m); o.bad != nil {
 		o.space = device.Host
 	}
@@ -103,12 +103,12 @@ func newOperation[T engine.Number](c *engine.Comm, m Matrix[T], spec call.Spec) 
 // stage packs the matrix if need be. If it fails, it has refused the call.
 func (o *operation) stage() (device.Call, error) {
 	if o.bad != nil {
-		return device.Call{}, o.port.Refuse(o.spec, o.bad)
+		return device.Call{}, o.comm.Refuse(o.spec, o.bad)
 	}
 	packed, err := o.pack(o.reads)
 	switch {
 	case err != nil:
-		return device.Call{}, o.port.Refuse(o.spec, err)
+		return device.Call{}, o.comm.Refuse(o.spec, err)
 	case o.spec.Verb == call.Broadcast || !o.reads:
 		return device.NewCall(o.space, o.spec, packed, device.Memory{}), nil
 	case !o.writes:
@@ -131,12 +131,12 @@ func (o operation) run(ctx context.Context, status *call.Status) error {
 	if err != nil {
 		return err
 	}
-	return o.finish(staged, o.space.Run(ctx, o.port, staged, status))
+	return o.finish(staged, o.space.Run(ctx, o.comm, staged, status))
 }
 
 func (o operation) start(ctx context.Context, status *call.Status) *async.Request {
 	if o.space != device.Host {
-		return startOnFork(ctx, o.space, o.port, o.spec, func(fork device.Space) error {
+		return device.StartOnFork(ctx, o.space, o.comm, o.spec, func(fork device.Space) error {
 			forked := o
 			forked.space = fork
 			return forked.run(ctx, status)
@@ -144,9 +144,9 @@ func (o operation) start(ctx context.Context, status *call.Status) *async.Reques
 	}
 	staged, err := o.stage()
 	if err != nil {
-		return ended(err)
+		return comm.Ended(err)
 	}
-	request := o.port.Start(ctx, &staged.Spec, status)
+	request := o.comm.Start(ctx, &staged.Spec, status)
 	if o.Contiguous() {
 		return request
 	}

@@ -105,8 +105,8 @@ func TestEveryElementSize(t *testing.T) {
 func moveType[T engine.Number](r *rank, of func(int) T) {
 	f := func(i, j int) T { return of(1 + 10*i + j) }
 	g := r.gridOf(0)
-	src := dist(r, g, 5, 7, layout(matrix.Star, matrix.VC), f)
-	dst := dist(r, g, 5, 7, layout(matrix.VC, matrix.Star), constant(of(0)))
+	src := dealt(r, g, 5, 7, layout(matrix.Star, matrix.VC), f)
+	dst := dealt(r, g, 5, 7, layout(matrix.VC, matrix.Star), constant(of(0)))
 	check(matrix.Redistribute(r.ctx, dst, src))
 	holdsShare(r, dst, f)
 
@@ -199,7 +199,7 @@ func TestMixingHostAndDeviceIsAMismatch(t *testing.T) {
 			func(r *rank) error {
 				g := r.gridOf(0)
 				return matrix.Redistribute(r.ctx,
-					dist(r, g, 2, 2, layout(matrix.VC, matrix.Star), distinct(0)), dist(r, g, 2, 2, layout(matrix.Star, matrix.VC), distinct(0)))
+					dealt(r, g, 2, 2, layout(matrix.VC, matrix.Star), distinct(0)), dealt(r, g, 2, 2, layout(matrix.Star, matrix.VC), distinct(0)))
 			},
 		} {
 			s.run(t, 2, func(r *rank) {

@@ -51,6 +51,9 @@ func invalid(op string, cause error) error {
 	return &engine.OpError{Op: op, Err: fmt.Errorf("%w: %w", engine.ErrInvalid, cause)}
 }
 
+// failure is the error of a call whose Space returned err, which may be nil.
+func failure(op string, err error) error { return device.Failure(op, err) }
+
 // NewDense returns a host matrix that uses data, row by row, or zeros if data is
 // nil. Like gonum's, it panics if a dimension is negative or data has not
 // rows×cols elements; unlike gonum's, it may be empty.
@@ -181,6 +184,8 @@ func locate[T engine.Number](m Matrix[T]) (located, error) {
 	v.Memory = device.Memory{Addr: local.addr, Len: span(v.Rows, v.Cols, v.RowStep) * v.Type.Size()}
 	return located{local.remote.space, v}, nil
 }
+
+var errSeveralPlaces = errors.New("the matrices must all be on the host, or all on one stream; move them with Copy")
 
 // locateAll fills views with the local parts of ms, which must be in one Space.
 func locateAll[T engine.Number](views []device.View, ms ...Matrix[T]) (space device.Space, err error) {

@@ -1,15 +1,16 @@
 package matrix
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
-	"gonum.org/v1/gonum/mat"
+	"github.com/lbcomm/lbcomm/internal/device"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/grid"
-	"github.com/lbcomm/lbcomm/internal/gridlink"
+	"github.com/lbcomm/lbcomm/internal/dist"
 )
 
 // Dist is a matrix dealt over a grid. Its methods are local.
@@ -17,7 +18,7 @@ type Dist[T engine.Number] struct {
 	grid       *grid.Grid
 	layout     Layout
 	rows, cols int
-	mine       share
+	mine       dist.Share
 
 	local Dense[T]
 	// store is the memory that d has allocated, if any; local lies at its start.
@@ -51,9 +52,9 @@ func WrapDist[T engine.Number](g *grid.Grid, rows, cols int, l Layout, local *De
 	if _, err := locate(local); err != nil {
 		return nil, invalid("matrix", err)
 	}
-	if r, c := d.localDims(); r != local.rows || c != local.cols {
+	if r, c := d.mine.Dims(d.rows, d.cols); r != local.rows || c != local.cols {
 		return nil, invalid("matrix", fmt.Errorf("the local part is %d×%d; of a %v matrix, this rank holds %d×%d",
-			local.rows, local.cols, describeShape(rows, cols, l), r, c))
+			local.rows, local.cols, d.whole(), r, c))
 	}
 	d.local = *local.Slice(0, local.rows, 0, local.cols)
 	return d, nil
@@ -63,25 +64,42 @@ func unallocated[T engine.Number](g *grid.Grid, rows, cols int, l Layout) (*Dist
 	if g == nil || g.Height() == 0 {
 		return nil, invalid("matrix", errors.New("the grid is nil, or does not come from package grid's constructors"))
 	}
-	if err := errors.Join(l.check(), checkSigns(rows, cols)); err != nil {
+	if err := errors.Join(l.internal().Check(), checkSigns(rows, cols)); err != nil {
 		return nil, invalid("matrix", err)
 	}
-	d := &Dist[T]{grid: g, layout: l, rows: rows, cols: cols}
-	if g.Member() {
-		d.mine = distribution{Layout: l, height: g.Height(), width: g.Width()}.shareOf(g.Comm().Rank())
+	return &Dist[T]{grid: g, layout: l, rows: rows, cols: cols, mine: (*dist.Grid)(g).Share(l.internal())}, nil
+}
+
+// whole describes d, apart from its local part.
+func (d *Dist[T]) whole() dist.Matrix {
+	return dist.Matrix{Grid: (*dist.Grid)(d.grid), Layout: d.layout.internal(), Rows: d.rows, Cols: d.cols}
+}
+
+var errNoGrid = errors.New("a matrix is nil, or does not come from this package's constructors")
+
+// distributed describes the matrices of a call on grids, which must be in one Space. With an
+// error it still returns those that have a grid, since their peers must hear of it.
+func distributed[T engine.Number](ds ...*Dist[T]) (ms []dist.Matrix, space device.Space, err error) {
+	for _, d := range ds {
+		if d == nil || d.grid == nil {
+			err = cmp.Or(err, errNoGrid)
+			continue
+		}
+		local, unusable := locate(d)
+		space = cmp.Or(space, local.space)
+		if local.space != space {
+			unusable = cmp.Or(unusable, errSeveralPlaces)
+		}
+		m := d.whole()
+		m.Local = local.View
+		ms, err = append(ms, m), cmp.Or(err, unusable)
 	}
-	return d, nil
+	return ms, space, err
 }
-
-func (d *Dist[T]) localDims() (rows, cols int) {
-	return d.mine.rows.count(d.rows), d.mine.cols.count(d.cols)
-}
-
-func describeShape(rows, cols int, l Layout) string { return fmt.Sprintf("%d×%d %v", rows, cols, l) }
 
 // allocate gives d a local part of zeros in new memory.
 func (d *Dist[T]) allocate(s Stream) (err error) {
-	rows, cols := d.localDims()
+	rows, cols := d.mine.Dims(d.rows, d.cols)
 	if d.store, err = NewDenseOn[T](s, rows, cols); err == nil {
 		d.local = *d.store
 	}
@@ -93,7 +111,7 @@ func (d *Dist[T]) allocate(s Stream) (err error) {
 // views are void. It panics on dimensions that [NewDist] refuses. If a device has
 // no room, the calls that use d return that error until it is resized again.
 func (d *Dist[T]) Resize(rows, cols int) {
-	localRows, localCols := d.mine.rows.count(rows), d.mine.cols.count(cols)
+	localRows, localCols := d.mine.Dims(rows, cols)
 	if err := errors.Join(checkSigns(rows, cols), checkDims[T](localRows, localCols)); err != nil {
 		panic(invalid("resize", err))
 	}
@@ -153,30 +171,22 @@ func (d *Dist[T]) Local() *Dense[T] {
 }
 
 // GlobalRow returns the row of the whole matrix that is row i of the local part.
-func (d *Dist[T]) GlobalRow(i int) int { return d.mine.rows.first + i*d.mine.rows.stride }
+func (d *Dist[T]) GlobalRow(i int) int { return d.mine.GlobalRow(i) }
 
 // GlobalCol returns the column of the whole matrix that is column j of the local part.
-func (d *Dist[T]) GlobalCol(j int) int { return d.mine.cols.first + j*d.mine.cols.stride }
+func (d *Dist[T]) GlobalCol(j int) int { return d.mine.GlobalCol(j) }
 
 // LocalRow returns where row i of the whole matrix is in the local part, and
 // whether it is there at all.
-func (d *Dist[T]) LocalRow(i int) (int, bool) { return d.mine.rows.position(i, d.rows) }
+func (d *Dist[T]) LocalRow(i int) (int, bool) { return d.mine.LocalRow(i, d.rows) }
 
 // LocalCol is LocalRow for column j.
-func (d *Dist[T]) LocalCol(j int) (int, bool) { return d.mine.cols.position(j, d.cols) }
+func (d *Dist[T]) LocalCol(j int) (int, bool) { return d.mine.LocalCol(j, d.cols) }
 
 // RedundantComm joins the ranks that hold the same elements as this one, which
 // may be no other. It belongs to the grid, and is nil on a viewer.
 func (d *Dist[T]) RedundantComm() *engine.Comm {
-	switch d.layout.dims() {
-	case 0:
-		return d.grid.Comm()
-	case down:
-		return d.grid.RowComm()
-	case across:
-		return d.grid.ColComm()
-	}
-	return (*engine.Comm)(gridlink.Of(d.grid).Self)
+	return (*engine.Comm)((*dist.Grid)(d.grid).RedundantComm(d.layout.internal()))
 }
 
 // Fill sets each local element to f of its row and column in the whole matrix.
@@ -201,35 +211,4 @@ func (d *Dist[T]) Fill(f func(i, j int) T) error {
 		return nil
 	}
 	return Copy(context.Background(), d, values) // an upload does not wait
-}
-
-// Collect returns all of d to every member of its grid, as a new gonum matrix.
-// It returns nil on a viewer, and if d is empty.
-func Collect[T float32 | float64](ctx context.Context, d *Dist[T]) (*mat.Dense, error) {
-	if d == nil || d.grid == nil {
-		return nil, invalid("collect", errNoGrid)
-	}
-	all, err := NewDistOn[T](d.local.Stream(), d.grid, d.rows, d.cols, Layout{Star, Star})
-	if err != nil {
-		return nil, refuse(redistributeSpec, err, d.grid)
-	}
-	defer all.Free() //nolint:errcheck // what could fail here has failed the copy below
-	if err := Redistribute(ctx, all, d); err != nil {
-		return nil, err
-	}
-	host := all.Local()
-	if host.remote != nil {
-		host = NewDense[T](host.rows, host.cols, nil)
-		if err := Copy(ctx, host, all); err != nil {
-			return nil, err
-		}
-	}
-	wide, ok := any(host).(*Dense[float64])
-	if !ok {
-		wide = NewDense[float64](host.rows, host.cols, nil)
-		for i, v := range host.data {
-			wide.data[i] = float64(v)
-		}
-	}
-	return ToGonum(wide), nil
 }

@@ -48,8 +48,8 @@ func TestLayoutsOfRank3InA2By3Grid(t *testing.T) {
 	}
 	site{testkit.Context(t), onHost}.run(t, 6, func(r *rank) {
 		g := r.gridOf(2)
-		for _, l := range matrix.Layouts {
-			d := dist(r, g, 5, 7, l, distinct(0))
+		for _, l := range allLayouts {
+			d := dealt(r, g, 5, 7, l, distinct(0))
 			rows, cols := held(t, d)
 			var copies []int
 			for i := range d.RedundantComm().Size() {
@@ -67,8 +67,8 @@ func TestLayoutsOfRank3InA2By3Grid(t *testing.T) {
 func TestViewersHoldNothing(t *testing.T) {
 	site{testkit.Context(t), onHost}.run(t, 2, func(r *rank) {
 		g := r.gridOf(0, 1)
-		for _, l := range matrix.Layouts {
-			d := dist(r, g, 5, 7, l, distinct(0))
+		for _, l := range allLayouts {
+			d := dealt(r, g, 5, 7, l, distinct(0))
 			held(t, d)
 			assert.Equal(t, [2]int{5 * r.Rank(), 7 * r.Rank()}, dims(d.Local()))
 			assert.Equal(t, g.Member(), d.RedundantComm() != nil)
@@ -82,7 +82,7 @@ func TestBadDists(t *testing.T) {
 		g := r.gridOf(0)
 		for rows := range matrix.Circ + 2 {
 			for cols := range matrix.Circ + 2 {
-				if _, err := matrix.NewDist[int](g, 2, 2, layout(rows, cols)); !slices.Contains(matrix.Layouts, layout(rows, cols)) {
+				if _, err := matrix.NewDist[int](g, 2, 2, layout(rows, cols)); !slices.Contains(allLayouts, layout(rows, cols)) {
 					r.fails(t, err, engine.ErrInvalid, layout(rows, cols).String())
 				}
 			}
@@ -100,7 +100,7 @@ func TestBadDists(t *testing.T) {
 func TestResize(t *testing.T) {
 	everywhere(t, func(t *testing.T, s site) {
 		s.run(t, 3, func(r *rank) {
-			d := dist(r, r.gridOf(0), 4, 6, layout(matrix.Star, matrix.VC), distinct(1))
+			d := dealt(r, r.gridOf(0), 4, 6, layout(matrix.Star, matrix.VC), distinct(1))
 			d.Resize(4, 6)
 			holdsShare(r, d, distinct(1))
 			for _, cols := range []int{1, 6, 0, 20} {
@@ -119,7 +119,7 @@ func TestResize(t *testing.T) {
 
 func TestResizeKeepsItsMemoryAndReportsALack(t *testing.T) {
 	site{testkit.Context(t), onFake}.run(t, 1, func(r *rank) {
-		d := dist(r, r.gridOf(0), 4, 6, matrix.Layout{}, distinct(1))
+		d := dealt(r, r.gridOf(0), 4, 6, matrix.Layout{}, distinct(1))
 		r.stream.(*fakeStream).capacity = 0
 		d.Resize(4, 2)
 		d.Resize(4, 6)
@@ -138,10 +138,10 @@ func TestCollect(t *testing.T) {
 	everywhere(t, func(t *testing.T, s site) {
 		s.run(t, 4, func(r *rank) {
 			g := r.gridOf(0)
-			for _, l := range matrix.Layouts {
-				assert.True(t, mat.Equal(want, must(matrix.Collect(r.ctx, dist(r, g, 5, 3, l, distinct(1))))), l)
-				assert.True(t, mat.Equal(want, must(matrix.Collect(r.ctx, dist(r, g, 5, 3, l, want.At)))), l)
-				assert.Nil(t, must(matrix.Collect(r.ctx, dist(r, g, 5, 0, l, want.At))), l)
+			for _, l := range allLayouts {
+				assert.True(t, mat.Equal(want, must(matrix.Collect(r.ctx, dealt(r, g, 5, 3, l, distinct(1))))), l)
+				assert.True(t, mat.Equal(want, must(matrix.Collect(r.ctx, dealt(r, g, 5, 3, l, want.At)))), l)
+				assert.Nil(t, must(matrix.Collect(r.ctx, dealt(r, g, 5, 0, l, want.At))), l)
 			}
 		})
 	})

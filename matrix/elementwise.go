@@ -117,8 +117,7 @@ func checkDealing[T, U engine.Number](first Matrix[T], second Matrix[U], repeat 
 	rowsFit := e.rows == d.rows && e.layout.Rows == d.layout.Rows || repeat && e.rows == 1 && e.layout.Rows == Star
 	colsFit := e.cols == d.cols && e.layout.Cols == d.layout.Cols || repeat && e.cols == 1 && e.layout.Cols == Star
 	if !rowsFit || !colsFit {
-		return fmt.Errorf("a %s matrix and a %s one are dealt differently; Redistribute one of them",
-			describeShape(d.rows, d.cols, d.layout), describeShape(e.rows, e.cols, e.layout))
+		return fmt.Errorf("a %v matrix and a %v one are dealt differently; Redistribute one of them", d.whole(), e.whole())
 	}
 	if d.grid != e.grid {
 		return errSeveralGrids

@@ -41,13 +41,13 @@ func TestAddScaledOnDists(t *testing.T) {
 	everywhere(t, func(t *testing.T, s site) {
 		s.run(t, 4, func(r *rank) {
 			g := r.gridOf(2)
-			y, bias := dist(r, g, 4, 4, blocks, distinct(0)), dist(r, g, 1, 4, layout(matrix.Star, matrix.MR), distinct(1))
+			y, bias := dealt(r, g, 4, 4, blocks, distinct(0)), dealt(r, g, 1, 4, layout(matrix.Star, matrix.MR), distinct(1))
 			check(matrix.AddScaled(y, y, 2, bias))
 			holdsShare(r, y, func(i, j int) float32 { return distinct(0)(i, j) + 2*distinct(1)(0, j) })
 			// The local parts have one shape, but are not the same elements.
-			r.fails(t, matrix.AddScaled(y, y, 1, dist(r, g, 4, 4, layout(matrix.MR, matrix.MC), distinct(0))), engine.ErrInvalid, "dealt differently")
-			r.fails(t, matrix.AddScaled(y, y, 1, dist(r, g, 1, 4, blocks, distinct(0))), engine.ErrInvalid, "dealt differently")
-			r.fails(t, matrix.Scale(y, 1, dist(r, r.gridOf(2, 3, 2, 1, 0), 4, 4, blocks, distinct(0))), engine.ErrInvalid, "different grids")
+			r.fails(t, matrix.AddScaled(y, y, 1, dealt(r, g, 4, 4, layout(matrix.MR, matrix.MC), distinct(0))), engine.ErrInvalid, "dealt differently")
+			r.fails(t, matrix.AddScaled(y, y, 1, dealt(r, g, 1, 4, blocks, distinct(0))), engine.ErrInvalid, "dealt differently")
+			r.fails(t, matrix.Scale(y, 1, dealt(r, r.gridOf(2, 3, 2, 1, 0), 4, 4, blocks, distinct(0))), engine.ErrInvalid, "different grids")
 		})
 	})
 }
@@ -115,7 +115,7 @@ func TestConvert(t *testing.T) {
 			r.fails(t, matrix.Convert(m.Slice(0, 2, 0, 2), m.Slice(0, 2, 1, 3)), engine.ErrInvalid, "overlaps src")
 			r.fails(t, matrix.Convert[float32, float64](m, nil), engine.ErrInvalid, "nil")
 			g := r.gridOf(0)
-			r.fails(t, matrix.Convert(dist(r, g, 2, 2, blocks, distinct(0)), dist(r, g, 2, 2, rows, constant(1.0))), engine.ErrInvalid, "dealt differently")
+			r.fails(t, matrix.Convert(dealt(r, g, 2, 2, blocks, distinct(0)), dealt(r, g, 2, 2, rows, constant(1.0))), engine.ErrInvalid, "dealt differently")
 			if r.stream != nil {
 				r.fails(t, matrix.Convert(m, matrix.NewDense[float64](2, 3, nil)), engine.ErrInvalid, "one stream")
 			}

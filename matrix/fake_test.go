@@ -68,7 +68,10 @@ func (s *fakeStream) Wait(other device.Space) error {
 	return s.enqueue(other.(*fakeStream).tail().Wait)
 }
 
-func (s *fakeStream) Side() (device.Space, error) { return s.Fork() }
+func (s *fakeStream) Overlap(compute, communicate func(device.Space) error) error {
+	side := &fakeStream{s.fakeDevice, s.tail()}
+	return cmp.Or(compute(s), communicate(side), s.Wait(side))
+}
 
 func (s *fakeStream) Fork() (device.Fork, error) { return &fakeStream{s.fakeDevice, s.tail()}, nil }
 
@@ -148,7 +151,7 @@ func (s *fakeStream) Download(ctx context.Context, dst []byte, src device.Memory
 	return errors.Join(s.enqueue(func() error { return device.Host.Upload(device.HostMemory(dst), s.bytes(src)) }), s.Sync(ctx))
 }
 
-func (s *fakeStream) Run(ctx context.Context, port *comm.Comm, c device.Call, status *call.Status) error {
+func (s *fakeStream) Run(ctx context.Context, on *comm.Comm, c device.Call, status *call.Status) error {
 	onHost := c.Spec
 	onHost.Device, onHost.DstLen, onHost.SrcLen = false, 0, 0
 	onHost.Dst, onHost.Src = s.bytes(c.Dst), s.bytes(c.Src)
@@ -157,7 +160,7 @@ func (s *fakeStream) Run(ctx context.Context, port *comm.Comm, c device.Call, st
 	case call.Recv:
 		dst := onHost.Dst
 		onHost.Dst = make([]byte, len(dst))
-		request := port.Start(ctx, &onHost, status)
+		request := on.Start(ctx, &onHost, status)
 		return s.enqueue(func() error {
 			err := request.Wait()
 			copy(dst, onHost.Dst)
@@ -169,17 +172,17 @@ func (s *fakeStream) Run(ctx context.Context, port *comm.Comm, c device.Call, st
 		previous := s.lastSend
 		placed := async.Go(func() error {
 			err := async.WaitAll(previous, ready)
-			request = port.Start(ctx, &onHost, nil)
+			request = on.Start(ctx, &onHost, nil)
 			return err
 		})
 		s.lastSend = placed
 		s.mu.Unlock()
 		return s.enqueue(func() error { return cmp.Or(placed.Wait(), request.Wait()) })
 	}
-	return s.enqueue(port.StartExclusive(ctx, c.Spec, func(ctx context.Context, inner call.Runner) error {
+	return s.enqueue(on.StartExclusive(ctx, c.Spec, func(ctx context.Context, nested call.Runner) error {
 		err := ready.Wait()
 		if err == nil {
-			_, err = inner.Run(ctx, onHost)
+			_, err = nested.Run(ctx, onHost)
 		}
 		return err
 	}).Wait)

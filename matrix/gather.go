@@ -3,6 +3,8 @@ package matrix
 import (
 	"context"
 
+	"github.com/lbcomm/lbcomm/internal/dist"
+
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/comm"
@@ -14,22 +16,22 @@ import (
 // the others. The shapes may differ. If the root's m is on a device, so are the
 // copies, and the caller frees each.
 func Gather[T engine.Number](ctx context.Context, c *engine.Comm, m Matrix[T], root int) ([]*Dense[T], error) {
-	port := (*comm.Comm)(c)
+	on := (*comm.Comm)(c)
 	spec := call.Spec{Verb: call.Gather, Type: elem.TypeOf[T](), Root: root}
 	mine, err := locate(m)
 	if err != nil {
-		return nil, port.Refuse(spec, err)
+		return nil, on.Refuse(spec, err)
 	}
-	spec.Detail = "matrices " + placeOf(mine.space)
+	spec.Detail = "matrices " + dist.PlaceOf(mine.space)
 
 	var parts []*Dense[T]
-	err = compose(ctx, port, mine.space, spec, func(ctx context.Context, s device.Space, do step) (err error) {
+	err = dist.Steps(func(ctx context.Context, s device.Space, step dist.Step) (err error) {
 		var shapes []shape
 		if c.Rank() == root {
 			shapes = make([]shape, c.Size())
 		}
 		own := []shape{{int64(mine.Rows), int64(mine.Cols)}}
-		if err := do(ctx, device.Host, call.Spec{Verb: call.Gather, Type: elem.Int64, Root: root},
+		if err := step(ctx, device.Host, call.Spec{Verb: call.Gather, Type: elem.Int64, Root: root},
 			device.HostMemory(elem.Bytes(shapes)), device.HostMemory(elem.Bytes(own))); err != nil {
 			return err
 		}
@@ -45,17 +47,17 @@ func Gather[T engine.Number](ctx context.Context, c *engine.Comm, m Matrix[T], r
 			return err
 		}
 		defer device.Free(s, all, &err)
-		err = mine.withPacked(true, false, func(packed device.Memory) error { return do(ctx, s, elements, all, packed) })
+		err = mine.withPacked(true, false, func(packed device.Memory) error { return step(ctx, s, elements, all, packed) })
 		switch {
 		case err != nil:
 		case c.Rank() != root:
-			port.Count(spec, int64(mine.PackedLen()), 0)
+			on.Count(spec, int64(mine.PackedLen()), 0)
 		default:
-			port.Count(spec, 0, int64(all.Len-mine.PackedLen()))
+			on.Count(spec, 0, int64(all.Len-mine.PackedLen()))
 			parts, err = separate[T](m.Local().Stream(), all, shapes)
 		}
 		return err
-	})
+	}).Run(ctx, on, mine.space, spec)
 	if err != nil {
 		for _, part := range parts {
 			_ = part.Free() // the call's failure says more

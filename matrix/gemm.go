@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"gonum.org/v1/gonum/blas"
 
-	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/device"
-	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/dist"
 )
 
 // Gemm sets c to alpha·op(a)·op(b) + beta·c, where op transposes as tA and tB say.
@@ -23,134 +21,70 @@ import (
 // b. On the host, local products are those of [BLAS], unless the program has installed
 // another with blas32.Use or blas64.Use.
 func Gemm[T float32 | float64](ctx context.Context, tA, tB blas.Transpose, alpha T, a, b *Dist[T], beta T, c *Dist[T], precision ...Precision) error {
-	j := newJob(call.Spec{Verb: call.AllToAllV, Name: "gemm"}, a, b, c)
+	p := device.Product{TransA: tA, TransB: tB, Alpha: float64(alpha), Beta: float64(beta)}
+	ms, space, err := distributed(a, b, c)
 	if c == a || c == b {
-		j.reject(errOverlap)
+		err = cmp.Or(err, errOverlap)
 	}
-	if j.bad == nil {
-		j.reject(planGemm(j, tA, tB, float64(alpha), float64(beta), precision))
+	if err == nil {
+		err = checkProduct(&p, precision, ms[0], ms[1], ms[2])
 	}
-	return j.run(ctx)
+	if err != nil {
+		return dist.Refusal(dist.GemmOp, err, ms...).Run(ctx)
+	}
+	return dist.Gemm(space, p, ms[0], ms[1], ms[2]).Run(ctx)
 }
 
 // LocalGemm is [Gemm] on one rank's local parts, with no communication. They are
 // all on the host, or all on one stream.
 func LocalGemm[T float32 | float64](tA, tB blas.Transpose, alpha T, a, b Matrix[T], beta T, c Matrix[T], precision ...Precision) error {
-	p, space, err := localProduct(tA, tB, a, b, c)
-	if err == nil {
-		p.precision, err = checkPrecision(elem.TypeOf[T](), precision)
-	}
+	p := device.Product{TransA: tA, TransB: tB, Alpha: float64(alpha), Beta: float64(beta)}
+	space, err := localProduct(&p, precision, a, b, c)
 	if err != nil {
-		return invalid("gemm", err)
+		return invalid(dist.GemmOp, err)
 	}
-	return failure("gemm", p.multiplyLocally(space, float64(alpha), float64(beta)))
+	return failure(dist.GemmOp, device.Gemm(space, p))
 }
 
-// localProduct checks the local parts of A, B and C.
-func localProduct[T float32 | float64](tA, tB blas.Transpose, a, b, c Matrix[T]) (product, device.Space, error) {
+// localProduct is checkProduct for the local parts of A, B and C.
+func localProduct[T float32 | float64](p *device.Product, precision []Precision, a, b, c Matrix[T]) (device.Space, error) {
 	var views [3]device.View
 	space, err := locateAll(views[:], a, b, c)
 	if err != nil {
-		return product{}, nil, err
+		return nil, err
 	}
-	var operands [3]operand
-	for i, v := range views {
-		operands[i] = operand{rows: v.Rows, cols: v.Cols, local: part{View: v}}
-	}
-	p, err := newProduct(tA, tB, operands[:])
-	return p, space, err
-}
-
-func (p *product) multiplyLocally(s device.Space, alpha, beta float64) error {
-	if p.onlyScales(alpha) {
-		return scale(s, beta, p.c.local.View)
-	}
-	return s.Gemm(device.Product{
-		TransA: p.a.transpose(), TransB: p.b.transpose(), Alpha: alpha, Beta: beta,
-		A: p.a.local.View, B: p.b.local.View, C: p.c.local.View, Precision: p.precision,
-	})
+	whole := func(v device.View) dist.Matrix { return dist.Matrix{Rows: v.Rows, Cols: v.Cols, Local: v} }
+	return space, checkProduct(p, precision, whole(views[0]), whole(views[1]), whole(views[2]))
 }
 
 var errOverlap = errors.New("c overlaps a or b; multiply into another matrix")
 
-// planGemm checks the operands of j, and gives it its work.
-func planGemm(j *job, tA, tB blas.Transpose, alpha, beta float64, precision []Precision) error {
-	p, err := newProduct(tA, tB, j.operands)
-	if err == nil {
-		p.precision, err = checkPrecision(j.spec.Type, precision)
-	}
-	if err != nil {
-		return err
-	}
-	p.n = j.size
-	j.spec.Detail = fmt.Sprintf("%v·(%s)%s·(%s)%s + %v·(%s) at %v precision, %s",
-		alpha, j.summary(0), p.a.mark(), j.summary(1), p.b.mark(), beta, j.summary(2), p.precision, placeOf(j.space))
-	j.work = func(ctx context.Context, x *exchanger) error { return p.multiply(ctx, x, alpha, beta) }
-	return nil
-}
-
-// newProduct checks the operands A, B and C.
-func newProduct(tA, tB blas.Transpose, operands []operand) (product, error) {
-	a, errA := newFactor(operands[0], tA, indexI, indexK)
-	b, errB := newFactor(operands[1], tB, indexK, indexJ)
-	c := factor{operands[2], indexI, indexJ}
+// checkProduct checks the arguments of a product, and completes p with them.
+func checkProduct(p *device.Product, precision []Precision, a, b, c dist.Matrix) (err error) {
+	m, k, errA := opDims(&p.TransA, a)
+	inner, n, errB := opDims(&p.TransB, b)
 	switch {
 	case errA != nil || errB != nil:
-		return product{}, cmp.Or(errA, errB)
-	case a.extent(indexI) != c.rows || b.extent(indexJ) != c.cols || a.extent(indexK) != b.extent(indexK):
-		return product{}, fmt.Errorf("(%d×%d)%s·(%d×%d)%s into %d×%d; the shapes must be m×k, k×n and m×n",
-			a.rows, a.cols, a.mark(), b.rows, b.cols, b.mark(), c.rows, c.cols)
-	case c.local.Overlaps(a.local.View) || c.local.Overlaps(b.local.View):
-		return product{}, errOverlap
+		return cmp.Or(errA, errB)
+	case m != c.Rows || n != c.Cols || k != inner:
+		return fmt.Errorf("(%d×%d)%s·(%d×%d)%s into %d×%d; the shapes must be m×k, k×n and m×n",
+			a.Rows, a.Cols, dist.Mark(p.TransA), b.Rows, b.Cols, dist.Mark(p.TransB), c.Rows, c.Cols)
+	case c.Local.Overlaps(a.Local) || c.Local.Overlaps(b.Local):
+		return errOverlap
 	}
-	return product{a: a, b: b, c: c, extent: [3]int{c.rows, c.cols, a.extent(indexK)}}, nil
+	p.A, p.B, p.C = a.Local, b.Local, c.Local
+	p.Precision, err = checkPrecision(c.Local.Type, precision)
+	return err
 }
 
-// onlyScales reports whether A and B add nothing to C.
-func (p *product) onlyScales(alpha float64) bool {
-	return alpha == 0 || slices.Contains(p.extent[:], 0)
-}
-
-// newFactor returns the factor whose op has the given indices.
-func newFactor(o operand, t blas.Transpose, rowIndex, colIndex index) (factor, error) {
-	switch t {
+// opDims returns the dimensions of op(m). It replaces ConjTrans, which is Trans for real numbers.
+func opDims(t *blas.Transpose, m dist.Matrix) (rows, cols int, err error) {
+	switch *t {
 	case blas.NoTrans:
-		return factor{o, rowIndex, colIndex}, nil
+		return m.Rows, m.Cols, nil
 	case blas.Trans, blas.ConjTrans:
-		return factor{o, colIndex, rowIndex}, nil
+		*t = blas.Trans
+		return m.Cols, m.Rows, nil
 	}
-	return factor{}, fmt.Errorf("transpose %q; pass blas.NoTrans, blas.Trans or blas.ConjTrans", byte(t))
-}
-
-func (f factor) extent(x index) int {
-	if f.rowIndex == x {
-		return f.rows
-	}
-	return f.cols
-}
-
-// transpose returns the op of A or B.
-func (f factor) transpose() blas.Transpose {
-	if f.rowIndex == indexI || f.colIndex == indexJ {
-		return blas.NoTrans
-	}
-	return blas.Trans
-}
-
-func (f factor) mark() string {
-	if f.transpose() == blas.Trans {
-		return "ᵀ"
-	}
-	return ""
-}
-
-// scale multiplies c by beta, and does not read it if beta is 0.
-func scale(s device.Space, beta float64, c device.View) error {
-	switch {
-	case c.Empty() || beta == 1:
-		return nil
-	case beta == 0:
-		return s.Apply(device.Formula{Op: device.Clear}, c, device.View{}, device.View{})
-	}
-	return s.Apply(device.Formula{Op: device.Scale, Alpha: beta}, c, device.View{}, c)
+	return 0, 0, fmt.Errorf("transpose %q; pass blas.NoTrans, blas.Trans or blas.ConjTrans", byte(*t))
 }

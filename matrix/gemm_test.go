@@ -4,6 +4,8 @@ import (
 	"math"
 	"testing"
 
+	"github.com/lbcomm/lbcomm/internal/dist"
+
 	"github.com/stretchr/testify/assert"
 	"gonum.org/v1/gonum/blas"
 	"gonum.org/v1/gonum/mat"
@@ -78,8 +80,9 @@ func TestGemmProperty(t *testing.T) {
 					drawMatrix(t, len(specs)), drawMatrix(t, len(specs)), drawMatrix(t, len(specs)),
 				}
 			}
-			defer drawSizes(t)()
+			limits := drawLimits(t)
 			s.run(t, n, func(r *rank) {
+				r.limits = limits
 				grids := r.gridsOf(specs)
 				for i, g := range cases {
 					switch {
@@ -96,11 +99,11 @@ func TestGemmProperty(t *testing.T) {
 }
 
 func TestGemmInEachLayoutAndShape(t *testing.T) {
-	defer matrix.SetSizes(1<<20, 16)()
 	everywhere(t, func(t *testing.T, s site) {
 		s.run(t, 6, func(r *rank) {
+			r.limits = dist.Limits{Round: 1 << 20, Panel: 16}
 			grids := []*grid.Grid{r.gridOf(2)}
-			for _, l := range matrix.Layouts {
+			for _, l := range allLayouts {
 				spec := matrixSpec{Layout: l}
 				for _, e := range [][3]int{{40, 37, 19}, {40, 19, 90}, {19, 40, 90}, {3, 2, 90}} {
 					multiply[float32](r, grids, gemmCase{blas.NoTrans, blas.NoTrans, e[0], e[1], e[2], 2, -1, spec, spec, spec})
@@ -156,7 +159,7 @@ func TestCopiesOfASumHaveTheSameBits(t *testing.T) {
 	everywhere(t, func(t *testing.T, s site) {
 		s.run(t, 5, func(r *rank) {
 			g := r.gridOf(0)
-			x, c := dist(r, g, 6, 500, columns, inexact), dist(r, g, 6, 6, matrix.Layout{}, inexact)
+			x, c := dealt(r, g, 6, 500, columns, inexact), dealt(r, g, 6, 6, matrix.Layout{}, inexact)
 			check(matrix.Gemm(r.ctx, blas.NoTrans, blas.Trans, 0.1, x, x, 0.3, c))
 			first := matrix.NewDense[float32](6, 6, nil)
 			check(matrix.Copy(r.ctx, first, c))
@@ -169,7 +172,7 @@ func TestCopiesOfASumHaveTheSameBits(t *testing.T) {
 func TestCopiesOfAProductHaveTheSameBitsWhateverTheirStrides(t *testing.T) {
 	site{testkit.Context(t), onHost}.run(t, 2, func(r *rank) {
 		g, padded := r.gridOf(0), tabulate(64, 64+r.Rank(), inexact[float32](0))
-		a, c := must(matrix.WrapDist(g, 64, 64, matrix.Layout{}, padded.Slice(0, 64, 0, 64))), dist(r, g, 64, 64, matrix.Layout{}, distinct(0))
+		a, c := must(matrix.WrapDist(g, 64, 64, matrix.Layout{}, padded.Slice(0, 64, 0, 64))), dealt(r, g, 64, 64, matrix.Layout{}, distinct(0))
 		check(matrix.Gemm(r.ctx, blas.NoTrans, blas.Trans, 1, a, a, 0, c))
 		first := tabulate(64, 64, c.Local().At)
 		check(matrix.Broadcast(r.ctx, r.Comm, first, 0))
@@ -181,10 +184,10 @@ func TestZeroTimesNaNIsNaN(t *testing.T) {
 	everywhere(t, func(t *testing.T, s site) {
 		s.run(t, 2, func(r *rank) {
 			g := r.gridOf(0)
-			zero, nan := dist(r, g, 1, 1, blocks, constant(0.0)), dist(r, g, 1, 1, blocks, constant(math.NaN()))
+			zero, nan := dealt(r, g, 1, 1, blocks, constant(0.0)), dealt(r, g, 1, 1, blocks, constant(math.NaN()))
 			for _, tA := range []blas.Transpose{blas.NoTrans, blas.Trans} {
 				for _, tB := range []blas.Transpose{blas.NoTrans, blas.Trans} {
-					c := dist(r, g, 1, 1, blocks, constant(1.0))
+					c := dealt(r, g, 1, 1, blocks, constant(1.0))
 					check(matrix.Gemm(r.ctx, tA, tB, 1, zero, nan, 0, c))
 					assert.True(t, math.IsNaN(must(matrix.Collect(r.ctx, c)).At(0, 0)))
 				}
@@ -210,12 +213,12 @@ func TestGemmRefusals(t *testing.T) {
 			s.run(t, 2, func(r *rank) {
 				g := r.gridOf(0)
 				f := small[float32](0)
-				r.fails(t, gemm(r, dist(r, g, 4, 4, blocks, f), dist(r, g, 4, 6, blocks, f), dist(r, g, 4, 4, blocks, f)), engine.ErrInvalid, text)
+				r.fails(t, gemm(r, dealt(r, g, 4, 4, blocks, f), dealt(r, g, 4, 6, blocks, f), dealt(r, g, 4, 4, blocks, f)), engine.ErrInvalid, text)
 			})
 		}
 		s.run(t, 2, func(r *rank) {
 			g := r.gridOf(0)
-			a, c := dist(r, g, 4, 4, blocks, distinct(0)), dist(r, g, 4, 4, blocks, distinct(0))
+			a, c := dealt(r, g, 4, 4, blocks, distinct(0)), dealt(r, g, 4, 4, blocks, distinct(0))
 			r.fails(t, matrix.Gemm(r.ctx, no, no, float32(1+r.Rank()), a, a, 0, c), engine.ErrMismatch, "")
 		})
 	})
@@ -224,17 +227,17 @@ func TestGemmRefusals(t *testing.T) {
 // The fake device counts every byte, temporaries included.
 func TestTemporariesAreBounded(t *testing.T) {
 	const n, size, round, panel = 4, 64, 1024, 8
-	defer matrix.SetSizes(round, panel)()
 	site{testkit.Context(t), onFake}.run(t, n, func(r *rank) {
+		r.limits = dist.Limits{Round: round, Panel: panel}
 		g, s := r.gridOf(0), r.stream.(*fakeStream)
 		extra := func(call func() error) int {
 			s.peak = s.live
 			check(r.sync(call()))
 			return s.peak - s.live
 		}
-		for i, from := range matrix.Layouts {
-			to := matrix.Layouts[(5*i+3)%len(matrix.Layouts)]
-			a, c := dist(r, g, size, size, from, distinct(0)), dist(r, g, size, size, to, distinct(0))
+		for i, from := range allLayouts {
+			to := allLayouts[(5*i+3)%len(allLayouts)]
+			a, c := dealt(r, g, size, size, from, distinct(0)), dealt(r, g, size, size, to, distinct(0))
 			assert.LessOrEqual(t, extra(func() error { return matrix.Redistribute(r.ctx, c, a) }), 2*round, "%v to %v", from, to)
 			assert.LessOrEqual(t, extra(func() error { return matrix.Gemm(r.ctx, blas.Trans, blas.NoTrans, 1, a, a, 0, c) }),
 				4*(size*size/n+2*size*panel)+2*round, "%v into %v", from, to)

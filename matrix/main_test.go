@@ -7,6 +7,8 @@ import (
 	"os"
 	"testing"
 
+	"github.com/lbcomm/lbcomm/internal/dist"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -74,7 +76,8 @@ type rank struct {
 	ctx      context.Context
 	stream   matrix.Stream
 	cleanups []func() error
-	failing  bool // a call was meant to fail, so the stream may report that again
+	limits   dist.Limits // of the grids that it makes, if not zero
+	failing  bool        // a call was meant to fail, so the stream may report that again
 }
 
 type stop struct{ error }
@@ -156,6 +159,7 @@ func (r *rank) gridOf(height int, ranks ...int) (g *grid.Grid) {
 	} else {
 		g = must(grid.NewSubset(r.ctx, r.Comm, ranks, height))
 	}
+	(*dist.Grid)(g).SetLimits(r.limits)
 	r.cleanups = append(r.cleanups, g.Close)
 	return g
 }
@@ -178,8 +182,8 @@ func dense[T engine.Number](r *rank, rows, cols int, f func(i, j int) T) *matrix
 	return m
 }
 
-// dist is dense for a distributed matrix.
-func dist[T engine.Number](r *rank, g *grid.Grid, rows, cols int, l matrix.Layout, f func(i, j int) T) *matrix.Dist[T] {
+// dealt is dense for a distributed matrix.
+func dealt[T engine.Number](r *rank, g *grid.Grid, rows, cols int, l matrix.Layout, f func(i, j int) T) *matrix.Dist[T] {
 	d := must(matrix.NewDistOn[T](r.stream, g, rows, cols, l))
 	r.cleanups = append(r.cleanups, d.Free)
 	check(d.Fill(f))
@@ -215,6 +219,12 @@ func holdsShare[T engine.Number](r *rank, d *matrix.Dist[T], f func(i, j int) T,
 func dims[M interface{ Dims() (int, int) }](m M) [2]int {
 	rows, cols := m.Dims()
 	return [2]int{rows, cols}
+}
+
+var allLayouts = []matrix.Layout{
+	{}, layout(matrix.MC, matrix.Star), layout(matrix.Star, matrix.MC), layout(matrix.MR, matrix.Star), layout(matrix.Star, matrix.MR),
+	layout(matrix.MC, matrix.MR), layout(matrix.MR, matrix.MC), layout(matrix.VC, matrix.Star), layout(matrix.Star, matrix.VC),
+	layout(matrix.VR, matrix.Star), layout(matrix.Star, matrix.VR), layout(matrix.Circ, matrix.Circ),
 }
 
 func layout(rows, cols matrix.Axis) matrix.Layout { return matrix.Layout{Rows: rows, Cols: cols} }

@@ -4,6 +4,8 @@ import (
 	"math"
 	"testing"
 
+	"github.com/lbcomm/lbcomm/internal/dist"
+
 	"github.com/stretchr/testify/assert"
 	"gonum.org/v1/gonum/blas"
 
@@ -65,16 +67,16 @@ func TestLocalGemmRoundsItsOperands(t *testing.T) {
 }
 
 func TestGemmRoundsItsOperands(t *testing.T) {
-	defer matrix.SetSizes(256, 8)()
 	everywhere(t, func(t *testing.T, s site) {
 		s.run(t, 4, func(r *rank) {
+			r.limits = dist.Limits{Round: 256, Panel: 8}
 			g := r.gridOf(2)
 			for _, p := range []matrix.Precision{matrix.TF32, matrix.BF16} {
 				for _, l := range []matrix.Layout{blocks, rows, columns, {}, layout(matrix.Circ, matrix.Circ)} {
 					for _, shape := range [][3]int{{40, 37, 19}, {40, 19, 90}, {3, 2, 90}} {
 						m, n, k := shape[0], shape[1], shape[2]
-						c := dist(r, g, m, n, blocks, constant[float32](0x1p-20))
-						check(matrix.Gemm(r.ctx, blas.NoTrans, blas.NoTrans, 1, dist(r, g, m, k, l, fine), dist(r, g, k, n, l, selects(k, p)), 1, c, p))
+						c := dealt(r, g, m, n, blocks, constant[float32](0x1p-20))
+						check(matrix.Gemm(r.ctx, blas.NoTrans, blas.NoTrans, 1, dealt(r, g, m, k, l, fine), dealt(r, g, k, n, l, selects(k, p)), 1, c, p))
 						holdsShare(r, c, func(i, j int) float32 { return withBits(fine(i, j%k), significantBits[p]) + 0x1p-20 }, p, l, shape)
 					}
 				}
@@ -88,7 +90,7 @@ func TestPanelsTravelIn16Bits(t *testing.T) {
 		s.run(t, 4, func(r *rank) {
 			family := (*comm.Comm)(r.Comm).NewFamily()
 			g := r.gridOf(2)
-			a, c := dist(r, g, 64, 64, blocks, fine), dist(r, g, 64, 64, blocks, fine)
+			a, c := dealt(r, g, 64, 64, blocks, fine), dealt(r, g, 64, 64, blocks, fine)
 			for i, p := range []matrix.Precision{0, matrix.TF32, matrix.BF16} {
 				family.ResetStats()
 				check(r.sync(matrix.Gemm(r.ctx, blas.NoTrans, blas.NoTrans, 1, a, a, 0, c, p)))
@@ -107,7 +109,7 @@ func TestBadPrecisions(t *testing.T) {
 		r.fails(t, matrix.LocalGemm(no, no, 1, narrow, narrow, 0, narrow, 7), engine.ErrInvalid, "Precision(7)")
 		r.fails(t, matrix.LocalGemm(no, no, 1, narrow, narrow, 0, narrow, matrix.TF32, matrix.BF16), engine.ErrInvalid, "one at most")
 		g := r.gridOf(0)
-		a, c := dist(r, g, 4, 4, blocks, fine), dist(r, g, 4, 4, blocks, fine)
+		a, c := dealt(r, g, 4, 4, blocks, fine), dealt(r, g, 4, 4, blocks, fine)
 		r.fails(t, matrix.Gemm(r.ctx, no, no, 1, a, a, 0, c, matrix.Precision(r.Rank())), engine.ErrMismatch, "TF32")
 	})
 }

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 
+	"gonum.org/v1/gonum/mat"
+
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/dist"
 )
 
 // Redistribute copies src to dst, which has its dimensions and any layout. They
@@ -16,35 +18,62 @@ import (
 // A rank receives just the elements that it lacks, each once. Where several ranks
 // hold an element, they share the sending, and must hold the same value.
 func Redistribute[T engine.Number](ctx context.Context, dst, src *Dist[T]) error {
-	return redistribution(dst, src).run(ctx)
+	return redistribution(dst, src).Run(ctx)
 }
 
 // IRedistribute starts a [Redistribute].
 func IRedistribute[T engine.Number](ctx context.Context, dst, src *Dist[T]) *async.Request {
-	return redistribution(dst, src).start(ctx)
+	return redistribution(dst, src).Start(ctx)
 }
 
-var redistributeSpec = call.Spec{Verb: call.AllToAllV, Name: "redistribute"}
+func redistribution[T engine.Number](dst, src *Dist[T]) *dist.Call {
+	ms, space, err := distributed(dst, src)
+	if err == nil && dst != src {
+		err = checkRedistribution(ms[0], ms[1])
+	}
+	if err != nil {
+		return dist.Refusal(dist.RedistributeOp, err, ms...)
+	}
+	return dist.Redistribution(space, ms[0], ms[1])
+}
 
-func redistribution[T engine.Number](dstMatrix, srcMatrix *Dist[T]) *job {
-	j := newJob(redistributeSpec, dstMatrix, srcMatrix)
-	if j.bad != nil {
-		return j
+func checkRedistribution(dst, src dist.Matrix) error {
+	if dst.Rows != src.Rows || dst.Cols != src.Cols {
+		return fmt.Errorf("dst is %d×%d and src %d×%d; they must be alike", dst.Rows, dst.Cols, src.Rows, src.Cols)
 	}
-	dst, src, same := j.operands[0], j.operands[1], dstMatrix == srcMatrix
-	if dst.rows != src.rows || dst.cols != src.cols {
-		j.reject(fmt.Errorf("dst is %d×%d and src %d×%d; they must be alike", dst.rows, dst.cols, src.rows, src.cols))
+	if dst.Local.Overlaps(src.Local) {
+		return errors.New("dst and src overlap")
 	}
-	if !same && dst.local.Overlaps(src.local.View) {
-		j.reject(errors.New("dst and src overlap"))
+	return nil
+}
+
+// Collect returns all of d to every member of its grid, as a new gonum matrix.
+// It returns nil on a viewer, and if d is empty.
+func Collect[T float32 | float64](ctx context.Context, d *Dist[T]) (*mat.Dense, error) {
+	if d == nil || d.grid == nil {
+		return nil, invalid("collect", errNoGrid)
 	}
-	j.spec.Detail = fmt.Sprintf("%s to %s, %s", j.summary(1), j.summary(0), placeOf(j.space))
-	j.work = func(ctx context.Context, x *exchanger) error {
-		if same {
-			return nil
+	all, err := NewDistOn[T](d.local.Stream(), d.grid, d.rows, d.cols, Layout{Star, Star})
+	if err != nil {
+		return nil, dist.Refusal(dist.RedistributeOp, err, d.whole()).Run(ctx)
+	}
+	defer all.Free() //nolint:errcheck // what could fail here has failed the copy below
+	if err := Redistribute(ctx, all, d); err != nil {
+		return nil, err
+	}
+	host := all.Local()
+	if host.remote != nil {
+		host = NewDense[T](host.rows, host.cols, nil)
+		if err := Copy(ctx, host, all); err != nil {
+			return nil, err
 		}
-		routes := newRoutes(dst.distribution, src.distribution, false, x.rank, x.size)
-		return x.move(ctx, routes, dst.local, src.local, whole(src.rows, src.cols), 0)
 	}
-	return j
+	wide, ok := any(host).(*Dense[float64])
+	if !ok {
+		wide = NewDense[float64](host.rows, host.cols, nil)
+		for i, v := range host.data {
+			wide.data[i] = float64(v)
+		}
+	}
+	return ToGonum(wide), nil
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/lbcomm/lbcomm/internal/dist"
+
 	"github.com/stretchr/testify/assert"
 	"pgregory.net/rapid"
 
@@ -28,10 +30,10 @@ func TestRedistributeBetweenAllLayouts(t *testing.T) {
 		s.run(t, 6, func(r *rank) {
 			g := r.gridOf(2)
 			for _, grids := range [][2]*grid.Grid{{g, g}, {r.gridOf(2, 4, 1, 0, 3), r.gridOf(1, 3, 5, 4)}} {
-				for _, from := range matrix.Layouts {
-					src := dist(r, grids[0], 5, 7, from, distinct(1))
-					for _, to := range matrix.Layouts {
-						dst := dist(r, grids[1], 5, 7, to, constant[float32](-1))
+				for _, from := range allLayouts {
+					src := dealt(r, grids[0], 5, 7, from, distinct(1))
+					for _, to := range allLayouts {
+						dst := dealt(r, grids[1], 5, 7, to, constant[float32](-1))
 						check(matrix.Redistribute(r.ctx, dst, src))
 						holdsShare(r, dst, distinct(1), from, to)
 						check(dst.Free())
@@ -82,13 +84,14 @@ type matrixSpec struct {
 func drawMatrix(t *rapid.T, grids int) matrixSpec {
 	return matrixSpec{
 		rapid.IntRange(0, grids-1).Draw(t, "grid"),
-		rapid.SampledFrom(matrix.Layouts).Draw(t, "layout"),
+		rapid.SampledFrom(allLayouts).Draw(t, "layout"),
 		rapid.IntRange(0, 2).Draw(t, "padding"),
 	}
 }
 
-func drawSizes(t *rapid.T) (restore func()) {
-	return matrix.SetSizes(rapid.SampledFrom([]int{1 << 20, 256, 64}).Draw(t, "round"), rapid.SampledFrom([]int{128, 7, 3}).Draw(t, "panel"))
+// drawLimits lets small matrices take several rounds and panels.
+func drawLimits(t *rapid.T) dist.Limits {
+	return dist.Limits{Round: rapid.SampledFrom([]int{1 << 20, 256, 64}).Draw(t, "round"), Panel: rapid.SampledFrom([]int{128, 7, 3}).Draw(t, "panel")}
 }
 
 var drawRanks = rapid.SampledFrom([]int{6, 4, 9, 8, 2, 3, 5, 7, 1})
@@ -123,8 +126,9 @@ func TestRedistributeProperty(t *testing.T) {
 			for i := range moves {
 				moves[i] = [2]matrixSpec{drawMatrix(t, len(specs)), drawMatrix(t, len(specs))}
 			}
-			defer drawSizes(t)()
+			limits := drawLimits(t)
 			s.run(t, n, func(r *rank) {
+				r.limits = limits
 				grids := r.gridsOf(specs)
 				var requests []*async.Request
 				var checks []func()
@@ -157,8 +161,8 @@ func TestAViewerMayHaveClosedItsGrids(t *testing.T) {
 			check(errors.Join(from.Close(), to.Close()))
 		}
 		check(r.Barrier(r.ctx))
-		dst := dist(r, to, 5, 7, rows, distinct(0))
-		check(matrix.Redistribute(r.ctx, dst, dist(r, from, 5, 7, columns, distinct(1))))
+		dst := dealt(r, to, 5, 7, rows, distinct(0))
+		check(matrix.Redistribute(r.ctx, dst, dealt(r, from, 5, 7, columns, distinct(1))))
 		holdsShare(r, dst, distinct(1))
 	})
 }
@@ -181,7 +185,7 @@ func TestRedistributeCountsWhatMoves(t *testing.T) {
 				{other, blocks, rows, share * 2 / 3, share * 2 / 3},
 			} {
 				family.ResetStats()
-				check(r.sync(matrix.Redistribute(r.ctx, dist(r, test.dst, 12, 12, test.to, distinct(0)), dist(r, g, 12, 12, test.from, distinct(1)))))
+				check(r.sync(matrix.Redistribute(r.ctx, dealt(r, test.dst, 12, 12, test.to, distinct(0)), dealt(r, g, 12, 12, test.from, distinct(1)))))
 				got := family.Stats()
 				assert.Equal(t, [2]int64{test.sent, test.received}, [2]int64{got.BytesSent, got.BytesReceived}, "%v to %v", test.from, test.to)
 				assert.Zero(t, got.Barriers)
@@ -213,7 +217,7 @@ func TestRedistributeMismatch(t *testing.T) {
 				if r.Rank() == 1 {
 					size, to = odd.size, odd.to
 				}
-				err := r.sync(matrix.Redistribute(r.ctx, dist(r, dst, size, 8, to, distinct(0)), dist(r, src, size, 8, columns, distinct(1))))
+				err := r.sync(matrix.Redistribute(r.ctx, dealt(r, dst, size, 8, to, distinct(0)), dealt(r, src, size, 8, columns, distinct(1))))
 				r.fails(t, err, engine.ErrMismatch, "[*,VC]")
 				if failure := new(engine.OpError); assert.ErrorAs(t, err, &failure) {
 					assert.Equal(t, []int{1}, failure.Ranks)
@@ -227,10 +231,10 @@ func TestARankWithNothingToSendStillDisagrees(t *testing.T) {
 	everywhere(t, func(t *testing.T, s site) {
 		s.run(t, 3, func(r *rank) {
 			g := r.gridOf(0)
-			if src := dist(r, g, 6, 6, columns, distinct(1)); r.Rank() == 0 {
-				check(matrix.Redistribute(r.ctx, dist(r, g, 6, 6, columns, distinct(0)), src))
+			if src := dealt(r, g, 6, 6, columns, distinct(1)); r.Rank() == 0 {
+				check(matrix.Redistribute(r.ctx, dealt(r, g, 6, 6, columns, distinct(0)), src))
 			} else {
-				r.fails(t, matrix.Redistribute(r.ctx, dist(r, g, 6, 6, rows, distinct(0)), src), engine.ErrMismatch, "")
+				r.fails(t, matrix.Redistribute(r.ctx, dealt(r, g, 6, 6, rows, distinct(0)), src), engine.ErrMismatch, "")
 			}
 		})
 	})
@@ -243,15 +247,15 @@ func TestRedistributeRefusalReachesAllRanks(t *testing.T) {
 			if r.Rank() == 1 {
 				size = 7
 			}
-			err := matrix.IRedistribute(r.ctx, dist(r, dst, size, 8, rows, distinct(0)), dist(r, src, 8, 8, columns, distinct(1))).Wait()
+			err := matrix.IRedistribute(r.ctx, dealt(r, dst, size, 8, rows, distinct(0)), dealt(r, src, 8, 8, columns, distinct(1))).Wait()
 			r.fails(t, err, engine.ErrInvalid, "dst is 7×8 and src 8×8")
 		})
 		s.run(t, 2, func(r *rank) {
 			other := must(r.Dup(r.ctx))
 			foreign := must(grid.New(r.ctx, other, 0))
 			r.cleanups = append(r.cleanups, other.Close, foreign.Close)
-			d := dist(r, r.gridOf(0), 2, 2, rows, distinct(0))
-			r.fails(t, matrix.Redistribute(r.ctx, dist(r, foreign, 2, 2, rows, distinct(0)), d), engine.ErrInvalid, "different communicators")
+			d := dealt(r, r.gridOf(0), 2, 2, rows, distinct(0))
+			r.fails(t, matrix.Redistribute(r.ctx, dealt(r, foreign, 2, 2, rows, distinct(0)), d), engine.ErrInvalid, "different communicators")
 			r.fails(t, matrix.Redistribute(r.ctx, nil, d), engine.ErrInvalid, "nil")
 			r.fails(t, matrix.Redistribute(r.ctx, d, new(matrix.Dist[float32])), engine.ErrInvalid, "constructors")
 			r.fails(t, matrix.Redistribute(r.ctx, must(matrix.WrapDist(d.Grid(), 2, 2, rows, d.Local())), d), engine.ErrInvalid, "overlap")
@@ -267,16 +271,16 @@ func TestRedistributeRefusalReachesAllRanks(t *testing.T) {
 // The rank at fault is alone in the older grid, and only views the newer.
 func TestRefusalCrossesToADisjointGrid(t *testing.T) {
 	for _, bad := range []func(*rank, *grid.Grid) *matrix.Dist[float32]{
-		func(r *rank, g *grid.Grid) *matrix.Dist[float32] { return dist(r, g, 7, 8, rows, distinct(0)) },
+		func(r *rank, g *grid.Grid) *matrix.Dist[float32] { return dealt(r, g, 7, 8, rows, distinct(0)) },
 		func(*rank, *grid.Grid) *matrix.Dist[float32] { return nil },
 	} {
 		site{testkit.Context(t), onHost}.run(t, 3, func(r *rank) {
 			older, newer := r.gridOf(0, 0), r.gridOf(0, 1, 2)
-			dst := dist(r, newer, 8, 8, rows, distinct(0))
+			dst := dealt(r, newer, 8, 8, rows, distinct(0))
 			if r.Rank() == 0 {
 				dst = bad(r, newer)
 			}
-			r.fails(t, matrix.Redistribute(r.ctx, dst, dist(r, older, 8, 8, columns, distinct(1))), engine.ErrInvalid, "on rank 0")
+			r.fails(t, matrix.Redistribute(r.ctx, dst, dealt(r, older, 8, 8, columns, distinct(1))), engine.ErrInvalid, "on rank 0")
 		})
 	}
 }
@@ -293,7 +297,7 @@ func TestRanksThatNameDifferentGridsDisagree(t *testing.T) {
 			if !to.Member() && !grids[first].Member() {
 				return
 			}
-			err := matrix.Redistribute(r.ctx, dist(r, to, 8, 8, rows, distinct(0)), dist(r, grids[first], 8, 8, columns, distinct(1)))
+			err := matrix.Redistribute(r.ctx, dealt(r, to, 8, 8, rows, distinct(0)), dealt(r, grids[first], 8, 8, columns, distinct(1)))
 			r.fails(t, err, engine.ErrMismatch, "grids")
 			if failure := new(engine.OpError); assert.ErrorAs(t, err, &failure) {
 				assert.Equal(t, []int{1}, failure.Ranks)
@@ -311,7 +315,7 @@ func TestEitherGridBeingClosedEndsTheCall(t *testing.T) {
 				want = engine.ErrClosed
 				check(grids[closed].Close())
 			}
-			r.fails(t, matrix.Redistribute(r.ctx, dist(r, grids[1], 8, 8, rows, distinct(0)), dist(r, grids[0], 8, 8, rows, distinct(1))), want, "closed")
+			r.fails(t, matrix.Redistribute(r.ctx, dealt(r, grids[1], 8, 8, rows, distinct(0)), dealt(r, grids[0], 8, 8, rows, distinct(1))), want, "closed")
 		})
 	}
 }
@@ -323,8 +327,8 @@ func TestAGridOutlivesAFailedCallToAnother(t *testing.T) {
 			check(leaving.Close())
 			return
 		}
-		src, dst := dist(r, staying, 8, 8, columns, distinct(1)), dist(r, staying, 8, 8, rows, distinct(0))
-		r.fails(t, matrix.Redistribute(r.ctx, dist(r, leaving, 8, 8, rows, distinct(0)), src), engine.ErrPeerLost, "rank 2")
+		src, dst := dealt(r, staying, 8, 8, columns, distinct(1)), dealt(r, staying, 8, 8, rows, distinct(0))
+		r.fails(t, matrix.Redistribute(r.ctx, dealt(r, leaving, 8, 8, rows, distinct(0)), src), engine.ErrPeerLost, "rank 2")
 		check(matrix.Redistribute(r.ctx, dst, src))
 		holdsShare(r, dst, distinct(1))
 	})
@@ -332,7 +336,7 @@ func TestAGridOutlivesAFailedCallToAnother(t *testing.T) {
 
 func TestOneRanksTroubleEndsTheCallOnAll(t *testing.T) {
 	redistribute := func(ctx context.Context, r *rank, dst, src *grid.Grid, before func()) error {
-		to, from := dist(r, dst, 8, 8, rows, distinct(0)), dist(r, src, 8, 8, columns, distinct(1))
+		to, from := dealt(r, dst, 8, 8, rows, distinct(0)), dealt(r, src, 8, 8, columns, distinct(1))
 		before()
 		return matrix.Redistribute(ctx, to, from)
 	}
@@ -365,4 +369,27 @@ func TestOneRanksTroubleEndsTheCallOnAll(t *testing.T) {
 			r.fails(t, redistribute(r.ctx, r, dst, src, func() { check(dst.Close()); check(src.Close()) }), engine.ErrClosed, "")
 		})
 	})
+}
+
+// The first call has set up the communicator of the two grids, under a context that then ends.
+func TestLaterCallsOnTheSameGrids(t *testing.T) {
+	for closed := range 2 {
+		site{testkit.Context(t), onHost}.run(t, 3, func(r *rank) {
+			grids := []*grid.Grid{r.gridOf(0, 0), r.gridOf(0, 1, 2)}
+			dst, src := dealt(r, grids[1], 8, 8, rows, distinct(0)), dealt(r, grids[0], 8, 8, rows, distinct(1))
+			first, cancel := context.WithCancel(r.ctx)
+			defer cancel()
+			check(matrix.Redistribute(first, dst, src))
+			cancel()
+			check(matrix.Redistribute(r.ctx, src, dst))
+			holdsShare(r, src, distinct(1))
+
+			check(r.Barrier(r.ctx))
+			if r.Rank() == 0 {
+				check(grids[closed].Close())
+			} else {
+				r.fails(t, matrix.Redistribute(r.ctx, dst, src), engine.ErrPeerLost, "rank 0")
+			}
+		})
+	}
 }

@@ -112,11 +112,3 @@ func (m *Dense[T]) Free() (err error) {
 	}
 	return failure("free", err)
 }
-
-// failure makes an *OpError of a device's error, and passes nil through.
-func failure(op string, err error) error {
-	if _, ok := errors.AsType[*engine.OpError](err); ok || err == nil {
-		return err
-	}
-	return &engine.OpError{Op: op, Err: err}
-}

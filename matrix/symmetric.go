@@ -19,15 +19,16 @@ func LocalSyrk[F float32 | float64](t blas.Transpose, alpha F, a Matrix[F], beta
 	if t == blas.NoTrans {
 		other = blas.Trans
 	}
-	p, space, err := localProduct(t, other, a, a, c)
+	p := device.Product{TransA: t, TransB: other, Alpha: float64(alpha), Beta: float64(beta)}
+	space, err := localProduct(&p, nil, a, a, c)
 	if err != nil {
 		return invalid(name, err)
 	}
 	if space != device.Host {
-		return failure(name, p.multiplyLocally(space, float64(alpha), float64(beta)))
+		return failure(name, device.Gemm(space, p))
 	}
-	result := device.OnHost[F](p.c.local.View)
-	gemm.Product[F](gemm.Installed[F]).Syrk(gemm.Upper, alpha, device.OnHost[F](p.a.local.View).Op(t), beta, result)
+	result := device.OnHost[F](p.C)
+	gemm.Product[F](gemm.Installed[F]).Syrk(gemm.Upper, alpha, device.OnHost[F](p.A).Op(t), beta, result)
 	gemm.Mirror(gemm.Upper, result)
 	return nil
 }

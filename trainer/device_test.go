@@ -23,11 +23,11 @@ type arena struct {
 	used, live int
 }
 
-func (a *arena) Space() (device.Space, error)         { return a, nil }
-func (a *arena) Side() (device.Space, error)          { return a, nil }
-func (a *arena) SharesMemory(other device.Space) bool { return other == a }
-func (a *arena) Wait(device.Space) error              { return nil }
-func (a *arena) Gemm(device.Product) error            { return errors.ErrUnsupported }
+func (a *arena) Space() (device.Space, error)                { return a, nil }
+func (a *arena) Overlap(_, _ func(device.Space) error) error { return errors.ErrUnsupported }
+func (a *arena) SharesMemory(other device.Space) bool        { return other == a }
+func (a *arena) Wait(device.Space) error                     { return nil }
+func (a *arena) Gemm(device.Product) error                   { return errors.ErrUnsupported }
 
 func newArena(t *testing.T) matrix.Stream {
 	a := &arena{block: make([]byte, 1<<20), used: 16}

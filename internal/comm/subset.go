@@ -2,6 +2,8 @@ package comm
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/lbcomm/lbcomm/internal/call"
@@ -19,7 +21,7 @@ import (
 func (c *Comm) Subset(ctx context.Context, key uint64, ranks []int, option Option) (*Comm, error) {
 	const op = "subset"
 	if !slices.Contains(ranks, c.Rank()) {
-		return nil, fault.Local(fault.Invalid, op, errNilComm)
+		return nil, fault.Local(fault.Invalid, op, fmt.Errorf("rank %d is not among ranks %v", c.Rank(), ranks))
 	}
 	members := make([]int, len(ranks))
 	for i, rank := range ranks {
@@ -42,6 +44,26 @@ func (c *Comm) Subset(ctx context.Context, key uint64, ranks []int, option Optio
 		return err
 	})
 	return child, nil
+}
+
+// FailWith makes c fail when other does, with the same cause, though not when other closes.
+// It keeps neither from being collected.
+func (c *Comm) FailWith(other *Comm) {
+	group, source, rank := c.group, other.group, c.member.rank
+	stop := context.AfterFunc(source.Alive(), func() {
+		if err := source.Err(); !errors.Is(err, fault.ErrClosed) {
+			group.Abort(fault.OfError(rank, err))
+		}
+	})
+	context.AfterFunc(group.Alive(), func() { stop() })
+}
+
+// Closed reports whether c has closed on this rank. Unlike Err, it does not count as the
+// program's having seen a failure.
+func (c *Comm) Closed() bool {
+	c.member.mu.Lock()
+	defer c.member.mu.Unlock()
+	return c.held.attachments == nil
 }
 
 // gatherContexts returns the contexts that the ranks have reserved for a group. It is

@@ -56,6 +56,21 @@ type Product struct {
 	Precision      Precision // to which A and B are rounded
 }
 
+// Gemm is s.Gemm for views that may be empty. It does not read A and B if Alpha is 0.
+func Gemm(s Space, p Product) error {
+	switch {
+	case p.C.Empty():
+		return nil
+	case p.Alpha != 0 && !p.A.Empty():
+		return s.Gemm(p)
+	case p.Beta == 0:
+		return s.Apply(Formula{Op: Clear}, p.C, View{}, View{})
+	case p.Beta == 1:
+		return nil
+	}
+	return s.Apply(Formula{Op: Scale, Alpha: p.Beta}, p.C, View{}, p.C)
+}
+
 // RowAlignment is the bytes to which the rows of an operand are aligned for tensor cores.
 const RowAlignment = 16
 

@@ -65,10 +65,10 @@ type Space interface {
 	// wait in any method but Download and Join. What a fork allocates, it frees.
 	Fork() (Fork, error)
 
-	// Side returns a queue on the same memory that works beside this one, and is the same
-	// each time. Its work follows what has been queued here so far. Nobody joins it: the
-	// caller ends with a Wait for it, which moves its failure to this queue.
-	Side() (Space, error)
+	// Overlap runs two pieces of work at the same time, each on the queue that it is given.
+	// Both follow the work that has been queued here, and later work follows both. What
+	// each allocates, it frees. communicate runs on the calling goroutine.
+	Overlap(compute, communicate func(Space) error) error
 
 	// SharesMemory reports whether this queue's work can use the memory of other.
 	SharesMemory(other Space) bool
@@ -84,22 +84,4 @@ type Fork interface {
 	// Join waits for the fork's work, reports its first failure, and ends the
 	// fork. Even if ctx ends first, no work touches memory after Join returns.
 	Join(ctx context.Context) error
-}
-
-// Call is a communication call and its buffers.
-type Call struct {
-	Spec     call.Spec
-	Dst, Src Memory
-}
-
-// NewCall completes spec for buffers in s: with Dst and Src on the host, and
-// with Device, DstLen and SrcLen elsewhere.
-func NewCall(s Space, spec call.Spec, dst, src Memory) Call {
-	if s == Host {
-		spec.Dst, spec.Src = dst.Bytes, src.Bytes
-	} else {
-		size := spec.Type.Size()
-		spec.Device, spec.DstLen, spec.SrcLen = true, dst.Len/size, src.Len/size
-	}
-	return Call{Spec: spec, Dst: dst, Src: src}
 }

@@ -1,9 +1,12 @@
 package device
 
 import (
+	"cmp"
 	"context"
 	"math/bits"
 	"sync"
+
+	"github.com/lbcomm/lbcomm/async"
 
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/comm"
@@ -64,7 +67,12 @@ func (host) Run(ctx context.Context, c *comm.Comm, what Call, status *call.Statu
 
 func (h host) Fork() (Fork, error) { return h, nil }
 
-func (h host) Side() (Space, error) { return h, nil }
+// Overlap leaves the computing to another goroutine, so that where there is only one
+// thread, the communication that peers wait for goes first.
+func (h host) Overlap(compute, communicate func(Space) error) error {
+	computing := async.Go(func() error { return compute(h) })
+	return cmp.Or(communicate(h), computing.Wait())
+}
 
 func (host) SharesMemory(other Space) bool { return other == Host }
 

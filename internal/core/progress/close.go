@@ -79,6 +79,9 @@ func (g *Group) beginClose(flush bool) (c closing) {
 	e := g.e
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if !g.isConnected() && len(g.Members) > 1 { // the other members may be connected already
+		g.fail(fault.New(fault.PeerLost, g.self(), "rank %d has closed the communicator", e.job.Rank))
+	}
 	if g.isConnected() && g.failure() == nil && len(g.Members) > 1 {
 		c.flush = flush
 		for _, p := range g.peers {

@@ -18,7 +18,7 @@ var layers = [][]string{
 	{"matrix"},
 	{"grid"},
 	{"engine"},
-	{"internal/dist", "internal/gridlink"},
+	{"internal/dist"},
 	{"internal/gpu/runtime"},
 	{"internal/gpu", "internal/mpi"},
 	{"internal/device"},

@@ -1,4 +1,4 @@
-package matrix
+package dist
 
 import (
 	"slices"
@@ -117,9 +117,9 @@ func (r *route) tile(cols, limit int) (tileRows, tileCols int) {
 	return tileRows, tileCols
 }
 
-// newRoutes returns the routes to take in turn. Where dst has several copies of
-// each element, one leg would make a lone holder send them all, or every copy
-// receive every term of a sum. Then the first leg serves one copy of each
+// newRoutes returns the routes to take, one after the other. Where dst has several copies of
+// each element, one stage would make a lone holder send them all, or every copy
+// receive every term of a sum. Then the first stage serves one copy of each
 // element, and the second is an allgather among the copies.
 func newRoutes(dst, src distribution, sum bool, rank, n int) []route {
 	direct := newRoute(dst, src, sum, rank, n)

@@ -1,4 +1,4 @@
-package matrix
+package dist
 
 import (
 	"fmt"
@@ -11,6 +11,11 @@ import (
 
 	"github.com/lbcomm/lbcomm/internal/call"
 )
+
+var layouts = []Layout{
+	{Star, Star}, {MC, Star}, {Star, MC}, {MR, Star}, {Star, MR}, {MC, MR}, {MR, MC},
+	{VC, Star}, {Star, VC}, {VR, Star}, {Star, VR}, {Circ, Circ},
+}
 
 func on(height, width int, rows, cols Axis) distribution {
 	return distribution{Layout: Layout{rows, cols}, height: height, width: width}
@@ -99,24 +104,24 @@ func fraction(blocks []block, but int) (sum float64) {
 
 func TestRoutesMatchAndShareTheLoad(t *testing.T) {
 	const height, width, n = 4, 6, 24
-	for _, from := range Layouts {
-		for _, to := range Layouts {
+	for _, from := range layouts {
+		for _, to := range layouts {
 			src, dst := on(height, width, from.Rows, from.Cols), on(height, width, to.Rows, to.Cols)
 			type message struct {
-				leg, from, to int
+				stage, from, to int
 				share
 			}
 			unmatched := map[message]int{}
 			var mostSent, mostReceived float64
 			for rank := range n {
 				var sent, received float64
-				for leg, r := range newRoutes(dst, src, false, rank, n) {
+				for stage, r := range newRoutes(dst, src, false, rank, n) {
 					for _, b := range r.sends {
-						unmatched[message{leg, rank, b.peer, b.share}]++
+						unmatched[message{stage, rank, b.peer, b.share}]++
 					}
 					for _, b := range r.receives {
 						if b.peer != rank {
-							unmatched[message{leg, b.peer, rank, b.share}]--
+							unmatched[message{stage, b.peer, rank, b.share}]--
 						}
 					}
 					if r.verb != call.Broadcast {

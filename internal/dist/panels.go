@@ -1,4 +1,4 @@
-package matrix
+package dist
 
 import (
 	"github.com/lbcomm/lbcomm/internal/device"
@@ -18,7 +18,7 @@ type panels struct {
 	// routes lead from A or B to the buffers, or from the buffers to C. They are nil
 	// if the factor's own memory serves.
 	routes  []route
-	buffers []device.Memory // which the steps use in turn
+	buffers []device.Memory // which the steps use alternately
 }
 
 func (p *product) newPanels(s scheme, f factor, x *exchanger) panels {
@@ -30,7 +30,7 @@ func (p *product) newPanels(s scheme, f factor, x *exchanger) panels {
 	case !isC && !p.inPlace(s, f):
 		result.routes = newRoutes(need, f.distribution, false, x.rank, x.size)
 		if p.precision == device.BF16 {
-			result.typ = elem.BFloat16
+			result.typ = elem.BFloat16 // the sender rounds, so that half the bytes travel
 		}
 	}
 	return result

@@ -1,4 +1,4 @@
-package matrix
+package dist
 
 import (
 	"context"
@@ -8,19 +8,25 @@ import (
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
-// sizes bounds the temporaries of a call on grids.
-type sizes struct {
-	round int // bytes that a rank packs, and that it receives, at a time
-	panel int // rows or columns in a panel of Gemm
+// Limits bounds the temporaries of a call.
+type Limits struct {
+	Round int // bytes that a rank packs, and that it receives, at a time
+	Panel int // rows or columns in a panel of Gemm
 }
 
-// A device needs larger pieces to hide the cost of a call.
-var (
-	hostSizes   = sizes{round: 1 << 20, panel: 256}
-	deviceSizes = sizes{round: 64 << 20, panel: 1024}
-)
+// or returns l, or if that is zero the default for s. A device needs larger pieces to hide
+// the cost of a call.
+func (l Limits) or(s device.Space) Limits {
+	switch {
+	case l != Limits{}:
+		return l
+	case s == device.Host:
+		return Limits{Round: 1 << 20, Panel: 256}
+	}
+	return Limits{Round: 64 << 20, Panel: 1024}
+}
 
-// ranksPerRound is how many ranks share sizes.round. Beyond that a round grows,
+// ranksPerRound is how many ranks share Limits.Round. Beyond that a round grows,
 // or the blocks of an all-to-all would shrink to nothing.
 const ranksPerRound = 64
 
@@ -46,35 +52,28 @@ func (p part) pick(s share, w window) device.View {
 // exchanger moves parts along routes, for one rank in one call.
 type exchanger struct {
 	rank, size int
-	space      device.Space
-	do         step
+	step       Step
+	Limits
 
 	sent, received int64 // a block sent to several peers counts once, as in a broadcast
 }
 
-func (x *exchanger) sizes() sizes {
-	if x.space == device.Host {
-		return hostSizes
-	}
-	return deviceSizes
-}
-
-// move takes window w from src to dst. A sum is added to beta times dst.
-func (x *exchanger) move(ctx context.Context, routes []route, dst, src part, w window, beta float64) error {
+// move takes window w from src to dst, and converts it if their types differ. A sum is added to beta times dst.
+func (x *exchanger) move(ctx context.Context, s device.Space, routes []route, dst, src part, w window, beta float64) error {
 	if w.rows.lo == w.rows.hi || w.cols.lo == w.cols.hi {
 		return nil
 	}
-	limit := max(1, x.sizes().round/dst.Type.Size()) * max(1, x.size/ranksPerRound)
+	limit := max(1, x.Round/dst.Type.Size()) * max(1, x.size/ranksPerRound)
 	for i := range routes {
-		l := leg{exchanger: x, route: &routes[i], to: dst, from: src, beta: beta}
+		st := stage{exchanger: x, space: s, route: &routes[i], to: dst, from: src, beta: beta}
 		if i > 0 {
-			l.from, l.inPlace = dst, true
+			st.from = dst
 		}
-		tileRows, tileCols := l.tile(w.cols.hi-w.cols.lo, limit)
+		tileRows, tileCols := st.tile(w.cols.hi-w.cols.lo, limit)
 		for row := w.rows.lo; row < w.rows.hi; row += tileRows {
 			for col := w.cols.lo; col < w.cols.hi; col += tileCols {
 				tile := window{interval{row, min(row+tileRows, w.rows.hi)}, interval{col, min(col+tileCols, w.cols.hi)}}
-				if err := l.round(ctx, tile); err != nil {
+				if err := st.round(ctx, tile); err != nil {
 					return err
 				}
 			}
@@ -83,68 +82,68 @@ func (x *exchanger) move(ctx context.Context, routes []route, dst, src part, w w
 	return nil
 }
 
-// leg is a route with the memory at its two ends.
-type leg struct {
+// stage is a route with the memory at its two ends.
+type stage struct {
 	*exchanger
 	*route
 	to, from part
-	inPlace  bool // this rank's own block is where it belongs already
+	space    device.Space
 	beta     float64
 }
 
 // round moves one tile, with one collective at most.
-func (l *leg) round(ctx context.Context, tile window) (err error) {
-	if l.local {
-		return l.unpack(tile, device.Memory{}, call.Blocks{})
+func (st *stage) round(ctx context.Context, tile window) (err error) {
+	if st.local {
+		return st.unpack(tile, device.Memory{}, call.Blocks{})
 	}
-	spec := call.Spec{Verb: l.verb, Type: l.to.Type, Root: l.root}
-	send, distinct, outLen := l.arrange(l.sends, tile, true)
-	recv, _, inLen := l.arrange(l.receives, tile, false)
+	spec := call.Spec{Verb: st.verb, Type: st.to.Type, Root: st.root}
+	send, distinct, outLen := st.arrange(st.sends, tile, true)
+	recv, _, inLen := st.arrange(st.receives, tile, false)
 
 	size := spec.Type.Size()
-	buffer, err := device.Alloc(l.space, (outLen+inLen)*size)
+	buffer, err := device.Alloc(st.space, (outLen+inLen)*size)
 	if err != nil {
 		return err
 	}
-	defer device.Free(l.space, buffer, &err)
+	defer device.Free(st.space, buffer, &err)
 	out, in := buffer.Slice(0, outLen*size), buffer.Slice(outLen*size, inLen*size)
 	for _, b := range distinct {
-		from := l.from.pick(b.share, tile)
-		if err := l.space.Copy(packedAt(out, spec.Type, send.Offsets[b.peer], from), from); err != nil {
+		from := st.from.pick(b.share, tile)
+		if err := st.space.Copy(packedAt(out, spec.Type, send.Offsets[b.peer], from), from); err != nil {
 			return err
 		}
 	}
 
-	l.sent += int64(out.Len)
-	l.received += int64(in.Len - recv.Counts[l.rank]*size)
+	st.sent += int64(out.Len)
+	st.received += int64(in.Len - recv.Counts[st.rank]*size)
 	switch {
-	case l.verb == call.AllToAllV:
+	case st.verb == call.AllToAllV:
 		spec.Send, spec.Recv, spec.Sparse = send, recv, true
-		err = l.do(ctx, l.space, spec, in, out)
-	case l.verb == call.AllGatherV:
+		err = st.step(ctx, st.space, spec, in, out)
+	case st.verb == call.AllGatherV:
 		spec.Recv = recv
-		err = l.do(ctx, l.space, spec, in, out)
-	case l.rank == l.root:
-		err = l.do(ctx, l.space, spec, out, device.Memory{})
+		err = st.step(ctx, st.space, spec, in, out)
+	case st.rank == st.root:
+		err = st.step(ctx, st.space, spec, out, device.Memory{})
 	default:
-		err = l.do(ctx, l.space, spec, in, device.Memory{})
+		err = st.step(ctx, st.space, spec, in, device.Memory{})
 	}
 	if err != nil {
 		return err
 	}
-	return l.unpack(tile, in, recv)
+	return st.unpack(tile, in, recv)
 }
 
 // arrange lays the blocks of a tile end to end, and returns those that got room.
 // With reuse, equal blocks get the same room.
-func (l *leg) arrange(blocks []block, tile window, reuse bool) (at call.Blocks, placed []block, total int) {
-	at = call.Blocks{Counts: make([]int, l.size), Offsets: make([]int, l.size)}
+func (st *stage) arrange(blocks []block, tile window, reuse bool) (at call.Blocks, placed []block, total int) {
+	at = call.Blocks{Counts: make([]int, st.size), Offsets: make([]int, st.size)}
 	offsets := make(map[share]int)
 	for _, b := range blocks {
 		rows, cols := b.within(tile)
 		count := rows.Count * cols.Count
 		// Only an allgather insists on delivering this rank's block to itself.
-		if count == 0 || b.peer == l.rank && l.verb != call.AllGatherV {
+		if count == 0 || b.peer == st.rank && st.verb != call.AllGatherV {
 			continue
 		}
 		offset, seen := offsets[b.share]
@@ -158,29 +157,29 @@ func (l *leg) arrange(blocks []block, tile window, reuse bool) (at call.Blocks, 
 }
 
 // unpack puts a tile's blocks in their places, adding a sum's terms in rank order.
-func (l *leg) unpack(tile window, in device.Memory, at call.Blocks) error {
+func (st *stage) unpack(tile window, in device.Memory, at call.Blocks) error {
 	begun := make(map[share]bool)
-	for _, b := range l.receives {
-		to := l.to.pick(b.share, tile)
+	for _, b := range st.receives {
+		to := st.to.pick(b.share, tile)
 		var from device.View
-		switch {
-		case to.Empty(), b.peer == l.rank && l.inPlace:
-			continue
-		case b.peer == l.rank:
-			from = l.from.pick(b.share, tile)
-		default:
+		if b.peer == st.rank {
+			from = st.from.pick(b.share, tile)
+		} else {
 			from = packedAt(in, to.Type, at.Offsets[b.peer], to)
+		}
+		if to.Empty() || to.Is(from) { // as this rank's own block is in a second stage
+			continue
 		}
 		var err error
 		switch {
 		case begun[b.share]:
-			err = l.space.Apply(device.Formula{Op: device.AddScaled, Alpha: 1}, to, from, to)
-		case l.sum && l.beta != 0:
-			err = l.space.Apply(device.Formula{Op: device.AddScaled, Alpha: l.beta}, to, from, to)
+			err = st.space.Apply(device.Formula{Op: device.AddScaled, Alpha: 1}, to, from, to)
+		case st.sum && st.beta != 0:
+			err = st.space.Apply(device.Formula{Op: device.AddScaled, Alpha: st.beta}, to, from, to)
 		default:
-			err = l.space.Copy(to, from)
+			err = st.space.Copy(to, from)
 		}
-		begun[b.share] = l.sum
+		begun[b.share] = st.sum
 		if err != nil {
 			return err
 		}

@@ -1,4 +1,4 @@
-package matrix
+package dist
 
 import (
 	"math"
@@ -23,12 +23,13 @@ type factor struct {
 
 func (f factor) has(x index) bool { return f.rowIndex == x || f.colIndex == x }
 
-// product is C = op(A)·op(B) among n ranks.
+// product is C = alpha·op(A)·op(B) + beta·C among n ranks.
 type product struct {
-	a, b, c   factor
-	extent    [3]int // by index
-	n         int
-	precision device.Precision
+	a, b, c     factor
+	extent      [3]int // by index
+	n           int
+	precision   device.Precision
+	alpha, beta float64
 }
 
 // scheme is a member of the SUMMA family. It deals each index over C's grid; a rank
