@@ -4,6 +4,10 @@ import (
 	"errors"
 	"testing"
 
+	"gonum.org/v1/gonum/mat"
+
+	"github.com/lbcomm/lbcomm/internal/dist"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gonum.org/v1/gonum/blas"
@@ -49,6 +53,92 @@ func compareProducts(r *gputest.Rank) {
 	require.NoError(r, err)
 	defer g.Close()
 	assert.Equal(r, product(r, g, nil), product(r, g, r.Stream))
+	(*dist.Grid)(g).SetLimits(smallPanels)
+	for _, p := range []matrix.Precision{0, matrix.TF32, matrix.BF16} {
+		assert.Equal(r, roundedProduct(r, g, nil, p), roundedProduct(r, g, r.Stream, p), p)
+	}
+}
+
+// smallPanels makes small products take several steps, whose communication is overlapped.
+var smallPanels = dist.Limits{Round: 1 << 20, Panel: 8}
+
+func blockMatrix(r *gputest.Rank, g *grid.Grid, s matrix.Stream, n int, f func(i, j int) float32) *matrix.Dist[float32] {
+	d, err := matrix.NewDistOn[float32](s, g, n, n, matrix.Layout{Rows: matrix.MC, Cols: matrix.MR})
+	require.NoError(r, err)
+	require.NoError(r, d.Fill(f))
+	return d
+}
+
+// roundedProduct has sums that are exact in any order, of elements that have 14 bits.
+func roundedProduct(r *gputest.Rank, g *grid.Grid, s matrix.Stream, p matrix.Precision) *mat.Dense {
+	a := blockMatrix(r, g, s, 29, func(i, j int) float32 { return float32(8192 + 613*(i+3*j)%8192) })
+	b := blockMatrix(r, g, s, 29, func(i, j int) float32 { return float32((i+2*j)%5 - 2) })
+	c := blockMatrix(r, g, s, 29, func(i, j int) float32 { return float32(i - j) })
+	require.NoError(r, matrix.Gemm(r.Ctx, blas.NoTrans, blas.NoTrans, 1, a, b, 2, c, p))
+	require.NoError(r, matrix.AddScaled(c, c, 1, b))
+	result, err := matrix.Collect(r.Ctx, c)
+	require.NoError(r, err)
+	return result
+}
+
+func TestMatricesMultiplyAgainAfterAFailedProduct(t *testing.T) {
+	gputest.UseFake(t)
+	gputest.Goroutines(t, reproducible, oneNode(0, 1), func(r *gputest.Rank) {
+		var grids [2]*grid.Grid
+		for i := range grids {
+			g, err := grid.New(r.Ctx, r.Comm, 0)
+			require.NoError(r, err)
+			defer g.Close()
+			(*dist.Grid)(g).SetLimits(smallPanels)
+			grids[i] = g
+		}
+		require.NoError(r, r.Comm.Barrier(r.Ctx))
+		one := func(int, int) float32 { return 1 }
+		a, c := blockMatrix(r, grids[0], r.Stream, 29, one), blockMatrix(r, grids[0], r.Stream, 29, one)
+		err := matrix.Gemm(r.Ctx, blas.NoTrans, blas.NoTrans, float32(1+r.Comm.Rank()), a, a, 0, c)
+		assert.ErrorIs(r, errors.Join(err, r.Stream.Sync(r.Ctx)), engine.ErrMismatch)
+		assert.Equal(r, roundedProduct(r, grids[1], nil, 0), roundedProduct(r, grids[1], r.Stream, 0))
+	})
+}
+
+// copyBetweenStreams copies a matrix that a broadcast has yet to fill, and that is changed
+// afterwards. The root starts only once Copy has returned on the other rank.
+func copyBetweenStreams(r *gputest.Rank) {
+	other, err := r.Device.NewStream()
+	require.NoError(r, err)
+	aside, err := r.Comm.Dup(r.Ctx)
+	require.NoError(r, err)
+	defer aside.Close()
+	src, err := matrix.NewDenseOn[float32](r.Stream, 2, 3)
+	require.NoError(r, err)
+	dst, err := matrix.NewDenseOn[float32](other, 2, 3)
+	require.NoError(r, err)
+
+	want, got := []float32{1, 2, 3, 4, 5, 6}, make([]float32, 6)
+	if r.Comm.Rank() == 0 {
+		require.NoError(r, errors.Join(matrix.Copy(r.Ctx, src, matrix.NewDense(2, 3, want)), aside.Barrier(r.Ctx)))
+	}
+	require.NoError(r, errors.Join(matrix.Broadcast(r.Ctx, r.Comm, src, 0), matrix.Copy(r.Ctx, dst, src), matrix.Scale(src, 0, src)))
+	if r.Comm.Rank() == 1 {
+		require.NoError(r, aside.Barrier(r.Ctx))
+	}
+	require.NoError(r, matrix.Copy(r.Ctx, matrix.NewDense(2, 3, got), dst))
+	assert.Equal(r, want, got)
+
+	ptr, stride := src.Ptr()
+	alias, err := matrix.WrapDense[float32](other, ptr, 2, 3, stride)
+	require.NoError(r, err)
+	assert.ErrorContains(r, matrix.Copy(r.Ctx, alias, src), "overlap")
+}
+
+func TestMatricesCopyBetweenStreamsOfTheFake(t *testing.T) {
+	gputest.UseFake(t)
+	gputest.Goroutines(t, reproducible, oneNode(0, 0), copyBetweenStreams)
+}
+
+func TestMatricesCopyBetweenStreamsOfTheGPU(t *testing.T) {
+	gputest.NeedGPU(t)
+	gputest.Goroutines(t, reproducible, oneNode(0, 0), copyBetweenStreams)
 }
 
 func TestMatricesOnTheFake(t *testing.T) {

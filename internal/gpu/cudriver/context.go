@@ -139,9 +139,14 @@ func (c *context) FreePinned(b []byte) error {
 	return c.call("cuMemFreeHost", cu.memFreeHost, uintptr(unsafe.Pointer(&b[0])))
 }
 
-func (c *context) NewStream() (s driver.Stream, err error) {
+func (c *context) NewStream() (driver.Stream, error) { return c.newStream(0) }
+
+// NewPriorityStream asks for the next higher priority than the default, which is 0.
+func (c *context) NewPriorityStream() (driver.Stream, error) { return c.newStream(-1) }
+
+func (c *context) newStream(priority int) (s driver.Stream, err error) {
 	const nonBlocking = 1 // not ordered with the default stream
-	err = c.call("cuStreamCreate", cu.streamCreate, uintptr(unsafe.Pointer(&s)), nonBlocking)
+	err = c.call("cuStreamCreateWithPriority", cu.streamCreate, uintptr(unsafe.Pointer(&s)), nonBlocking, uintptr(priority))
 	return s, err
 }
 

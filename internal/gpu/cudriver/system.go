@@ -47,7 +47,7 @@ var load = sync.OnceValue(func() error {
 		"cuMemGetInfo_v2": &cu.memGetInfo, "cuMemAlloc_v2": &cu.memAlloc, "cuMemFree_v2": &cu.memFree,
 		"cuMemHostAlloc": &cu.memHostAlloc, "cuMemFreeHost": &cu.memFreeHost, "cuPointerGetAttributes": &cu.pointerAttribute,
 		"cuIpcGetMemHandle": &cu.ipcGet, "cuIpcOpenMemHandle_v2": &cu.ipcOpen, "cuIpcCloseMemHandle": &cu.ipcClose,
-		"cuStreamCreate": &cu.streamCreate, "cuStreamGetCtx": &cu.streamGetCtx, "cuStreamQuery": &cu.streamQuery,
+		"cuStreamCreateWithPriority": &cu.streamCreate, "cuStreamGetCtx": &cu.streamGetCtx, "cuStreamQuery": &cu.streamQuery,
 		"cuStreamWaitEvent": &cu.streamWaitEvent, "cuStreamDestroy_v2": &cu.streamDestroy,
 		"cuEventCreate": &cu.eventCreate, "cuEventRecord": &cu.eventRecord, "cuEventQuery": &cu.eventQuery,
 		"cuEventDestroy_v2":    &cu.eventDestroy,

@@ -98,6 +98,8 @@ type Context interface {
 	FreePinned(b []byte) error
 
 	NewStream() (Stream, error)
+	// NewPriorityStream returns a stream whose kernels go ahead of other streams'.
+	NewPriorityStream() (Stream, error)
 	// CheckStream fails if another library's stream belongs to another context.
 	CheckStream(s Stream) error
 	StreamDone(s Stream) (bool, error)

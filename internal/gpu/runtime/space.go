@@ -121,10 +121,6 @@ func (sp space) SharesMemory(other device.Space) bool {
 
 func (sp space) Wait(other device.Space) error { return sp.stream.Wait(streamOf(other)) }
 
-func (sp space) Overlap(compute, communicate func(device.Space) error) error {
-	return cmp.Or(compute(sp), communicate(sp))
-}
-
 func (sp space) Fork() (_ device.Fork, err error) {
 	d := sp.stream.device
 	var s *Stream

@@ -22,7 +22,8 @@ type Stream struct {
 	device  *Device
 	handle  driver.Stream
 	wrapped bool
-	spare   gpu.Pool       // matrix memory that later work on this stream may reuse
+	spare   gpu.Pool // matrix memory that later work on this stream may reuse
+	side    sideStream
 	users   sync.WaitGroup // goroutines that use handle outside mu and the queue
 	closing sync.WaitGroup // the first Close, for which a second one waits
 
@@ -42,10 +43,16 @@ type Stream struct {
 }
 
 // NewStream returns a stream that is not ordered with CUDA's default stream.
-func (d *Device) NewStream() (*Stream, error) {
+func (d *Device) NewStream() (*Stream, error) { return d.newStream(false) }
+
+func (d *Device) newStream(highPriority bool) (*Stream, error) {
 	s := &Stream{device: d}
 	err := d.use(func() (err error) {
-		if s.handle, err = d.gpu.NewStream(); err == nil {
+		create := d.gpu.NewStream
+		if highPriority {
+			create = d.gpu.NewPriorityStream
+		}
+		if s.handle, err = create(); err == nil {
 			d.locked(func() { d.streams[s] = struct{}{} })
 		}
 		return err
@@ -204,7 +211,7 @@ func (s *Stream) Close() error {
 	if !s.wrapped { // whose owner may have destroyed it
 		err = cmp.Or(d.gpu.Finish(s.handle, err), d.gpu.CloseStream(s.handle))
 	}
-	err = cmp.Or(err, s.spare.Drain())
+	err = cmp.Or(err, s.side.close(), s.spare.Drain())
 	d.locked(func() { delete(d.streams, s) })
 	return err
 }

@@ -72,6 +72,8 @@ func (c *context) NewStream() (driver.Stream, error) {
 	return s, nil
 }
 
+func (c *context) NewPriorityStream() (driver.Stream, error) { return c.NewStream() }
+
 func (c *context) CheckStream(s driver.Stream) error {
 	defer c.lock()()
 	if c.streams[s] == nil {
