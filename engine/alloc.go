@@ -16,5 +16,5 @@ func Alloc[T Number](c *Comm, n int) ([]T, error) {
 }
 
 // Free releases a buffer from Alloc, which no call may still be using. Touching
-// it afterwards crashes the program. c may have been closed.
+// it afterwards crashes the program or changes another such buffer. c may have been closed.
 func Free[T Number](c *Comm, buf []T) error { return c.core().Free(elem.Bytes(buf[:min(cap(buf), 1)])) }

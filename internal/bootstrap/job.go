@@ -81,6 +81,18 @@ func Local(n int, o Options) ([]*Job, error) {
 	return jobs, nil
 }
 
+// LocalPIDs returns the ids of the other processes on this rank's node, by rank.
+func (j *Job) LocalPIDs() map[int]int {
+	pids, me := map[int]int{}, &j.Peers[j.Rank]
+	for rank := range j.Peers {
+		// An id equal to ours is that of this process, or belongs to another PID namespace.
+		if p := &j.Peers[rank]; p.Node == me.Node && p.PID != me.PID {
+			pids[rank] = p.PID
+		}
+	}
+	return pids
+}
+
 // Serve starts to accept connections, and returns. It may be called once.
 // Handle runs on a goroutine of its own for each connection, which it owns.
 func (j *Job) Serve(handle func(conn net.Conn, from int, route Route, purpose byte)) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"runtime"
+	"time"
 )
 
 // Available reports whether shared memory and bare sockets are.
@@ -16,6 +17,9 @@ func Yield() { runtime.Gosched() }
 
 // Processor returns 0, as if there were only one.
 func Processor() uint32 { return 0 }
+
+// ProcessTime knows nothing.
+func ProcessTime(int) (used time.Duration, known bool) { return 0, false }
 
 // MapPrivate returns zeros on the heap.
 func MapPrivate(size int) ([]byte, error) { return make([]byte, size), nil }

@@ -92,7 +92,7 @@ func (g *Group) beginClose(flush bool) (c closing) {
 		g.watcher.TellLastCalls(&g.recorder, g.finished(), concerned)
 		g.markClosed(&c)
 		if flush || e.cause.first != nil { // a program may drop a group on its error
-			e.monitor.SetClosed(g.ID(), concerned)
+			e.monitor.SetClosed(g.ID(), len(e.groups), concerned)
 		}
 	} else if !g.closed {
 		g.markClosed(&c)

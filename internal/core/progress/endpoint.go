@@ -84,6 +84,7 @@ func New(job *bootstrap.Job, options Options) (*Endpoint, *Group) {
 	e.links = link.NewTable(job, (*linkOwner)(e), options.Logger)
 	e.monitor = health.New(job.Rank, len(job.Peers), e.links.DialHealth, (*healthHandler)(e))
 	e.watch = watch.Job{Rank: job.Rank, Peers: e.monitor, Patience: options.Patience.OrDefault(), Logger: options.Logger, WarnAfter: options.WarnAfter}
+	e.watch.LocalPIDs = job.LocalPIDs()
 	e.watch.Context, e.cancel = context.WithCancel(context.Background())
 	goroutines := 0
 	for rank := range job.Peers {

@@ -24,7 +24,7 @@ func (g *Group) SetPairwise() {
 }
 
 func (g *Group) suffers(loss *health.Loss) bool {
-	return slices.Contains(g.Members, loss.Rank) && !slices.Contains(loss.Closed, g.ID())
+	return slices.Contains(g.Members, loss.Rank) && !loss.HadClosed(g.ID())
 }
 
 func (e *Endpoint) lossFault(loss *health.Loss) *fault.Fault {

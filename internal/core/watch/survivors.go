@@ -44,9 +44,9 @@ func (w *Watcher) AgreeOnSurvivors(ctx context.Context, round *health.Round, wha
 		return w.Peers.Ask(ctx, rank, health.Question{Comm: w.ID, Proposal: &p})
 	}
 	suspects := func(ctx context.Context) []diagnosis.Suspect {
-		ctx, cancel := context.WithTimeout(ctx, w.Patience.Answer)
-		defer cancel()
-		return round.Suspects(ctx, w.Members, w.Rank, ask)
+		return round.Suspects(ctx, w.Members, w.Rank, func(ctx context.Context, rank int, p health.Proposal) health.Answer {
+			return w.askPatiently(ctx, rank, health.Question{Comm: w.ID, Proposal: &p})
+		})
 	}
 	if w.WarnAfter > 0 {
 		defer time.AfterFunc(w.WarnAfter, func() {

@@ -26,6 +26,7 @@ func TestMain(m *testing.M) { testkit.Main(m) }
 type ranks struct {
 	reports map[int]diagnosis.Report
 	told    []*health.Question
+	lags    map[int]time.Duration // of the ranks that are slow
 
 	mu    sync.Mutex
 	asked []int
@@ -37,13 +38,20 @@ func (r *ranks) Ask(ctx context.Context, rank int, _ health.Question) health.Ans
 	r.asked = append(r.asked, rank)
 	r.mu.Unlock()
 	report, answers := r.reports[rank]
-	if !answers {
-		<-ctx.Done()
-		report.Presence = diagnosis.Silent
+	var answered <-chan time.Time
+	if answers {
+		answered = time.After(r.lags[rank])
+	}
+	select {
+	case <-answered:
+	case <-ctx.Done():
+		report = diagnosis.Report{Presence: diagnosis.Silent}
 	}
 	report.Rank = rank
 	return health.Answer{Report: report}
 }
+
+func (r *ranks) IsSlow(rank int) bool { return r.lags[rank] > 0 }
 
 func (r *ranks) Tell(_ int, q *health.Question) { r.told = append(r.told, q) }
 
@@ -82,6 +90,17 @@ func TestTimeoutBlamesStragglersAndFrozenRanks(t *testing.T) {
 		f := job.watcher(t, 4).DiagnoseTimeout(5, "timed out", []int{1})
 		assert.Equal(t, []int{2, 3}, f.Ranks)
 		assert.Equal(t, "timed out: rank 2 is alive but has not entered call #5; rank 3 is not responding", f.Text)
+	})
+}
+
+func TestSlowRanksAreWaitedForAndCalledAlive(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		job := &ranks{
+			reports: map[int]diagnosis.Report{0: in(broadcastOf(1)), 1: {}, 2: {}},
+			lags:    map[int]time.Duration{1: time.Second, 2: time.Hour},
+		}
+		assert.Equal(t, "timed out: rank 1 is alive but has not entered call #5; rank 2 is alive but too busy to answer; rank 3 is not responding",
+			job.watcher(t, 4).DiagnoseTimeout(5, "timed out", []int{1}).Text)
 	})
 }
 

@@ -26,7 +26,8 @@ const AskAllUpTo = 16
 
 // Patience limits the waits of a diagnosis. A zero field has its default.
 type Patience struct {
-	// Answer is how long a rank has to answer before it counts as silent.
+	// Answer is how long a rank has to answer before it counts as silent. One that
+	// shows signs of life has busyPatience times as long.
 	Answer time.Duration
 	// Latecomers is how long the diagnosis of a mismatch waits for ranks that have
 	// not reached the call, since it takes them to know who the minority is.
@@ -42,6 +43,7 @@ func (p Patience) OrDefault() Patience {
 type Peers interface {
 	Ask(ctx context.Context, rank int, q health.Question) health.Answer
 	Tell(rank int, q *health.Question)
+	IsSlow(rank int) bool
 }
 
 // Subject is the communicator that a Watcher serves, on this rank.
@@ -56,6 +58,7 @@ type Job struct {
 	Context   context.Context // ends with the rank
 	Rank      int
 	Peers     Peers
+	LocalPIDs map[int]int // of the node's other processes, by rank
 	Patience  Patience
 	Logger    *zap.Logger
 	WarnAfter time.Duration // not positive for never
@@ -91,13 +94,11 @@ func (w *Watcher) RanksToAsk(awaited []int) []int {
 // Survey puts a question to ranks, all at once, and has the Subject adopt any failure
 // that they know of. The reports are in ascending order of rank.
 func (w *Watcher) Survey(q health.Question, ranks []int) []diagnosis.Report {
-	ctx, cancel := context.WithTimeout(w.Context, w.Patience.Answer)
-	defer cancel()
 	q.Comm = w.ID
 	reports := make([]diagnosis.Report, len(ranks))
 	var questions sync.WaitGroup
 	for i, rank := range slices.Sorted(slices.Values(ranks)) {
-		questions.Go(func() { reports[i] = w.ask(ctx, rank, q) })
+		questions.Go(func() { reports[i] = w.ask(rank, q) })
 	}
 	questions.Wait()
 	for i := range reports {
@@ -108,13 +109,13 @@ func (w *Watcher) Survey(q health.Question, ranks []int) []diagnosis.Report {
 	return reports
 }
 
-func (w *Watcher) ask(ctx context.Context, rank int, q health.Question) diagnosis.Report {
+func (w *Watcher) ask(rank int, q health.Question) diagnosis.Report {
 	if q.Seq == 0 {
 		if member := slices.Index(w.Members, rank); member >= 0 {
 			q.Context = w.Contexts[member]
 		}
 	}
-	r := w.Peers.Ask(ctx, rank, q).Report
+	r := w.askPatiently(w.Context, rank, q).Report
 	if r.Fault != nil {
 		w.Subject.Adopt(r.Fault)
 	}

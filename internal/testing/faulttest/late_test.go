@@ -5,6 +5,8 @@ package faulttest
 import (
 	"context"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -50,6 +52,29 @@ func TestTimeoutTellsFrozenFromLate(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRankWithManyComputingGoroutinesIsAlive(t *testing.T) {
+	t.Parallel()
+	job{size: 2, hasty: true, env: func(int) []string { return []string{"GOMAXPROCS=1"} }}.run(t, func(r *rank) {
+		c := r.dup("c", engine.WithTimeout(300*time.Millisecond))
+		r.meet()
+		if r.me == 0 {
+			assert.ErrorContains(r, c.Barrier(r.ctx), "rank 1 is alive but ")
+			return
+		}
+		var computing sync.WaitGroup
+		var stop atomic.Bool
+		for range 48 {
+			computing.Go(func() {
+				for !stop.Load() { //nolint:revive // it computes
+				}
+			})
+		}
+		defer computing.Wait()
+		defer stop.Store(true)
+		r.until("the failure", func() bool { return c.Err() != nil })
+	})
 }
 
 // The deadline is too short for word of the culprit to spread.

@@ -24,8 +24,9 @@ type Sender struct {
 	mapping []byte
 	mapped  *pool // read by other processes
 	arena   arena
-	private map[*byte][]byte // the allocations outside memory, by their first byte
 	closed  bool
+
+	warnedOfPrivate bool
 }
 
 // NewSender returns a Sender whose links call wake to end their rank's sleep.

@@ -21,6 +21,8 @@ const (
 	maxRanks = 1 << 16
 	// maxMicroseconds is three years, and keeps sums of times from overflowing.
 	maxMicroseconds = 1e14
+	// maxEventBytes is the length at which an event counts as damage, since the decoder holds all of it.
+	maxEventBytes = 64 << 20
 )
 
 // Trace is what was read from a job's files.
@@ -106,12 +108,30 @@ func (t *Trace) Read(r io.Reader) error {
 }
 
 func (t *Trace) readUnordered(r io.Reader) error {
-	in := json.NewDecoder(bufio.NewReaderSize(r, 1<<16))
+	source := &boundedReader{source: bufio.NewReaderSize(r, 1<<14)}
+	in := json.NewDecoder(source)
+	source.decoder = in
 	if err := t.readHeader(in); err != nil {
 		return err
 	}
 	t.Truncated = !t.readEvents(in) || t.Truncated
 	return nil
+}
+
+// A boundedReader fails once it is maxEventBytes ahead of what its decoder has decoded.
+type boundedReader struct {
+	source  io.Reader
+	decoder *json.Decoder
+	offset  int64
+}
+
+func (r *boundedReader) Read(p []byte) (int, error) {
+	if r.offset-r.decoder.InputOffset() > maxEventBytes {
+		return 0, errors.New("an event is too long")
+	}
+	n, err := r.source.Read(p)
+	r.offset += int64(n)
+	return n, err
 }
 
 func (t *Trace) order() {
@@ -189,8 +209,9 @@ func (a *args) commID() uint64 {
 	return id
 }
 
-// shared returns the one copy of a name that millions of events may have.
-func shared(name string) string { return unique.Make(name).Value() }
+// shared returns the one copy of a text that millions of events may have. It is cut as a Recorder
+// cuts it, since a page repeats it many times.
+func shared(text string) string { return unique.Make(cut(text)).Value() }
 
 // add ignores events of kinds that it does not know.
 func (t *Trace) add(e *event) {
@@ -202,14 +223,14 @@ func (t *Trace) add(e *event) {
 	case e.Category == callCategory:
 		rank.Calls = append(rank.Calls, Call{
 			Op: shared(e.Name), Comm: Comm{a.commID(), shared(a.Comm)}, Seq: a.Seq, Peer: *cmp.Or(a.Peer, new(NoPeer)), Tag: a.Tag,
-			Start: start, End: end, Wait: duration(a.Wait), Sent: a.Sent, Received: a.Received, Err: a.Err, Unfinished: e.Phase == "i",
+			Start: start, End: end, Wait: duration(a.Wait), Sent: a.Sent, Received: a.Received, Err: shared(a.Err), Unfinished: e.Phase == "i",
 		})
 	case e.Category == spanCategory:
 		rank.Spans = append(rank.Spans, Interval{shared(e.Name), start, end, a.Depth})
 	case e.Category == stallCategory:
 		rank.Stalled = max(rank.Stalled, start)
 	case e.Name == joinEvent:
-		rank.Host = a.Host
+		rank.Host = shared(a.Host)
 		rank.Joined++
 	case e.Name == memberEvent:
 		rank.Comms = append(rank.Comms, a.commID())

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -216,4 +217,43 @@ func TestWildEventsEndTheReading(t *testing.T) {
 		require.NoError(t, got.Read(strings.NewReader(header+","+e+closing)))
 		assert.Equal(t, Trace{Truncated: true, job: "j"}, got, e)
 	}
+}
+
+func TestLongTextsAreCutAndEndlessEventsAreDamage(t *testing.T) {
+	header := string(headerOf(uuid.UUID{}))
+	long := strings.Repeat("<", 100*maxText)
+	var got Trace
+	require.NoError(t, got.Read(strings.NewReader(header+strings.ReplaceAll(`
+		,{"ph":"M","name":"lbcomm_join","args":{"host":"LONG"}}
+		,{"ph":"X","cat":"span","name":"LONG"}
+		,{"ph":"X","cat":"call","name":"LONG","args":{"comm":"LONG","error":"LONG"}}`, "LONG", long)+closing)))
+	rank := got.Ranks[0]
+	for _, text := range []string{rank.Host, rank.Spans[0].Name, rank.Calls[0].Op, rank.Calls[0].Comm.Name, rank.Calls[0].Err} {
+		assert.Equal(t, long[:maxText], text)
+	}
+	assert.False(t, got.Truncated)
+
+	source := &boundedReader{source: strings.NewReader(`"` + long + `"`), offset: maxEventBytes}
+	source.decoder = json.NewDecoder(source)
+	assert.ErrorContains(t, source.decoder.Decode(new(string)), "too long")
+}
+
+// Sorting all ranks after each file would take time in the square of the files.
+func TestReadingManyFilesCostsAsMuchAsTheirSum(t *testing.T) {
+	dir := t.TempDir()
+	var paths []string
+	for rank := range 200 {
+		e := encoder{rank: rank, text: headerOf(uuid.UUID{})}
+		e.call(&Call{Op: "barrier", Unfinished: true}) // for which each sorting allocates
+		paths = append(paths, filepath.Join(dir, strconv.Itoa(rank)))
+		require.NoError(t, os.WriteFile(paths[rank], append(e.text, closing...), 0o600))
+	}
+	allocations := func(files int) float64 {
+		return testing.AllocsPerRun(1, func() {
+			got, err := ReadFiles(paths[:files]...)
+			require.NoError(t, err)
+			require.Len(t, got.Ranks, files)
+		})
+	}
+	assert.Less(t, allocations(200), 12*allocations(20))
 }

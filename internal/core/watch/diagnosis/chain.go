@@ -67,7 +67,7 @@ func follow(r Report, me int, ask func(rank int) Report) Chain {
 	}
 	switch {
 	case r.Presence == Silent:
-		return Chain{[]int{r.Rank}, fmt.Sprintf("that waits for rank %d, which %s", r.Rank, NotResponding)}
+		return Chain{[]int{r.Rank}, fmt.Sprintf("that waits for rank %d, which %s", r.Rank, r.WhySilent())}
 	case r.Blocked != nil && sendsFrom == 0:
 		return Chain{nil, fmt.Sprintf("the sends of ranks %s → … each wait for the next rank; in a ring, %s", arrows(ranks[:3]), cycleAdvice)}
 	// A goroutine may listen for a message while its rank computes, so only collectives lead to a late rank.

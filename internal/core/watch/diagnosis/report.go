@@ -31,10 +31,11 @@ const (
 type Report struct {
 	Rank     int // in the world
 	Presence Presence
+	Busy     bool         `json:"-"` // it is Silent, but has shown signs of life
 	Fault    *fault.Fault // why the communicator has failed there
 	Entered  bool         // it has started the call
 	Waiting  bool         // it is in that call or an earlier one, not yet ended
-	Call     *Call        // nil unless it has, and still remembers
+	Call     *Call        // how it made the call; nil if it has not, or no longer remembers
 	Doing    string       // the calls that it is in, on any communicator
 	Awaits   []int        // the rank that its own wait is blocked on, if any
 	Suspects []Suspect    // whom it blames for that wait
@@ -46,7 +47,7 @@ type Report struct {
 	Broken string
 
 	// Closed means that it has closed the communicator but is still in the job,
-	// and has sent the rank that asks so many Frames in all, on each of their links.
+	// and Frames is how many it has sent in all, on each link, to the rank that asks.
 	Closed bool
 	Frames [2]uint64
 }
@@ -86,7 +87,7 @@ func CountSilent(reports []Report) (n int) {
 	return n
 }
 
-// Leads returns the ranks to ask next about call seq: those suspected on hearsay,
+// Leads returns the ranks to ask next about call seq: those that others suspect,
 // which may be out of date, or else those that others wait for.
 func Leads(seq uint64, reports []Report) (ranks []int) {
 	var named []int
@@ -99,11 +100,12 @@ func Leads(seq uint64, reports []Report) (ranks []int) {
 		}
 	}
 	for _, rank := range named {
-		if _, asked := slices.BinarySearchFunc(reports, rank, byRank); !asked && !slices.Contains(ranks, rank) {
+		if _, asked := slices.BinarySearchFunc(reports, rank, byRank); !asked {
 			ranks = append(ranks, rank)
 		}
 	}
-	return ranks
+	slices.Sort(ranks)
+	return slices.Compact(ranks)
 }
 
 // Suspect is a rank that keeps a call waiting, and how.
@@ -160,15 +162,15 @@ func Suspects(seq uint64, reports []Report) []Suspect {
 	if seq > 0 {
 		omission = fmt.Sprintf("entered call #%d", seq)
 	}
-	var firstHand, hearsay []Suspect
+	var firstHand, secondHand []Suspect
 	cleared := make(map[int]bool)
 	for _, r := range reports {
 		switch {
 		case r.Presence == Silent:
-			firstHand = append(firstHand, Suspect{Rank: r.Rank, Why: NotResponding})
+			firstHand = append(firstHand, Suspect{Rank: r.Rank, Why: r.WhySilent()})
 		case r.Entered || r.Waiting:
 			cleared[r.Rank] = true
-			hearsay = append(hearsay, r.Suspects...)
+			secondHand = append(secondHand, r.Suspects...)
 		case r.Presence == Departed:
 			firstHand = append(firstHand, Suspect{Rank: r.Rank, Why: "has closed"})
 		case r.Chain.Text != "":
@@ -177,10 +179,10 @@ func Suspects(seq uint64, reports []Report) []Suspect {
 			firstHand = append(firstHand, Suspect{Rank: r.Rank, Why: Elsewhere(omission, r.Doing)})
 		}
 	}
-	return distinct(slices.Concat(firstHand, slices.DeleteFunc(hearsay, func(s Suspect) bool { return cleared[s.Rank] })))
+	return distinct(slices.Concat(firstHand, slices.DeleteFunc(secondHand, func(s Suspect) bool { return cleared[s.Rank] })))
 }
 
-// distinct sorts suspects by rank, and keeps the first word on each.
+// distinct sorts suspects by rank, and keeps the first entry for each.
 func distinct(suspects []Suspect) []Suspect {
 	slices.SortStableFunc(suspects, func(a, b Suspect) int { return a.Rank - b.Rank })
 	return slices.CompactFunc(suspects, func(a, b Suspect) bool { return a.Rank == b.Rank })
@@ -188,6 +190,14 @@ func distinct(suspects []Suspect) []Suspect {
 
 // NotResponding is the Why of a silent rank.
 const NotResponding = "is not responding"
+
+// WhySilent returns the Why of a Silent rank.
+func (r *Report) WhySilent() string {
+	if r.Busy {
+		return "is alive but too busy to answer"
+	}
+	return NotResponding
+}
 
 // Elsewhere is the Why of a living rank that has not done something.
 func Elsewhere(omission, doing string) string {
@@ -214,7 +224,8 @@ func Accuse(suspects []Suspect) (ranks []int, text string) {
 		}
 	}
 	for i, why := range reasons {
-		if reasons[i] = fault.RankList(byReason[why]) + " " + why; len(byReason[why]) > 1 {
+		reasons[i] = fault.RankList(byReason[why]) + " " + why
+		if len(byReason[why]) > 1 {
 			reasons[i] = "each of " + reasons[i]
 		}
 	}

@@ -16,7 +16,7 @@ type conn struct {
 	net     net.Conn // nil while dialling
 	queue   []*message
 	writing bool // a goroutine is dialling, or emptying the queue
-	stuck   bool // and a Flush has given up on it
+	stuck   bool // a Flush has timed out on that goroutine
 
 	unanswered int // questions
 	dropped    chan struct{}
@@ -31,7 +31,7 @@ func (c *conn) hasNews() bool {
 
 func (c *conn) close() {
 	if secure, ok := c.net.(*tls.Conn); ok {
-		_ = secure.NetConn().Close() // without the farewell of TLS, which can block
+		_ = secure.NetConn().Close() // without TLS's close_notify, which can block
 	} else if c.net != nil {
 		_ = c.net.Close()
 	}
@@ -53,7 +53,16 @@ func (m *Monitor) Accept(connection net.Conn, from int) {
 
 // greetLocked starts a connection with the latest news, which it has missed.
 func (m *Monitor) greetLocked(c *conn) {
-	m.enqueueLocked(c, &message{Notices: slices.Clone(m.latest), Status: m.status.snapshot(), Leaving: m.leaving})
+	greeting := &message{Notices: slices.Clone(m.latest)}
+	for i, part := range m.status.snapshot() {
+		if i > 0 {
+			m.enqueueLocked(c, greeting)
+			greeting = new(message)
+		}
+		greeting.Status = part
+	}
+	greeting.Leaving = m.leaving
+	m.enqueueLocked(c, greeting)
 }
 
 func (m *Monitor) connsLocked(yield func(*conn) bool) {
@@ -96,17 +105,23 @@ func (m *Monitor) write(c *conn) {
 	if c.net == nil && !m.connect(c) {
 		return
 	}
+	for msg := m.dequeue(c); msg != nil; msg = m.dequeue(c) {
+		_ = writeMessage(c.net, msg) // the reader finds out what became of the connection
+	}
+}
+
+// dequeue returns the next message to write. With nil, the writer's work is over.
+func (m *Monitor) dequeue(c *conn) *message {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for len(c.queue) > 0 {
-		msg := c.queue[0]
-		c.queue = c.queue[1:]
-		m.mu.Unlock()
-		_ = writeMessage(c.net, msg) // the reader finds out what became of the connection
-		m.mu.Lock()
+	if len(c.queue) == 0 {
+		c.writing, c.stuck = false, false
+		m.signalLocked()
+		return nil
 	}
-	c.writing, c.stuck = false, false
-	m.signalLocked()
+	msg := c.queue[0]
+	c.queue = c.queue[1:]
+	return msg
 }
 
 func (m *Monitor) connect(c *conn) bool {
@@ -117,7 +132,8 @@ func (m *Monitor) connect(c *conn) bool {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if c.net = connection; m.ctx.Err() != nil {
+	c.net = connection
+	if m.ctx.Err() != nil {
 		c.close()
 	}
 	m.workers.Go(func() { m.read(c) })
@@ -151,7 +167,9 @@ func (m *Monitor) read(c *conn) {
 		case msg.Question != nil:
 			m.enqueueLocked(c, &message{ID: msg.ID, Answer: &answer})
 		case msg.Answer != nil:
-			if c.unanswered--; m.asked[msg.ID] != nil {
+			c.unanswered--
+			c.peer.noteAnswer()
+			if m.asked[msg.ID] != nil {
 				m.asked[msg.ID] <- msg.Answer
 				delete(m.asked, msg.ID)
 			}
@@ -161,8 +179,8 @@ func (m *Monitor) read(c *conn) {
 	}
 }
 
-// drop forgets a connection that has ended, or was refused, and draws the
-// conclusion once the peer has no other.
+// drop forgets a connection that has ended, or was refused, and once the peer
+// has no other, decides whether it is lost.
 func (m *Monitor) drop(c *conn, cause error) {
 	m.mu.Lock()
 	p := c.peer
@@ -177,7 +195,7 @@ func (m *Monitor) drop(c *conn, cause error) {
 	case p.greeted:
 		lost = p.loss()
 	case c.net == nil:
-		p.markGone(lastWords)
+		p.markGone(newsDelay)
 	}
 	m.signalLocked()
 	m.mu.Unlock()

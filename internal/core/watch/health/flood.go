@@ -7,9 +7,9 @@ import (
 	"github.com/lbcomm/lbcomm/internal/fault"
 )
 
-// A memory is the failures that a rank has heard of. A notice that it has
+// A faultLog is the failures that a rank has heard of. A notice that it has
 // forgotten would be flooded again, so it forgets only what is long past.
-type memory struct {
+type faultLog struct {
 	faults map[uint64]*fault.Fault // by communicator
 	order  []remembered            // oldest first
 }
@@ -19,7 +19,7 @@ type remembered struct {
 	at   time.Time
 }
 
-func (m *memory) add(comm uint64, f *fault.Fault) {
+func (m *faultLog) add(comm uint64, f *fault.Fault) {
 	if m.faults == nil {
 		m.faults = make(map[uint64]*fault.Fault)
 	}

@@ -38,7 +38,7 @@ type notice struct {
 	Lost  *Loss        `json:",omitzero"`
 }
 
-// A message is one unit on a control connection. Any one greets its reader.
+// A message is one unit on a control connection. The first, whatever it holds, counts as the greeting.
 type message struct {
 	Notices  []notice  `json:",omitzero"`
 	Status   *status   `json:",omitzero"`

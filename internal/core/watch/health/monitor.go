@@ -35,10 +35,12 @@ const (
 	// greetingNotices is how many of the latest notices a new connection repeats.
 	greetingNotices = 16
 	// maxUnanswered keeps questions from filling the connection to a frozen rank,
-	// which must have room for the news that it will read when it thaws.
+	// which must have room for the news that it will read when it resumes.
 	maxUnanswered = 16
-	// lastWords is how long news may trail the unannounced departure of a rank.
-	lastWords = 300 * time.Millisecond
+	// newsDelay is how long after a rank has gone without notice the reason may still arrive.
+	newsDelay = 300 * time.Millisecond
+	// maxLag keeps a rank that was once frozen from counting as slow for as long again.
+	maxLag = 10 * time.Second
 	// A job up to this size connects every pair.
 	completeUpTo = 9
 )
@@ -55,10 +57,10 @@ type Monitor struct {
 	hearing    sync.Mutex // held from recording a notice to handing it over; taken before mu
 
 	mu      sync.Mutex    // guards all below, and every peer and conn
-	changed chan struct{} // closed on any change to a conn; made by who waits
+	changed chan struct{} // closed on any change to a conn; made by the first to wait
 	peers   map[int]*peer
 	status  status // this rank's
-	heard   memory
+	heard   faultLog
 	latest  []notice // oldest first
 	asked   map[uint64]chan *Answer
 	lastID  uint64
@@ -68,11 +70,20 @@ type Monitor struct {
 type peer struct {
 	rank    int
 	conns   []*conn // two, if both ends dialled at once
-	greeted bool    // it has promised to say when it leaves
+	greeted bool    // it has sent a message, and so will say when it leaves
 	status  status
 	lost    bool
 	gone    chan struct{} // closed when it is lost, has left or refuses connections
 	settled time.Time     // when nothing more can be heard from it
+
+	askedAt time.Time     // of its first question since its last answer
+	lag     time.Duration // how long that answer took
+}
+
+func (p *peer) noteAnswer() {
+	if !p.askedAt.IsZero() {
+		p.askedAt, p.lag = time.Time{}, time.Since(p.askedAt)
+	}
 }
 
 func (p *peer) isGone() bool { return !p.settled.IsZero() }
@@ -216,6 +227,9 @@ func (m *Monitor) put(ctx context.Context, p *peer, question *message) (dropped 
 }
 
 func (m *Monitor) tryPutLocked(p *peer, question *message) (dropped <-chan struct{}) {
+	if p.askedAt.IsZero() {
+		p.askedAt = time.Now()
+	}
 	c := m.connLocked(p)
 	if c.unanswered >= maxUnanswered {
 		return nil
@@ -232,6 +246,15 @@ func (m *Monitor) Tell(rank int, q *Question) {
 	if p := m.peerLocked(rank); !p.isGone() {
 		m.tryPutLocked(p, &message{Question: q})
 	}
+}
+
+// IsSlow reports whether a rank whose answer is overdue is likely still to give it: the rank has
+// answered another question meanwhile, or took at least half as long over its last answer.
+func (m *Monitor) IsSlow(rank int) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p := m.peerLocked(rank)
+	return p.lag > 0 && (p.askedAt.IsZero() || time.Since(p.askedAt) < 2*min(p.lag, maxLag))
 }
 
 // Left reports whether a rank is gone but not lost, and whatever it had to say

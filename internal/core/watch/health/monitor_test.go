@@ -29,16 +29,26 @@ func TestMain(m *testing.M) { testkit.Main(m) }
 type node struct {
 	*Monitor
 
-	mu    sync.Mutex // guards heard and gone
+	mu    sync.Mutex // guards all below
 	heard []string
 	gone  bool
+	loss  *Loss
+	lag   time.Duration // of its answers
 }
 
 func (n *node) Answer(from int, q *Question) Answer {
+	n.mu.Lock()
+	lag := n.lag
+	n.mu.Unlock()
+	time.Sleep(lag)
 	return Answer{Report: diagnosis.Report{Doing: fmt.Sprint(from, " asks ", q.Seq)}}
 }
 func (n *node) Failed(_ uint64, f *fault.Fault) { n.note(f.Text) }
-func (n *node) Lost(l *Loss)                    { n.note(fmt.Sprint("lost ", l.Rank)) }
+
+func (n *node) Lost(l *Loss) {
+	n.loss = l
+	n.note(fmt.Sprint("lost ", l.Rank))
+}
 
 func (n *node) note(text string) {
 	n.mu.Lock()
@@ -150,6 +160,44 @@ func TestBurstOfFailuresDiesDownAndIsForgotten(t *testing.T) {
 		time.Sleep(2 * rememberedFor)
 		nodes[0].Announce(burst, failure("x"))
 		assert.Len(t, nodes[0].Monitor.heard.faults, rememberedFaults)
+	})
+}
+
+func TestAllCommunicatorsThatWereOpenAtOnceStayClosed(t *testing.T) {
+	withJob(t, 10, func(t *testing.T, nodes []*node) {
+		const open = 2 * closuresPerMessage
+		nodes[0].SetCause(failure("x"))
+		for comm := range uint64(3 * open) {
+			nodes[0].SetClosed(comm, open-1, nil)
+		}
+		nodes[3].Ask(t.Context(), 0, Question{}) // no neighbour, so it learns from a greeting
+		nodes[0].Flush(t.Context())
+		nodes[0].kill()
+		synctest.Wait()
+		const oldest = 2*open - spareClosures
+		for _, n := range []*node{nodes[1], nodes[3]} {
+			assert.Len(t, n.loss.Closed, open+spareClosures)
+			assert.True(t, n.loss.HadClosed(oldest))
+			assert.False(t, n.loss.HadClosed(oldest-1))
+			assert.Equal(t, failure("x"), n.ClosingCause(0, oldest))
+		}
+	})
+}
+
+func TestRankIsSlowOnlyWhileItsLastAnswerTookAboutAsLong(t *testing.T) {
+	withJob(t, 2, func(t *testing.T, nodes []*node) {
+		isSlowAfter := func(lag, limit time.Duration) bool {
+			nodes[1].mu.Lock()
+			nodes[1].lag = lag
+			nodes[1].mu.Unlock()
+			require.Equal(t, diagnosis.Silent, nodes[0].Ask(within(t, limit), 1, Question{}).Presence)
+			defer time.Sleep(lag)
+			return nodes[0].IsSlow(1)
+		}
+		assert.False(t, isSlowAfter(time.Second, time.Second/2))
+		assert.True(t, isSlowAfter(time.Second, time.Second/2))
+		assert.False(t, isSlowAfter(time.Hour, 3*time.Second))
+		assert.False(t, isSlowAfter(time.Hour, time.Minute))
 	})
 }
 

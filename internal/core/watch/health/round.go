@@ -40,7 +40,7 @@ type Vote struct {
 // list, and a successor, which proposes the list it holds, decides the same.
 //
 // A member that stops waiting is still a member: were it left out, it could go on
-// to agree with others that were left out, and the job would fall into two.
+// to agree with others that were left out, and the job would split in two.
 type Round struct {
 	number int
 	value  uint64
@@ -74,22 +74,23 @@ type Asker func(ctx context.Context, rank int, p Proposal) Answer
 // Agree returns the survivors, in the members' order, or nil if ctx ends first.
 // It may then be called again.
 func (r *Round) Agree(ctx context.Context, members []int, me int, ask Asker) (survivors []Survivor) {
-	r.settle(nil, false)
+	r.record(nil, false)
 	for position, coordinator := range members {
 		if coordinator == me {
 			survivors = r.coordinate(ctx, members, position, ask)
 			break
 		}
 		answer, ok := poll(ctx, coordinator, Proposal{Round: r.number}, ask, func(v Vote) bool { return v.Decided != nil })
-		if survivors = answer.Vote.Decided; !ok || survivors != nil {
+		survivors = answer.Vote.Decided
+		if !ok || survivors != nil {
 			break
 		}
 	}
-	r.settle(survivors, survivors == nil)
+	r.record(survivors, survivors == nil)
 	return survivors
 }
 
-func (r *Round) settle(decided []Survivor, away bool) {
+func (r *Round) record(decided []Survivor, away bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.decided, r.away = decided, away
@@ -101,7 +102,7 @@ func (r *Round) coordinate(ctx context.Context, members []int, ballot int, ask A
 	r.ballot = ballot
 	r.mu.Unlock()
 	if survivors == nil {
-		answers, ok := canvass(ctx, members, Proposal{Round: r.number}, ask, func(v Vote) bool { return v.Joined && !v.Away })
+		answers, ok := pollAll(ctx, members, Proposal{Round: r.number}, ask, func(v Vote) bool { return v.Joined && !v.Away })
 		if !ok {
 			return nil
 		}
@@ -112,21 +113,21 @@ func (r *Round) coordinate(ctx context.Context, members []int, ballot int, ask A
 		}
 	}
 	list := Proposal{Round: r.number, Survivors: survivors, Ballot: ballot}
-	if _, ok := canvass(ctx, members, list, ask, func(v Vote) bool { return v.Joined }); !ok {
+	if _, ok := pollAll(ctx, members, list, ask, func(v Vote) bool { return v.Joined }); !ok {
 		return nil
 	}
 	return survivors
 }
 
-// Suspects asks each other member once, and returns those that hold the round up.
+// Suspects asks each other member once, and returns those that keep the round from ending.
 func (r *Round) Suspects(ctx context.Context, members []int, me int, ask Asker) []diagnosis.Suspect {
-	answers, _ := canvass(ctx, members, Proposal{Round: r.number}, ask, func(Vote) bool { return true })
+	answers, _ := pollAll(ctx, members, Proposal{Round: r.number}, ask, func(Vote) bool { return true })
 	var absent, away []diagnosis.Suspect
 	for i, answer := range answers {
 		switch rank := members[i]; {
 		case rank == me || answer.Presence == diagnosis.Departed:
 		case answer.Presence == diagnosis.Silent:
-			absent = append(absent, diagnosis.Suspect{Rank: rank, Why: diagnosis.NotResponding})
+			absent = append(absent, diagnosis.Suspect{Rank: rank, Why: answer.WhySilent()})
 		case !answer.Vote.Joined:
 			absent = append(absent, diagnosis.Suspect{Rank: rank, Why: diagnosis.Elsewhere("called shrink", answer.Doing)})
 		case answer.Vote.Away:
@@ -139,8 +140,8 @@ func (r *Round) Suspects(ctx context.Context, members []int, me int, ask Asker) 
 	return absent
 }
 
-// canvass polls every member at once.
-func canvass(ctx context.Context, members []int, p Proposal, ask Asker, suffices func(Vote) bool) ([]Answer, bool) {
+// pollAll polls every member at once.
+func pollAll(ctx context.Context, members []int, p Proposal, ask Asker, suffices func(Vote) bool) ([]Answer, bool) {
 	answers, answered := make([]Answer, len(members)), make([]bool, len(members))
 	var polls sync.WaitGroup
 	for i, rank := range members {

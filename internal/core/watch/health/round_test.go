@@ -42,7 +42,8 @@ func newSimulation(seed uint64) *simulation {
 	s := &simulation{seed: seed, start: time.Now(), lives: make([]life, 2+random.IntN(5))}
 	for rank := range s.lives {
 		l := life{joins: upTo(10), dies: never, patience: never, leaves: random.IntN(3) == 0, left: make(chan struct{})}
-		if l.round = NewRound(0, uint64(100+rank)); random.IntN(2) == 0 {
+		l.round = NewRound(0, uint64(100+rank))
+		if random.IntN(2) == 0 {
 			l.dies = upTo(20 * (rank + 2)) // later coordinators die later
 		}
 		if random.IntN(4) == 0 {
