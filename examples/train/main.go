@@ -4,6 +4,8 @@
 //
 // The world splits into trainers. The ranks of a trainer average their gradients
 // at every step, and the trainers average their models every few steps.
+//
+// With -gpu the matrices live on GPUs. To let NCCL carry them, set LBCOMM_GPU_BACKEND=nccl.
 package main
 
 import (
@@ -13,6 +15,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
+	_ "github.com/lbcomm/lbcomm/engine/nccl" // for LBCOMM_GPU_BACKEND=nccl
 	"github.com/lbcomm/lbcomm/examples/internal/cli"
 	"github.com/lbcomm/lbcomm/examples/internal/fashion"
 	"github.com/lbcomm/lbcomm/examples/internal/gpu"
@@ -53,17 +56,15 @@ func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 
 	net := nn.New(world.Rank(), 128, 64)
 	if *useGPU { // the calls that follow are the same for device matrices
-		device, err := gpu.Move(net, m.Node().Rank())
+		device, err := gpu.Move(ctx, net, world)
 		if err != nil {
 			return err
 		}
 		defer device.Close()
 	}
 	// Everyone starts from rank 0's random weights.
-	for _, layer := range net.Layers {
-		if err := matrix.Broadcast(ctx, world, layer.Weights, 0); err != nil {
-			return err
-		}
+	if err := matrix.Broadcast(ctx, world, net.Weights, 0); err != nil {
+		return err
 	}
 	if err := world.Barrier(ctx); err != nil {
 		return err
@@ -96,34 +97,45 @@ func train(ctx context.Context, m *lbcomm.Manager, net *nn.Net, set fashion.Set)
 	perEpoch := max(1, set.Len()/(size*ranks))
 	steps := *epochs * perEpoch
 
-	for step, batch := range set.Batches(steps, size, rank, ranks) {
-		net.Forward(batch)
+	for epoch, images := range set.Epochs(*epochs, perEpoch, size, rank, ranks) {
+		net.Load(images)
+		for batch := range perEpoch {
+			step := epoch*perEpoch + batch
+			net.ForwardLoaded(batch*size, size)
+			if err := backward(ctx, m.Trainer(), net); err != nil {
+				return err
+			}
+			net.Update(nn.Rate(*rate, step, steps))
 
-		// A layer's gradient travels while those before it are computed.
-		var requests []*async.Request
-		for layer := range net.Backward() {
-			requests = append(requests, matrix.IAllReduce(ctx, m.Trainer(), layer.Grad, engine.Avg))
-		}
-		if err := async.WaitAll(requests...); err != nil {
-			return err
-		}
-		net.Update(nn.Rate(*rate, step, steps))
-
-		done := step + 1
-		if done%averageEvery == 0 || done == steps {
-			for _, layer := range net.Layers {
-				if err := matrix.AllReduce(ctx, m.InterTrainer(), layer.Weights, engine.Avg); err != nil {
+			if done := step + 1; done%averageEvery == 0 || done == steps {
+				if err := matrix.AllReduce(ctx, m.InterTrainer(), net.Weights, engine.Avg); err != nil {
 					return err
 				}
 			}
 		}
-		if done%perEpoch == 0 {
-			if err := showProgress(ctx, m, net, done/perEpoch); err != nil {
-				return err
-			}
+		if err := showProgress(ctx, m, net, epoch+1); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// backward computes the gradients, and averages them over the ranks of c.
+func backward(ctx context.Context, c *engine.Comm, net *nn.Net) error {
+	if *useGPU {
+		// A GPU computes so small a layer in less time than a call takes. So there is one
+		// call for all layers, which is queued on the stream and does not block the host.
+		for range net.Backward() {
+			continue
+		}
+		return matrix.AllReduce(ctx, c, net.Grad, engine.Avg)
+	}
+	// A layer's gradient travels while those before it are computed.
+	var requests []*async.Request
+	for layer := range net.Backward() {
+		requests = append(requests, matrix.IAllReduce(ctx, c, layer.Grad, engine.Avg))
+	}
+	return async.WaitAll(requests...)
 }
 
 // showProgress averages the loss within each trainer, and gathers it across them.

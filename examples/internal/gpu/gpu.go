@@ -8,7 +8,9 @@ import (
 	"context"
 	_ "embed"
 	"io"
+	"slices"
 
+	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
 	"github.com/lbcomm/lbcomm/examples/internal/fashion"
 	"github.com/lbcomm/lbcomm/examples/internal/nn"
@@ -20,20 +22,19 @@ var ptx string
 
 const blockSize = 256
 
-// Move takes net to a GPU, and returns it for closing. The ranks of a node take
-// its GPUs in turn, and share them if they are more.
-func Move(net *nn.Net, rankInNode int) (io.Closer, error) {
-	count, err := cuda.Count()
-	if err != nil {
-		return nil, err
-	}
-	device, err := cuda.Open(rankInNode % max(1, count))
+// Move takes net to the GPU of this rank of c, and returns that for closing. The ranks of
+// a node take its GPUs in turn, and share them if there are too few.
+func Move(ctx context.Context, net *nn.Net, c *engine.Comm) (io.Closer, error) {
+	device, err := cuda.OpenFor(c)
 	if err != nil {
 		return nil, err
 	}
 	p, err := newProcessor(device)
 	if err == nil {
 		err = net.MoveTo(p)
+	}
+	if err == nil {
+		err = warmUp(ctx, net)
 	}
 	if err != nil {
 		device.Close()
@@ -42,12 +43,26 @@ func Move(net *nn.Net, rankInNode int) (io.Closer, error) {
 	return device, nil
 }
 
+// warmUp passes blank images through net. The first products load cuBLAS and its kernels,
+// which takes longer than hundreds of steps, and fails if the library is missing.
+func warmUp(ctx context.Context, net *nn.Net) error {
+	const samples = 32
+	net.Forward(fashion.Set{Images: make([]byte, samples*fashion.Pixels), Labels: make([]byte, samples)})
+	for range net.Backward() {
+		continue
+	}
+	_, err := net.Score(ctx)
+	return err
+}
+
 // processor is an nn.Processor that queues its work on one stream.
 type processor struct {
 	device  *cuda.Device
 	stream  *cuda.Stream
 	kernels map[string]*cuda.Kernel
-	staging cuda.Slice[byte]    // a batch's images, then its labels
+	room    cuda.Slice[byte]    // the loaded labels, then their images
+	images  cuda.Slice[byte]    // all that are loaded
+	labels  cuda.Slice[byte]    // of the batch
 	totals  cuda.Slice[float64] // a loss and a count of hits for each thread of a block
 	samples int                 // that are in totals
 }
@@ -72,13 +87,26 @@ func newProcessor(device *cuda.Device) (_ *processor, err error) {
 
 func (p *processor) Stream() matrix.Stream { return p.stream }
 
-func (p *processor) Brightness(x *nn.Matrix, images []byte) error {
-	staged, err := p.stage(images)
-	if err != nil {
-		return err
+func (p *processor) Load(s fashion.Set) (err error) {
+	data := slices.Concat(s.Labels, s.Images)
+	if p.room.Len() < len(data) {
+		if err := p.room.Free(); err != nil {
+			return err
+		}
+		if p.room, err = cuda.Alloc[byte](p.device, len(data)); err != nil {
+			return err
+		}
 	}
+	p.images = p.room.Slice(s.Len(), len(data))
+	return cuda.Upload(p.room.Slice(0, len(data)), data, p.stream)
+}
+
+func (p *processor) Select(x *nn.Matrix, first int) error {
+	samples, _ := x.Dims()
 	_, stride := x.Ptr()
-	return p.launch("brightness", len(images), p.elements(x), integer(stride), staged, integer(fashion.Pixels), integer(len(images)))
+	p.labels = p.room.Slice(first, first+samples)
+	images := p.images.Slice(first*fashion.Pixels, (first+samples)*fashion.Pixels)
+	return p.launch("brightness", images.Len(), p.elements(x), integer(stride), images, integer(fashion.Pixels), integer(images.Len()))
 }
 
 func (p *processor) Rectify(x *nn.Matrix) error {
@@ -89,13 +117,9 @@ func (p *processor) RectifyGrad(dx, x *nn.Matrix) error {
 	return p.launch("rectify_grad", size(x), p.elements(dx), p.elements(x), integer(size(x)))
 }
 
-func (p *processor) CrossEntropy(logits *nn.Matrix, labels []byte) error {
-	staged, err := p.stage(labels)
-	if err != nil {
-		return err
-	}
-	p.samples += len(labels)
-	return p.launch("cross_entropy", blockSize, p.elements(logits), integer(fashion.Classes), staged, integer(len(labels)), p.totals)
+func (p *processor) CrossEntropy(logits *nn.Matrix) error {
+	p.samples += p.labels.Len()
+	return p.launch("cross_entropy", blockSize, p.elements(logits), integer(fashion.Classes), p.labels, integer(p.labels.Len()), p.totals)
 }
 
 func (p *processor) Score(ctx context.Context) (nn.Score, error) {
@@ -114,20 +138,6 @@ func (p *processor) Score(ctx context.Context) (nn.Score, error) {
 	p.samples = 0
 	clear(totals)
 	return score, cuda.Upload(p.totals, totals, p.stream)
-}
-
-// stage uploads data for the next kernel.
-func (p *processor) stage(data []byte) (staged cuda.Slice[byte], err error) {
-	if p.staging.Len() < len(data) {
-		if err := p.staging.Free(); err != nil {
-			return staged, err
-		}
-		if p.staging, err = cuda.Alloc[byte](p.device, len(data)); err != nil {
-			return staged, err
-		}
-	}
-	staged = p.staging.Slice(0, len(data))
-	return staged, cuda.Upload(staged, data, p.stream)
 }
 
 func (p *processor) launch(name string, threads int, args ...cuda.Arg) error {

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
 	"github.com/lbcomm/lbcomm/examples/internal/fashion"
 	"github.com/lbcomm/lbcomm/examples/internal/nn"
@@ -16,7 +17,10 @@ import (
 func TestTrainsAsOnTheHost(t *testing.T) {
 	ctx := testkit.Context(t)
 	onHost, onDevice := nn.New(1, 33, 17), nn.New(1, 33, 17)
-	device, err := Move(onDevice, 0)
+	world, err := engine.Init(ctx, engine.Config{})
+	require.NoError(t, err)
+	defer world.Close()
+	device, err := Move(ctx, onDevice, world)
 	if errors.Is(err, cuda.ErrUnavailable) {
 		t.Skip(err)
 	}

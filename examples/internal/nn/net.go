@@ -29,6 +29,7 @@ type Layer struct {
 	// layer read, and the gradient of the batch's mean loss by what it wrote.
 	Inputs, Errors *Matrix
 
+	rows, cols  int     // of Weights
 	outputs     *Matrix // a view of the next layer's Inputs
 	inputErrors *Matrix // of which the previous layer's Errors are a view
 }
@@ -37,51 +38,88 @@ type Layer struct {
 // only queue work, so they keep their first error for Score to return.
 type Net struct {
 	Layers []*Layer
+	// Weights and Grad are rows that hold those of all layers, so that one call can send them.
+	Weights, Grad *Matrix
 
-	on      Processor
-	samples int       // in the last batch
-	scratch []*Matrix // what is sized for it
-	err     error
+	velocity *Matrix
+	on       Processor
+	samples  int       // in the last batch
+	scratch  []*Matrix // what is sized for it
+	err      error
 }
 
 // New returns a net on the host with random weights, and hidden layers of the given widths.
 func New(seed int, hidden ...int) *Net {
 	random := rand.New(rand.NewPCG(uint64(seed), 0))
 	n, in := &Net{on: &host{}}, fashion.Pixels
+	var weights []float32
 	for _, out := range slices.Concat(hidden, []int{fashion.Classes}) {
-		weights := slices.Concat(InitialWeights[float32](random, in, out), make([]float32, out))
-		n.Layers = append(n.Layers, &Layer{
-			Weights:  matrix.NewDense(in+1, out, weights),
-			Grad:     matrix.NewDense[float32](in+1, out, nil),
-			Velocity: matrix.NewDense[float32](in+1, out, nil),
-		})
+		weights = slices.Concat(weights, InitialWeights[float32](random, in, out), make([]float32, out))
+		n.Layers = append(n.Layers, &Layer{rows: in + 1, cols: out})
 		in = out
 	}
+	n.Weights = matrix.NewDense(1, len(weights), weights)
+	n.Grad, n.velocity = matrix.NewDense[float32](1, len(weights), nil), matrix.NewDense[float32](1, len(weights), nil)
+	n.divide()
 	return n
 }
 
 // MoveTo takes the net from the host to another Processor.
 func (n *Net) MoveTo(p Processor) error {
 	n.on, n.samples = p, 0
-	for _, l := range n.Layers {
-		l.Weights, l.Grad, l.Velocity = n.place(l.Weights), n.place(l.Grad), n.place(l.Velocity)
-	}
+	n.Weights, n.Grad, n.velocity = n.place(n.Weights), n.place(n.Grad), n.place(n.velocity)
+	n.divide()
 	return n.err
+}
+
+// divide gives each layer its part of the net's rows.
+func (n *Net) divide() {
+	start := 0
+	for _, l := range n.Layers {
+		end := start + l.rows*l.cols
+		part := func(row *Matrix) *Matrix { return n.reshape(row.Slice(0, 1, start, end), l.rows, l.cols) }
+		l.Weights, l.Grad, l.Velocity = part(n.Weights), part(n.Grad), part(n.velocity)
+		start = end
+	}
+}
+
+// reshape returns a matrix that shares a row's memory.
+func (n *Net) reshape(row *Matrix, rows, cols int) *Matrix {
+	if row.Stream() == nil {
+		return matrix.NewDense(rows, cols, flat(row))
+	}
+	ptr, _ := row.Ptr()
+	m, err := matrix.WrapDense[float32](row.Stream(), ptr, rows, cols, cols)
+	n.check(err)
+	return m
 }
 
 // Forward classifies a batch of one image or more, and adds the outcome to the score.
 func (n *Net) Forward(batch fashion.Set) {
-	if batch.Len() != n.samples {
-		n.resize(batch.Len())
+	n.Load(batch)
+	n.ForwardLoaded(0, batch.Len())
+}
+
+// Load hands the net the images of many batches. On a device that saves each step an
+// upload, for which the host would have to wait.
+func (n *Net) Load(s fashion.Set) { n.check(n.on.Load(s)) }
+
+// ForwardLoaded is Forward of some loaded images.
+func (n *Net) ForwardLoaded(first, samples int) {
+	if samples != n.samples {
+		n.resize(samples)
 	}
-	n.check(n.on.Brightness(n.Layers[0].Inputs, batch.Images))
+	if n.err != nil {
+		return
+	}
+	n.check(n.on.Select(n.Layers[0].Inputs, first))
 	for i, l := range n.Layers {
 		if i > 0 {
 			n.check(n.on.Rectify(l.Inputs))
 		}
 		n.multiply(blas.NoTrans, blas.NoTrans, l.Inputs, l.Weights, l.outputs)
 	}
-	n.check(n.on.CrossEntropy(n.Layers[len(n.Layers)-1].outputs, batch.Labels))
+	n.check(n.on.CrossEntropy(n.Layers[len(n.Layers)-1].outputs))
 }
 
 // Backward computes the gradients of the last batch's mean loss, from the last
@@ -100,11 +138,7 @@ func (n *Net) Backward() iter.Seq[*Layer] {
 }
 
 // Update moves the weights against their gradients.
-func (n *Net) Update(rate float64) {
-	for _, l := range n.Layers {
-		n.check(Descend(l.Weights, l.Velocity, l.Grad, float32(rate)))
-	}
-}
+func (n *Net) Update(rate float64) { n.check(Descend(n.Weights, n.velocity, n.Grad, float32(rate))) }
 
 // Score returns the outcome of the batches since its last call.
 func (n *Net) Score(ctx context.Context) (Score, error) {

@@ -7,32 +7,45 @@ import (
 	"github.com/lbcomm/lbcomm/matrix"
 )
 
-// Processor does a Net's elementwise arithmetic where its matrices live. The
-// methods mean what the functions of the same names do, and get no views.
+// Processor does a Net's elementwise arithmetic where its matrices live. Methods
+// that are named like a function of this package do the same. None gets a view with padding.
 type Processor interface {
 	// Stream says where that is: nil for the host.
 	Stream() matrix.Stream
 
-	// Brightness writes an image to the start of each row of x.
-	Brightness(x *Matrix, images []byte) error
+	// Load takes the images from which the next batches come.
+	Load(s fashion.Set) error
+	// Select makes the loaded images from first on the batch. It writes one image's
+	// brightnesses to the start of each row of x.
+	Select(x *Matrix, first int) error
 	Rectify(x *Matrix) error
 	RectifyGrad(dx, x *Matrix) error
 	// CrossEntropy leaves the gradient of the rows' mean loss, and adds to the score.
-	CrossEntropy(logits *Matrix, labels []byte) error
+	CrossEntropy(logits *Matrix) error
 
 	// Score waits for all work, and returns the score since its last call.
 	Score(ctx context.Context) (Score, error)
 }
 
 // host is the Processor for host memory.
-type host struct{ score Score }
+type host struct {
+	loaded, batch fashion.Set
+	score         Score
+}
 
 func (*host) Stream() matrix.Stream { return nil }
 
-func (*host) Brightness(x *Matrix, images []byte) error {
+func (h *host) Load(s fashion.Set) error {
+	h.loaded = s
+	return nil
+}
+
+func (h *host) Select(x *Matrix, first int) error {
+	samples, _ := x.Dims()
+	h.batch = h.loaded.Slice(first, first+samples)
 	data, stride := x.Raw()
-	for i := range len(images) / fashion.Pixels {
-		Brightnesses(data[i*stride:], images[i*fashion.Pixels:][:fashion.Pixels])
+	for i := range samples {
+		Brightnesses(data[i*stride:], h.batch.Images[i*fashion.Pixels:][:fashion.Pixels])
 	}
 	return nil
 }
@@ -47,10 +60,10 @@ func (*host) RectifyGrad(dx, x *Matrix) error {
 	return nil
 }
 
-func (h *host) CrossEntropy(logits *Matrix, labels []byte) error {
-	for i, label := range labels {
+func (h *host) CrossEntropy(logits *Matrix) error {
+	for i, label := range h.batch.Labels {
 		row := flat(logits)[i*fashion.Classes:][:fashion.Classes]
-		h.score = Total(h.score, CrossEntropy(row, int(label), 1/float32(len(labels))))
+		h.score = Total(h.score, CrossEntropy(row, int(label), 1/float32(h.batch.Len())))
 	}
 	return nil
 }
