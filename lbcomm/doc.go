@@ -26,12 +26,12 @@
 //
 // [Broadcast], [Gather], [AllGather] and [Scatter] carry numbers, bools, strings,
 // arrays, slices, maps, structs and pointers, nested in any way. Receivers get a
-// deep copy, in which nil and empty stay apart and two pointers to one variable
+// deep copy, in which nil and empty remain distinct and two pointers to one variable
 // become two variables. An empty interface may hold nil, a built-in number, bool
 // or string, a slice of those, []any or map[string]any. A type with MarshalBinary
-// or GobEncode and its inverse travels by those; so does a struct with unexported
-// fields by MarshalText or MarshalJSON. Methods that an embedded field has too
-// do not count for the struct around it, whose other fields they may leave out.
+// or GobEncode and its inverse is encoded by those methods. A struct with unexported
+// fields may also use MarshalText or MarshalJSON. A method that a struct may have inherited
+// from an embedded field is not used, since it would leave out the struct's other fields.
 // A matrix.Dense on the host has such methods, so a value may hold matrices.
 //
 // What would lose data is [engine.ErrInvalid], naming the field: other unexported
@@ -40,6 +40,6 @@
 // [engine.ErrMismatch]. Either fails the communicator, as in package engine, and so
 // does a marshaler that panics. A call's deadline covers encoding and decoding.
 //
-// The counters take a number at its size, a string or slice at 8 bytes plus its
+// The counters count a number as its size, a string or slice as 8 bytes plus its
 // elements, and a struct as the sum of its fields.
 package lbcomm

@@ -10,14 +10,14 @@ import (
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
-// A cell has room for any number. What the engine is handed escapes to the heap,
-// so a local variable in its place would cost an allocation a call.
+// A cell has room for any number. Buffers that are passed to the engine escape to the
+// heap, so a local variable would cost an allocation in each call.
 type cell [1]complex128
 
 var cells = sync.Pool{New: func() any { return new(cell) }}
 
 // runScalar makes a call whose one-element buffers hold the number x, and
-// returns what they hold afterwards. spec brings a gather's Dst and a scatter's Src.
+// returns what they hold afterwards. spec already has a gather's Dst and a scatter's Src.
 func runScalar[V any](ctx context.Context, c *engine.Comm, spec call.Spec, x V) (V, error) {
 	room := cells.Get().(*cell)
 	defer cells.Put(room)

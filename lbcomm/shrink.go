@@ -45,7 +45,7 @@ func (m *Manager) Shrink(ctx context.Context) (*Manager, error) {
 			return next, buildErr
 		}
 		if next != nil {
-			_ = next.Close() // nobody will use it
+			_ = next.Close() // the next round makes another
 		}
 		if err != nil {
 			return nil, err
