@@ -18,6 +18,12 @@
 // a grid come in the same order on all ranks. Other ranks may stay away; if they
 // call, nothing happens. After a call has failed, make new grids.
 //
+// # Local arithmetic
+//
+// [LocalGemm], [AddScaled], [MulElem], [DivElem], [Scale] and [Convert] work on
+// local parts, on the host or on a device, and never communicate. A [Precision]
+// lets a product use a GPU's tensor cores.
+//
 // # Ownership
 //
 // A matrix belongs to the library until the call or request that uses it has
@@ -30,6 +36,6 @@
 // engine/cuda are: it may return before it has run, its context must live until
 // then, and the stream's Sync reports its failure. A non-blocking call follows
 // what is on the stream but does not hold it up, and its request ends when the
-// result is in memory. The operands of a call share one stream, and all ranks use
-// device memory or none does.
+// result is in memory. The operands of a call other than [Copy] share one stream,
+// and all ranks use device memory or none does.
 package matrix
