@@ -62,8 +62,8 @@ func compareProducts(r *gputest.Rank) {
 // smallPanels makes small products take several steps, whose communication is overlapped.
 var smallPanels = dist.Limits{Round: 1 << 20, Panel: 8}
 
-func blockMatrix(r *gputest.Rank, g *grid.Grid, s matrix.Stream, n int, f func(i, j int) float32) *matrix.Dist[float32] {
-	d, err := matrix.NewDistOn[float32](s, g, n, n, matrix.Layout{Rows: matrix.MC, Cols: matrix.MR})
+func blockMatrix(r *gputest.Rank, g *grid.Grid, s matrix.Stream, f func(i, j int) float32) *matrix.Dist[float32] {
+	d, err := matrix.NewDistOn[float32](s, g, 29, 29, matrix.Layout{Rows: matrix.MC, Cols: matrix.MR})
 	require.NoError(r, err)
 	require.NoError(r, d.Fill(f))
 	return d
@@ -71,9 +71,9 @@ func blockMatrix(r *gputest.Rank, g *grid.Grid, s matrix.Stream, n int, f func(i
 
 // roundedProduct has sums that are exact in any order, of elements that have 14 bits.
 func roundedProduct(r *gputest.Rank, g *grid.Grid, s matrix.Stream, p matrix.Precision) *mat.Dense {
-	a := blockMatrix(r, g, s, 29, func(i, j int) float32 { return float32(8192 + 613*(i+3*j)%8192) })
-	b := blockMatrix(r, g, s, 29, func(i, j int) float32 { return float32((i+2*j)%5 - 2) })
-	c := blockMatrix(r, g, s, 29, func(i, j int) float32 { return float32(i - j) })
+	a := blockMatrix(r, g, s, func(i, j int) float32 { return float32(8192 + 613*(i+3*j)%8192) })
+	b := blockMatrix(r, g, s, func(i, j int) float32 { return float32((i+2*j)%5 - 2) })
+	c := blockMatrix(r, g, s, func(i, j int) float32 { return float32(i - j) })
 	require.NoError(r, matrix.Gemm(r.Ctx, blas.NoTrans, blas.NoTrans, 1, a, b, 2, c, p))
 	require.NoError(r, matrix.AddScaled(c, c, 1, b))
 	result, err := matrix.Collect(r.Ctx, c)
@@ -94,7 +94,7 @@ func TestMatricesMultiplyAgainAfterAFailedProduct(t *testing.T) {
 		}
 		require.NoError(r, r.Comm.Barrier(r.Ctx))
 		one := func(int, int) float32 { return 1 }
-		a, c := blockMatrix(r, grids[0], r.Stream, 29, one), blockMatrix(r, grids[0], r.Stream, 29, one)
+		a, c := blockMatrix(r, grids[0], r.Stream, one), blockMatrix(r, grids[0], r.Stream, one)
 		err := matrix.Gemm(r.Ctx, blas.NoTrans, blas.NoTrans, float32(1+r.Comm.Rank()), a, a, 0, c)
 		assert.ErrorIs(r, errors.Join(err, r.Stream.Sync(r.Ctx)), engine.ErrMismatch)
 		assert.Equal(r, roundedProduct(r, grids[1], nil, 0), roundedProduct(r, grids[1], r.Stream, 0))

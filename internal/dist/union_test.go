@@ -31,7 +31,7 @@ func TestAUnionLivesAsLongAsAllItsGrids(t *testing.T) {
 		withOlder, withNewer := commOf(older, kept), commOf(kept, newer)
 		assert.Same(t, withOlder, commOf(kept, older, kept))
 		assert.NotSame(t, withOlder, withNewer)
-		for ctx.Err() == nil && !(withOlder.Closed() && withNewer.Closed()) {
+		for ctx.Err() == nil && (!withOlder.Closed() || !withNewer.Closed()) {
 			runtime.GC()
 		}
 
