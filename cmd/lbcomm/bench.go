@@ -142,7 +142,8 @@ func parseFlag[T any](name, text string, parse func(string) (T, error)) (value T
 	if text == "" {
 		return value, nil
 	}
-	if value, err = parse(text); err != nil {
+	value, err = parse(text)
+	if err != nil {
 		err = fmt.Errorf("--%s %q: %w", name, text, err)
 	}
 	return value, err
@@ -180,7 +181,8 @@ func (f *benchFlags) run(cmd *cobra.Command, args []string) error {
 
 // launch runs this command, without -n, on -n ranks.
 func (f *benchFlags) launch(cmd *cobra.Command, args []string) (err error) {
-	if f.job.Program, err = os.Executable(); err != nil {
+	f.job.Program, err = os.Executable()
+	if err != nil {
 		return failed(cmd, err)
 	}
 	f.job.Args = append([]string{cmd.Name()}, args...)

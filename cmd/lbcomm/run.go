@@ -80,7 +80,7 @@ func runTraced(job launch.Job) error {
 	}
 	job.Trace = path
 	status := launch.Run(job)
-	if err := trace.Mend(path, job.NodeRank*job.Ranks, job.Ranks); err != nil {
+	if err := trace.Repair(path, job.NodeRank*job.Ranks, job.Ranks); err != nil {
 		fmt.Fprintln(os.Stderr, "lbcomm: --trace:", err)
 	}
 	return exitWith(status)

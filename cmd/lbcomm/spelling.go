@@ -34,7 +34,8 @@ func respell(root *cobra.Command, args []string) []string {
 		if flag == nil {
 			continue // as -n4, or a mistake that cobra reports
 		}
-		if args[i] = "--" + flag.Name; hasValue {
+		args[i] = "--" + flag.Name
+		if hasValue {
 			args[i] += "=" + value
 		} else if flag.NoOptDefVal == "" {
 			i++ // its value

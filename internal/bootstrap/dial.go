@@ -52,8 +52,8 @@ func (j *Job) Dial(ctx context.Context, rank int, route Route, purpose byte) (co
 	return conn, nil
 }
 
-// sibling finds the Job of a peer in this process.
-func sibling(p *Peer) (*Job, error) {
+// jobInProcess finds the Job of a peer in this process.
+func jobInProcess(p *Peer) (*Job, error) {
 	if p.Process != thisProcess {
 		return nil, errNoRoute
 	}
@@ -65,7 +65,7 @@ func sibling(p *Peer) (*Job, error) {
 }
 
 func (j *Job) dialPipe(ctx context.Context, rank int, purpose byte) (net.Conn, error) {
-	peer, err := sibling(&j.Peers[rank])
+	peer, err := jobInProcess(&j.Peers[rank])
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +111,7 @@ func (j *Job) endpoints(p *Peer, route Route) ([]socket.Endpoint, error) {
 	case route == Unix:
 		return nil, errNoRoute
 	case p.port == 0:
-		peer, err := sibling(p)
+		peer, err := jobInProcess(p)
 		if err != nil {
 			return nil, err
 		}

@@ -31,7 +31,8 @@ func tryJoin(ctx context.Context, t testing.TB, ranks []Options) ([]*Job, []erro
 	var group sync.WaitGroup
 	for i, o := range ranks {
 		group.Go(func() {
-			if jobs[i], errs[i] = Join(ctx, o); errs[i] == nil {
+			jobs[i], errs[i] = Join(ctx, o)
+			if errs[i] == nil {
 				t.Cleanup(func() { jobs[i].Close() })
 			}
 		})

@@ -28,7 +28,7 @@ type invitation struct {
 func (o *Options) invite(place launcher.Place) invitation {
 	i := invitation{name: rand.Text(), token: rand.Text(), stack: socket.ThisMachine().Stack.String()}
 	if o.Rank == 0 && !place.OneMachine() {
-		addrs, _ := iface.Candidates(o.Iface) // having none is for the ranks that need one to report
+		addrs, _ := iface.Candidates(o.Iface) // if there is none, the ranks that need one report it
 		for _, addr := range addrs {
 			i.hosts = append(i.hosts, addr.String())
 		}

@@ -112,7 +112,7 @@ func (j *Job) acceptLocked(route Route, l net.Listener) {
 			return c.From < uint32(len(j.Peers)) && c == j.claim(int(c.From), j.Rank, route, c.Purpose)
 		},
 		Admit:  func(conn net.Conn, c handshake.Claim) { j.handle(conn, int(c.From), route, c.Purpose) },
-		Logger: j.options.Logger,
+		Logger: j.options.Logger, HandshakeLimit: j.options.handshakeLimit,
 	}
 	gate.Serve(j.ctx, l, &j.group)
 }

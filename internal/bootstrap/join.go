@@ -49,6 +49,8 @@ type Options struct {
 	// uses MPI needs it, because the launcher's only PMI session is then MPI's.
 	Broadcast BroadcastFunc
 
+	handshakeLimit time.Duration // see socket.Gate
+
 	launched bool   // the job is the one that `lbcomm run` started
 	jobID    string // see launcher.Place
 	instance uint32
@@ -98,7 +100,8 @@ func Join(ctx context.Context, o Options) (*Job, error) {
 		return jobs[0], nil
 	}
 	if o.Token == "" {
-		if o.Token, err = userToken(); err != nil {
+		o.Token, err = userToken()
+		if err != nil {
 			return nil, &Error{Kind: fault.Invalid, Ranks: []int{o.Rank}, Err: fmt.Errorf("the token file cannot serve (%w); to do without one, set LBCOMM_TOKEN to the same secret on all ranks", err)}
 		}
 	}
@@ -116,8 +119,8 @@ func meet(ctx context.Context, point rendezvous.Point, o Options) (*Job, error) 
 		defer jobenv.AfterExit(func(e jobenv.Exit) { exits <- e })()
 	}
 	var j *Job
-	table, err := rendezvous.Attend(ctx, rendezvous.Meeting{
-		Point: point, Token: o.Token, WarnAfter: o.WarnAfter, Logger: o.Logger, Exits: exits, Instance: o.instance,
+	table, err := rendezvous.Join(ctx, rendezvous.Meeting{
+		Point: point, Token: o.Token, WarnAfter: o.WarnAfter, Logger: o.Logger, Exits: exits, Instance: o.instance, HandshakeLimit: o.handshakeLimit,
 		Self: rendezvous.Registration{
 			Rank: o.Rank, Size: o.Size, Machine: machine, Process: thisProcess, PID: os.Getpid(), JobID: o.jobID, Agreed: o.Agreed,
 		},
@@ -148,17 +151,19 @@ func meet(ctx context.Context, point rendezvous.Point, o Options) (*Job, error) 
 
 // listen opens the rank's sockets, and returns how to reach them.
 func (j *Job) listen(p rendezvous.Plan, reserved uint16) (contact rendezvous.Contact, err error) {
-	spread := len(p.Proven) > 0
+	spansMachines := len(p.Proven) > 0
 	var allowed []iface.Interface
-	if spread || j.options.Iface != "" {
-		if allowed, err = iface.Allowed(j.options.Iface); err != nil {
+	if spansMachines || j.options.Iface != "" {
+		allowed, err = iface.Allowed(j.options.Iface)
+		if err != nil {
 			return contact, err
 		}
 	}
 	host := socket.Loopback
-	if spread {
+	if spansMachines {
 		host = ""
-		if contact.Addrs, err = iface.Advertise(allowed, p.Proven); err != nil {
+		contact.Addrs, err = iface.Advertise(allowed, p.Proven)
+		if err != nil {
 			return contact, err
 		}
 	}

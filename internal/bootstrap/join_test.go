@@ -270,9 +270,10 @@ func pester(t *testing.T, addr string) {
 }
 
 func TestStrangersNeitherJoinNorDelay(t *testing.T) {
-	defer func(limit time.Duration) { socket.HandshakeLimit = limit }(socket.HandshakeLimit)
-	socket.HandshakeLimit = time.Hour // waiting for a stranger would be a hang
 	ranks := at(freeAddr(t, "127.0.0.1"), ranksOf(t, 4))
+	for i := range ranks {
+		ranks[i].handshakeLimit = time.Hour // waiting for a stranger would be a hang
+	}
 	await := watch(t, &ranks[0])
 	wait := background(testkit.Context(t), t, ranks[0])
 	await(1, "registered")
@@ -398,7 +399,8 @@ func TestRanksOfDifferentJobsDoNotMix(t *testing.T) {
 		t.Setenv("SLURM_JOB_ID", second)
 		t.Setenv("SLURM_PROCID", "1")
 		_, errs := tryJoin(testkit.Context(t), t, ranks[1:])
-		if errs = append(errs, wait()...); want == "" {
+		errs = append(errs, wait()...)
+		if want == "" {
 			assert.NoError(t, errors.Join(errs...))
 		} else {
 			requireFailure(t, errs, fault.Mismatch, []int{0, 1}, want)

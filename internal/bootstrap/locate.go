@@ -120,7 +120,7 @@ func (o *Options) byAddress(addr settings.Addr, place launcher.Place) (rendezvou
 	return rendezvous.Address{Host: addr.Host, Port: addr.Port, ListenFD: place.ListenFD}, nil
 }
 
-// byName meets where the launcher's name for the job leads.
+// byName returns the rendezvous that follows from the launcher's name for the job.
 func (o *Options) byName(ctx context.Context, place launcher.Place) (rendezvous.Point, error) {
 	point := rendezvous.Named{Name: place.Launcher + " job " + place.Name}
 	remedy := "set LBCOMM_ADDR to HOST:PORT on rank 0's machine, or to file:PATH on a shared file system"
@@ -144,7 +144,7 @@ func (o *Options) byName(ctx context.Context, place launcher.Place) (rendezvous.
 	return point, nil
 }
 
-// resolves looks a host up, with some patience for a name server that a starting job swamps.
+// resolves looks a host up, and retries, since a starting job can overload the name server.
 func resolves(ctx context.Context, host string) error {
 	const lastPause = time.Second
 	for pause := lastPause / 8; ; pause *= 2 {

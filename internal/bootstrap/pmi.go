@@ -35,7 +35,7 @@ func (o *Options) pmiSession(ctx context.Context, place launcher.Place) (pmiOutc
 	first := false
 	onlySession.Do(func() {
 		first = true
-		onlySession.outcome, onlySession.err = o.speakPMI(ctx, place)
+		onlySession.outcome, onlySession.err = o.runPMI(ctx, place)
 	})
 	if err := onlySession.err; err != nil && !first && !errors.Is(err, errNoPMI) {
 		return pmiOutcome{}, fmt.Errorf("an earlier Init used up the only PMI session (%w): %w", err, errNoPMI)
@@ -43,7 +43,7 @@ func (o *Options) pmiSession(ctx context.Context, place launcher.Place) (pmiOutc
 	return onlySession.outcome, onlySession.err
 }
 
-func (o Options) speakPMI(ctx context.Context, place launcher.Place) (pmiOutcome, error) {
+func (o Options) runPMI(ctx context.Context, place launcher.Place) (pmiOutcome, error) {
 	var conn net.Conn
 	var err error
 	if place.PMIPort != "" {
@@ -57,7 +57,8 @@ func (o Options) speakPMI(ctx context.Context, place launcher.Place) (pmiOutcome
 	defer conn.Close()
 	session := pmi.NewSession(conn)
 	if place.PMIPort != "" {
-		if place.Rank, place.Size, err = session.Introduce(ctx, place.Rank); err != nil {
+		place.Rank, place.Size, err = session.Introduce(ctx, place.Rank)
+		if err != nil {
 			return pmiOutcome{}, err
 		}
 	}

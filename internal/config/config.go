@@ -87,7 +87,8 @@ func bind[T comparable](field *T, fieldName, name string, fallback T, parse func
 		var value T
 		if strings.TrimSpace(text) != "" {
 			var err error
-			if value, err = parse(text); err != nil {
+			value, err = parse(text)
+			if err != nil {
 				return fmt.Errorf("%s is %q: %w", source, text, err)
 			}
 		}

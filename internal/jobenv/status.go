@@ -61,7 +61,8 @@ func ServeStatus(describe func() string) (stop func()) {
 	defer server.lifecycle.Unlock()
 	first := server.socket == nil
 	if first {
-		if server.socket = openInherited(os.Getenv(StatusFD)); server.socket == nil {
+		server.socket = openInherited(os.Getenv(StatusFD))
+		if server.socket == nil {
 			return func() {}
 		}
 	}

@@ -121,7 +121,8 @@ func ParseAddr(s string) (Addr, error) {
 		s = rest
 	}
 	host, portText, err := net.SplitHostPort(s)
-	if host = strings.TrimSpace(host); err != nil || host == "" || strings.ContainsAny(host, " /") || fold(host) == "file" {
+	host = strings.TrimSpace(host)
+	if err != nil || host == "" || strings.ContainsAny(host, " /") || fold(host) == "file" {
 		return Addr{}, errors.New("want HOST:PORT, [IPv6 address]:PORT or file:PATH")
 	}
 	port, err := Port(portText)

@@ -63,10 +63,12 @@ func run(ctx context.Context, name, transport string) (err error) {
 	cost := costs[name]
 	r := rank{dst: slices.Repeat([]float32{1}, cost.elements), src: slices.Repeat([]float32{1}, cost.elements)}
 	debug.FreeOSMemory()
-	if r.beforeInit, err = resident(); err != nil {
+	r.beforeInit, err = resident()
+	if err != nil {
 		return err
 	}
-	if r.Comm, err = engine.Init(ctx, engine.Config{Transport: transport}); err != nil {
+	r.Comm, err = engine.Init(ctx, engine.Config{Transport: transport})
+	if err != nil {
 		return err
 	}
 	defer r.Close()

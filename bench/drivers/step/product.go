@@ -78,7 +78,8 @@ func distributedProduct(ctx context.Context, m *lbcomm.Manager, size string) (fl
 	value := func(i, j int) float32 { return float32(math.Abs(math.Sin(float64(i*n + j)))) }
 	var abc [3]*matrix.Dist[float32]
 	for i := range abc {
-		if abc[i], err = matrix.NewDist[float32](m.TrainerGrid(), n, n, matrix.Layout{Rows: matrix.MC, Cols: matrix.MR}); err != nil {
+		abc[i], err = matrix.NewDist[float32](m.TrainerGrid(), n, n, matrix.Layout{Rows: matrix.MC, Cols: matrix.MR})
+		if err != nil {
 			return 0, err
 		}
 		if err := abc[i].Fill(value); err != nil {

@@ -3,10 +3,10 @@
 //
 //	dialler                  acceptor
 //	hello: claim, nonce  ->
-//	                     <-  challenge: verdict, nonce
+//	                     <-  challenge: decision, nonce
 //	         (TLS, if the claim asks for it)
 //	proof                ->
-//	                     <-  verdict, proof
+//	                     <-  decision, proof
 //
 // A proof is an HMAC-SHA256, keyed by the token, of the prover's role, the
 // hello, the challenge and the TLS session. The dialler proves first, so
@@ -14,7 +14,7 @@
 // a fixed size, and nothing beyond the last one is read. The magic and version
 // that open the hello and the challenge keep their place in all versions.
 //
-// Deadlines, and closing the connection on failure, are the caller's business.
+// Deadlines, and closing the connection on failure, are left to the caller.
 package handshake
 
 import (
@@ -30,7 +30,7 @@ import (
 	"github.com/google/uuid"
 )
 
-// Version numbers everything that ranks say to each other, on any connection.
+// Version is the protocol version. It covers everything that ranks send each other, on any connection.
 const Version = 3
 
 // The ways in which one end turns the other down.
@@ -60,13 +60,13 @@ type preamble struct {
 	Version uint16
 }
 
-var ours = preamble{Magic: [6]byte{'l', 'b', 'c', 'o', 'm', 'm'}, Version: Version}
+var ownPreamble = preamble{Magic: [6]byte{'l', 'b', 'c', 'o', 'm', 'm'}, Version: Version}
 
-type verdict byte
+type decision byte
 
 const (
-	welcome verdict = iota + 1
-	unwelcome
+	accepted decision = iota + 1
+	rejected
 )
 
 type (
@@ -78,12 +78,12 @@ type (
 		Nonce nonce
 	}
 	challenge struct {
-		Verdict verdict
-		Nonce   nonce
+		Decision decision
+		Nonce    nonce
 	}
 	answer struct {
-		Verdict verdict
-		Proof   proof
+		Decision decision
+		Proof    proof
 	}
 )
 
@@ -96,7 +96,7 @@ func newNonce() (n nonce) {
 // conn itself, or a *tls.Conn over it if the claim asks for TLS.
 func Dial(conn net.Conn, token string, claim Claim) (net.Conn, error) {
 	t := transcript{hello: hello{claim, newNonce()}}
-	if err := write(conn, ours, t.hello); err != nil {
+	if err := write(conn, ownPreamble, t.hello); err != nil {
 		return nil, err
 	}
 	if err := readPreamble(conn); err != nil {
@@ -105,7 +105,7 @@ func Dial(conn net.Conn, token string, claim Claim) (net.Conn, error) {
 	if err := read(conn, &t.challenge); err != nil {
 		return nil, err
 	}
-	if t.challenge.Verdict != welcome {
+	if t.challenge.Decision != accepted {
 		return nil, ErrStranger
 	}
 	conn, err := t.secure(conn, dialler)
@@ -119,7 +119,7 @@ func Dial(conn net.Conn, token string, claim Claim) (net.Conn, error) {
 	if err := read(conn, &theirs); err != nil {
 		return nil, err
 	}
-	if theirs.Verdict != welcome || !t.verify(token, acceptor, theirs.Proof) {
+	if theirs.Decision != accepted || !t.verify(token, acceptor, theirs.Proof) {
 		return nil, ErrToken
 	}
 	return conn, nil
@@ -131,7 +131,7 @@ func Accept(conn net.Conn, token string, expected func(Claim) bool) (net.Conn, C
 	var t transcript
 	if err := readPreamble(conn); err != nil {
 		if _, ok := errors.AsType[*VersionError](err); ok {
-			_ = write(conn, ours) // a courtesy: the handshake has failed either way
+			_ = write(conn, ownPreamble) // so that the dialler can name both versions
 		}
 		return nil, Claim{}, err
 	}
@@ -139,11 +139,11 @@ func Accept(conn net.Conn, token string, expected func(Claim) bool) (net.Conn, C
 		return nil, Claim{}, err
 	}
 	if !expected(t.hello.Claim) {
-		_ = write(conn, ours, challenge{Verdict: unwelcome})
+		_ = write(conn, ownPreamble, challenge{Decision: rejected})
 		return nil, Claim{}, ErrStranger
 	}
-	t.challenge = challenge{welcome, newNonce()}
-	if err := write(conn, ours, t.challenge); err != nil {
+	t.challenge = challenge{accepted, newNonce()}
+	if err := write(conn, ownPreamble, t.challenge); err != nil {
 		return nil, Claim{}, err
 	}
 	conn, err := t.secure(conn, acceptor)
@@ -155,16 +155,16 @@ func Accept(conn net.Conn, token string, expected func(Claim) bool) (net.Conn, C
 		return nil, Claim{}, err
 	}
 	if !t.verify(token, dialler, theirs) {
-		_ = write(conn, answer{Verdict: unwelcome})
+		_ = write(conn, answer{Decision: rejected})
 		return nil, Claim{}, ErrToken
 	}
-	if err := write(conn, answer{welcome, t.prove(token, acceptor)}); err != nil {
+	if err := write(conn, answer{accepted, t.prove(token, acceptor)}); err != nil {
 		return nil, Claim{}, err
 	}
 	return conn, t.hello.Claim, nil
 }
 
-// A role keeps one end's proof from being played back as the other's.
+// A role keeps one end's proof from being replayed as the other's.
 type role byte
 
 const (
@@ -172,7 +172,7 @@ const (
 	acceptor
 )
 
-// transcript is what both ends have seen, unless somebody stands between them.
+// transcript is what both ends have seen, unless there is a man in the middle.
 type transcript struct {
 	hello     hello
 	challenge challenge
@@ -181,7 +181,7 @@ type transcript struct {
 
 func (t *transcript) prove(token string, r role) proof {
 	mac := hmac.New(sha256.New, []byte(token))
-	_ = write(mac, ours, r, t.hello, t.challenge, t.session) // hashes do not fail
+	_ = write(mac, ownPreamble, r, t.hello, t.challenge, t.session) // hashes do not fail
 	return proof(mac.Sum(nil))
 }
 
@@ -195,7 +195,7 @@ func readPreamble(r io.Reader) error {
 	switch err := read(r, &theirs); {
 	case err != nil:
 		return err
-	case theirs.Magic != ours.Magic:
+	case theirs.Magic != ownPreamble.Magic:
 		return ErrStranger
 	case theirs.Version != Version:
 		return &VersionError{theirs.Version}
@@ -211,7 +211,8 @@ func read[T preamble | hello | challenge | proof | answer](r io.Reader, into *T)
 func write(w io.Writer, values ...any) (err error) {
 	var message []byte
 	for _, v := range values {
-		if message, err = binary.Append(message, binary.BigEndian, v); err != nil {
+		message, err = binary.Append(message, binary.BigEndian, v)
+		if err != nil {
 			return err
 		}
 	}

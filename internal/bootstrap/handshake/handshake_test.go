@@ -128,8 +128,8 @@ func TestProofsAreBoundToTheTLSSession(t *testing.T) {
 		}
 	}()
 	go func() { // forwards every message faithfully, but over two sessions
-		_, _ = io.CopyN(relayOut, relayIn, int64(binary.Size(ours)+binary.Size(hello{})))
-		_, _ = io.CopyN(relayIn, relayOut, int64(binary.Size(ours)+binary.Size(challenge{})))
+		_, _ = io.CopyN(relayOut, relayIn, int64(binary.Size(ownPreamble)+binary.Size(hello{})))
+		_, _ = io.CopyN(relayIn, relayOut, int64(binary.Size(ownPreamble)+binary.Size(challenge{})))
 		in, out := tls.Server(relayIn, tlsConfig), tls.Client(relayOut, tlsConfig)
 		_, _ = io.CopyN(out, in, int64(len(proof{})))
 		_, _ = io.CopyN(in, out, int64(binary.Size(answer{})))

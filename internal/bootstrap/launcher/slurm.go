@@ -63,7 +63,8 @@ func expandHosts(list string, limit int) (hosts []string) {
 		names := []string{""}
 		for list != "" && list[0] != ',' {
 			var endings []string
-			if endings, list = cutHostPart(list, limit); endings == nil {
+			endings, list = cutHostPart(list, limit)
+			if endings == nil {
 				return hosts
 			}
 			var longer []string

@@ -17,19 +17,19 @@ import (
 	"github.com/lbcomm/lbcomm/internal/fault"
 )
 
-// grace bounds the courtesies of a failing rendezvous: waiting for ranks that
-// are about to arrive, so that they too learn the reason, and for that reason.
+// grace bounds two waits in a rendezvous that fails. The coordinator waits for ranks that are
+// about to arrive, so that they too learn the reason, and a rank that gives up waits for that reason.
 const grace = time.Second
 
-// A guest is a connection to the coordinator.
-type guest struct {
+// A client is a connection to the coordinator.
+type client struct {
 	conn net.Conn
 	*entry
 }
 
-// An event is a guest's request, or the end of its connection.
+// An event is a client's request, or the end of its connection.
 type event struct {
-	from *guest
+	from *client
 	request
 	err error
 }
@@ -43,13 +43,13 @@ type coordinator struct {
 	group   sync.WaitGroup
 
 	// The rest belongs to run's goroutine.
-	closeDoors func()
-	guests     []*guest // those that have registered
-	roster     roster
-	arrived    int // ranks below size in roster
-	planned    bool
-	contacts   int
-	fault      *failure // the first; it is announced when all have arrived, or after grace
+	closeListeners func()
+	clients        []*client // those that have registered
+	roster         roster
+	arrived        int // ranks below size in roster
+	planned        bool
+	contacts       int
+	fault          *failure // the first; it is announced when all have arrived, or after grace
 }
 
 // coordinate opens the rendezvous. It returns rank 0's own connection to it,
@@ -64,10 +64,10 @@ func coordinate(ctx context.Context, m Meeting) (own net.Conn, wait func(), err 
 		Expected: func(claim handshake.Claim) bool {
 			return claim.Job == id && (claim.To == m.Instance || claim.To == 0 || m.Instance == 0)
 		},
-		Admit:  func(conn net.Conn, _ handshake.Claim) { c.listenTo(live, conn) },
-		Logger: m.Logger,
+		Admit:  func(conn net.Conn, _ handshake.Claim) { c.readRequests(live, conn) },
+		Logger: m.Logger, HandshakeLimit: m.HandshakeLimit,
 	}
-	closeDoors, err := m.Point.open(func(l net.Listener) {
+	closeListeners, err := m.Point.open(func(l net.Listener) {
 		m.Logger.Debug("rendezvous open", zap.Stringer("address", l.Addr()))
 		gate.Serve(live, l, &c.group)
 	})
@@ -75,9 +75,9 @@ func coordinate(ctx context.Context, m Meeting) (own net.Conn, wait func(), err 
 		hangUp()
 		return nil, nil, err
 	}
-	c.closeDoors = sync.OnceFunc(closeDoors)
+	c.closeListeners = sync.OnceFunc(closeListeners)
 	own, theirs := net.Pipe()
-	c.group.Go(func() { c.listenTo(live, theirs) })
+	c.group.Go(func() { c.readRequests(live, theirs) })
 	c.group.Go(func() {
 		select {
 		case <-ctx.Done():
@@ -90,17 +90,17 @@ func coordinate(ctx context.Context, m Meeting) (own net.Conn, wait func(), err 
 		defer hangUp()
 		outcome := c.run(live, m)
 		close(c.decided)
-		c.closeDoors()
+		c.closeListeners()
 		c.announce(outcome)
 	})
 	return own, c.group.Wait, nil
 }
 
-// listenTo turns a connection's requests into events, until ctx ends.
-func (c *coordinator) listenTo(ctx context.Context, conn net.Conn) {
+// readRequests turns a connection's requests into events, until ctx ends.
+func (c *coordinator) readRequests(ctx context.Context, conn net.Conn) {
 	defer conn.Close()
 	defer socket.CloseAtEnd(ctx, conn)()
-	g := &guest{conn: conn}
+	g := &client{conn: conn}
 	for {
 		r, err := receive[request](conn, maxRequest)
 		select {
@@ -114,20 +114,21 @@ func (c *coordinator) listenTo(ctx context.Context, conn net.Conn) {
 }
 
 func (c *coordinator) run(ctx context.Context, m Meeting) reply {
-	late := m.lateness()
-	var warning, patience <-chan time.Time
+	warnTimer := m.warningTimer()
+	var warning, graceEnds <-chan time.Time
 	for c.contacts < c.size {
 		if c.roster[0] != nil { // or this rank would warn of itself
-			warning = late
+			warning = warnTimer
 		}
 		select {
 		case e := <-c.events:
-			if urgent := c.handle(e); urgent {
+			urgent := c.handle(e)
+			if urgent {
 				return c.failed()
 			}
 		case <-warning:
 			c.log.Warn(fmt.Sprintf("start-up has waited %v at %v for %s of %d", m.WarnAfter, m.Point, fault.RankList(c.roster.awaited(c.size)), c.size))
-		case <-patience:
+		case <-graceEnds:
 			return c.failed()
 		case <-ctx.Done():
 			c.note(failf(fault.Aborted, []int{0}, "rank 0 gave up"))
@@ -136,8 +137,8 @@ func (c *coordinator) run(ctx context.Context, m Meeting) reply {
 		switch {
 		case c.fault != nil && c.arrived == c.size:
 			return c.failed()
-		case c.fault != nil && patience == nil:
-			patience = time.After(grace)
+		case c.fault != nil && graceEnds == nil:
+			graceEnds = time.After(grace)
 		case c.arrived == c.size && !c.planned:
 			if f := c.roster.disagreement(); f != nil {
 				return reply{Failure: f}
@@ -174,10 +175,10 @@ func (c *coordinator) handle(e event) (urgent bool) {
 	return false
 }
 
-func (c *coordinator) register(g *guest, r Registration) {
+func (c *coordinator) register(g *client, r Registration) {
 	g.entry = &entry{Registration: r}
-	c.guests = append(c.guests, g)
-	c.log.Debug("registered", zap.Int("guest", r.Rank), zap.Stringer("process", g.entry))
+	c.clients = append(c.clients, g)
+	c.log.Debug("registered", zap.Int("peer", r.Rank), zap.Stringer("process", g.entry))
 	if first := c.roster[r.Rank]; first != nil {
 		if first.JobID != r.JobID && first.JobID != "" && r.JobID != "" {
 			c.note(failf(fault.Mismatch, []int{r.Rank}, "%s is %q and %q on two processes that claim rank %d%s", jobIDName, first.JobID, r.JobID, r.Rank, sharedAddress))
@@ -200,7 +201,7 @@ func (c *coordinator) note(f *failure) {
 	}
 }
 
-// failed returns the first fault. A mismatch is judged by all who have arrived since.
+// failed returns the first fault. A mismatch is worked out again, with the ranks that have arrived since.
 func (c *coordinator) failed() reply {
 	if c.fault.Kind == fault.Mismatch {
 		if f := c.roster.disagreement(); f != nil {
@@ -210,14 +211,14 @@ func (c *coordinator) failed() reply {
 	return reply{Failure: c.fault}
 }
 
-// plan ends registration. The doors close first, or a quick rank's next
+// plan ends registration. The listeners close first, or a quick rank's next
 // rendezvous could mistake this one for its own.
 func (c *coordinator) plan() {
-	c.closeDoors()
+	c.closeListeners()
 	c.planned = true
 	p := Plan{Job: uuid.New(), Home: c.roster[0].Machine.Stack}
-	for _, g := range c.guests {
-		if ip, crossed := p.crossing(g.conn, g.Machine); crossed && !slices.Contains(p.Proven, ip) {
+	for _, g := range c.clients {
+		if ip, external := p.externalAddr(g.conn, g.Machine); external && !slices.Contains(p.Proven, ip) {
 			p.Proven = append(p.Proven, ip)
 		}
 	}
@@ -227,17 +228,17 @@ func (c *coordinator) plan() {
 func (c *coordinator) announce(r reply) {
 	message := encode(r)
 	var writers sync.WaitGroup
-	for _, g := range c.guests {
-		writers.Go(func() { _, _ = g.conn.Write(message) }) // listenTo reports a broken connection
+	for _, g := range c.clients {
+		writers.Go(func() { _, _ = g.conn.Write(message) }) // readRequests reports a broken connection
 	}
 	writers.Wait()
 }
 
-// crossing reports whether a guest's connection runs between machines, and if
+// externalAddr reports whether a client's connection runs between machines, and if
 // so the address of the given end.
-func (p *Plan) crossing(end net.Conn, guest socket.Machine) (netip.Addr, bool) {
+func (p *Plan) externalAddr(end net.Conn, client socket.Machine) (netip.Addr, bool) {
 	tcp, ok := end.LocalAddr().(*net.TCPAddr)
-	if !ok || tcp.IP.IsLoopback() || guest.Stack == p.Home {
+	if !ok || tcp.IP.IsLoopback() || client.Stack == p.Home {
 		return netip.Addr{}, false
 	}
 	return tcp.AddrPort().Addr().Unmap(), true

@@ -21,15 +21,15 @@ import (
 	"github.com/lbcomm/lbcomm/internal/settings"
 )
 
-// File is a Point at which rank 0 leaves a card that says where it listens.
+// File is a Point at which rank 0 leaves a record that says where it listens.
 //
-// At first that is on its own machine only. A rank elsewhere appends a knock to
-// the file, upon which rank 0 listens on the network too and replaces the card.
-// Each card has a new id, so a stale one leads nowhere, and is read again.
+// At first that is on its own machine only. A rank elsewhere appends a request to
+// the file, upon which rank 0 listens on the network too and replaces the record.
+// Each record has a new id, so no rank can connect by a stale one, and it reads the file again.
 type File struct {
 	path, iface string
 	ports       settings.Ports
-	cardID      uuid.UUID
+	recordID    uuid.UUID
 }
 
 // NewFile returns the Point at path. Iface and ports confine rank 0's listener.
@@ -38,25 +38,25 @@ func NewFile(path, iface string, ports settings.Ports) (*File, error) {
 	return &File{path, iface, ports, uuid.New()}, err
 }
 
-type card struct {
+type record struct {
 	ID      uuid.UUID       `json:"lbcomm"`
 	Stack   uuid.UUID       `json:"stack"`
 	Local   socket.Endpoint `json:"local"`
 	Addrs   []netip.Addr    `json:"addrs,omitempty"`
 	Port    uint16          `json:"port,omitempty"`
-	Problem string          `json:"problem,omitempty"` // why a knock was not answered
+	Problem string          `json:"problem,omitempty"` // why a request was not answered
 }
 
 const (
-	knock   = "!"
-	maxCard = 64 << 10
+	remoteRequest = "!"
+	maxRecord     = 64 << 10
 )
 
 func (f *File) String() string { return "file:" + f.path }
 
 // Reserved implements Point.
 func (*File) Reserved() uint16 { return 0 }
-func (f *File) id() uuid.UUID  { return f.cardID }
+func (f *File) id() uuid.UUID  { return f.recordID }
 
 func (f *File) open(serve func(net.Listener)) (func(), error) {
 	if info, err := os.Stat(f.path); err == nil && (info.Size() > 0 || !info.Mode().IsRegular()) {
@@ -69,28 +69,28 @@ func (f *File) open(serve func(net.Listener)) (func(), error) {
 	if err != nil {
 		return nil, err
 	}
-	c := card{ID: f.cardID, Stack: socket.ThisMachine().Stack, Local: socket.Endpoint{Network: local.Addr().Network(), Address: local.Addr().String()}}
+	c := record{ID: f.recordID, Stack: socket.ThisMachine().Stack, Local: socket.Endpoint{Network: local.Addr().Network(), Address: local.Addr().String()}}
 	if err := f.write(c); err != nil {
 		local.Close()
 		return nil, err
 	}
 	serve(local)
 	ctx, stop := context.WithCancel(context.Background())
-	var doorman sync.WaitGroup
-	doorman.Go(func() { f.answerKnocks(ctx, c, serve) })
+	var remoteServer sync.WaitGroup
+	remoteServer.Go(func() { f.serveRemoteRequests(ctx, c, serve) })
 	return func() {
 		stop()
-		doorman.Wait()
+		remoteServer.Wait()
 		os.Remove(f.path)
 		local.Close()
 	}, nil
 }
 
-// answerKnocks listens on the network from the first knock until ctx ends.
-func (f *File) answerKnocks(ctx context.Context, c card, serve func(net.Listener)) {
-	var pace backoff
-	for socket.Pause(ctx, pace.next()) {
-		if knocked, _ := f.inspect(); !knocked {
+// serveRemoteRequests listens on the network from the first request until ctx ends.
+func (f *File) serveRemoteRequests(ctx context.Context, c record, serve func(net.Listener)) {
+	var pauses backoff
+	for socket.Pause(ctx, pauses.next()) {
+		if requested, _ := f.inspect(); !requested {
 			continue
 		}
 		if c.Port == 0 {
@@ -103,7 +103,7 @@ func (f *File) answerKnocks(ctx context.Context, c card, serve func(net.Listener
 				c.Addrs, c.Port, c.Problem = addrs, socket.Port(l), ""
 			}
 		}
-		_ = f.write(c) // if this fails the knock stays, for the next round
+		_ = f.write(c) // if this fails the request stays, for the next round
 	}
 }
 
@@ -116,30 +116,30 @@ func (f *File) listenOnNetwork() (net.Listener, []netip.Addr, error) {
 	return l, addrs, err
 }
 
-func (f *File) leads(int) (leads []lead, _ error) {
-	// Reading and knocking through one descriptor keeps a knock that was meant
-	// for a stale card off its successor.
+func (f *File) candidates(int) (candidates []candidate, _ error) {
+	// Reading and appending through one descriptor ensures that a request which was
+	// meant for a stale record does not go to the file that has replaced it.
 	file, err := f.openRegular(os.O_RDWR)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	c, knocked, err := readCard(file)
+	c, requested, err := readRecord(file)
 	switch {
 	case err != nil:
 		return nil, err
 	case c.Stack == socket.ThisMachine().Stack:
-		return []lead{{c.Local, c.ID}}, nil
-	case c.Port == 0 && !knocked:
-		_, err = file.WriteString(knock)
+		return []candidate{{c.Local, c.ID}}, nil
+	case c.Port == 0 && !requested:
+		_, err = file.WriteString(remoteRequest)
 	}
 	if c.Problem != "" {
 		err = errors.New("rank 0 reports: " + c.Problem)
 	}
 	for _, addr := range c.Addrs {
-		leads = append(leads, lead{socket.TCP(addr.String(), c.Port), c.ID})
+		candidates = append(candidates, candidate{socket.TCP(addr.String(), c.Port), c.ID})
 	}
-	return leads, err
+	return candidates, err
 }
 
 // openRegular refuses pipes and devices, on which a read might never return.
@@ -150,19 +150,19 @@ func (f *File) openRegular(flag int) (*os.File, error) {
 	return os.OpenFile(f.path, flag, 0)
 }
 
-// inspect reports whether a rank has knocked, or that the file holds no card.
-func (f *File) inspect() (knocked bool, err error) {
+// inspect reports whether a rank has appended a request, or that the file holds no record.
+func (f *File) inspect() (requested bool, err error) {
 	file, err := f.openRegular(os.O_RDONLY)
 	if err != nil {
 		return false, err
 	}
 	defer file.Close()
-	_, knocked, err = readCard(file)
-	return knocked, err
+	_, requested, err = readRecord(file)
+	return requested, err
 }
 
-func readCard(file *os.File) (c card, knocked bool, err error) {
-	text, err := io.ReadAll(io.LimitReader(file, maxCard))
+func readRecord(file *os.File) (c record, requested bool, err error) {
+	text, err := io.ReadAll(io.LimitReader(file, maxRecord))
 	if err != nil {
 		return c, false, err
 	}
@@ -173,13 +173,13 @@ func readCard(file *os.File) (c card, knocked bool, err error) {
 	return c, len(rest) > 0, nil
 }
 
-// write replaces the file in one step, so nobody reads half a card.
-func (f *File) write(c card) error {
+// write replaces the file in one step, so nobody reads half a record.
+func (f *File) write(c record) error {
 	text, err := json.Marshal(c)
 	if err != nil {
 		return err
 	}
-	draft := f.path + "." + f.cardID.String()
+	draft := f.path + "." + f.recordID.String()
 	defer os.Remove(draft)
 	if err := os.WriteFile(draft, append(text, '\n'), 0o600); err != nil {
 		return err

@@ -22,14 +22,14 @@ type Point interface {
 	Reserved() uint16
 	// id tells this rendezvous from others that may be found at the same address.
 	id() uuid.UUID
-	// open makes rank 0 reachable until shut returns, and passes each listener to serve.
-	open(serve func(net.Listener)) (shut func(), err error)
-	// leads returns where rank 0 may be now. The rounds of a search count from 0.
-	leads(round int) ([]lead, error)
+	// open makes rank 0 reachable until closeAll returns, and passes each listener to serve.
+	open(serve func(net.Listener)) (closeAll func(), err error)
+	// candidates returns where rank 0 may be now. The rounds of a search count from 0.
+	candidates(round int) ([]candidate, error)
 }
 
-// A lead is an endpoint, and the id of the rendezvous expected there.
-type lead struct {
+// A candidate is an endpoint, and the id of the rendezvous expected there.
+type candidate struct {
 	socket.Endpoint
 	id uuid.UUID
 }
@@ -48,14 +48,15 @@ func (a Address) Reserved() uint16 { return a.Port }
 func (Address) id() uuid.UUID      { return uuid.Nil }
 
 //nolint:unparam // Point has the error, for File.
-func (a Address) leads(int) ([]lead, error) {
-	return []lead{{Endpoint: socket.TCP(a.Host, a.Port)}}, nil
+func (a Address) candidates(int) ([]candidate, error) {
+	return []candidate{{Endpoint: socket.TCP(a.Host, a.Port)}}, nil
 }
 
-func (a Address) open(serve func(net.Listener)) (shut func(), err error) {
+func (a Address) open(serve func(net.Listener)) (closeAll func(), err error) {
 	l := a.inherited()
 	if l == nil {
-		if l, err = socket.TCP(bindHost(a.Host), a.Port).Listen(); err != nil {
+		l, err = socket.TCP(bindHost(a.Host), a.Port).Listen()
+		if err != nil {
 			return nil, fmt.Errorf("%w: LBCOMM_ADDR must name a free port on rank 0's machine", err)
 		}
 	}
@@ -159,15 +160,15 @@ func (n Named) endpoints(hosts []string) (all []socket.Endpoint) {
 	return all
 }
 
-func (n Named) leads(round int) (leads []lead, _ error) {
+func (n Named) candidates(round int) (candidates []candidate, _ error) {
 	hosts := n.Hosts
 	if round >= roundsOnHosts && len(n.OtherHosts) > 0 {
 		hosts = append(slices.Clip(hosts), n.OtherHosts[(round-roundsOnHosts)%len(n.OtherHosts)])
 	}
 	for _, e := range n.endpoints(hosts) {
-		leads = append(leads, lead{e, n.id()})
+		candidates = append(candidates, candidate{e, n.id()})
 	}
-	return leads, nil
+	return candidates, nil
 }
 
 func (n Named) open(serve func(net.Listener)) (func(), error) {
@@ -189,7 +190,8 @@ func (n Named) listen() (l net.Listener, err error) {
 		bind = []string{""}
 	}
 	for _, e := range n.endpoints(bind) {
-		if l, err = e.Listen(); !socket.InUse(err) {
+		l, err = e.Listen()
+		if !socket.InUse(err) {
 			return l, err
 		}
 	}

@@ -42,39 +42,41 @@ type Meeting struct {
 	WarnAfter time.Duration
 	// Exits, if not nil, yields a rank that its launcher has seen end.
 	Exits <-chan jobenv.Exit
+	// HandshakeLimit is that of socket.Gate.
+	HandshakeLimit time.Duration
 }
 
-// lateness fires once, when a warning is due.
-func (m Meeting) lateness() <-chan time.Time {
+// warningTimer fires once, when a warning is due.
+func (m Meeting) warningTimer() <-chan time.Time {
 	if m.WarnAfter <= 0 {
 		return nil
 	}
 	return time.After(m.WarnAfter)
 }
 
-// Attend waits until all ranks have met, or for at most a second after ctx ends.
-func Attend(ctx context.Context, m Meeting) (*Table, *Error) {
+// Join waits until all ranks have met, or for at most a second after ctx ends.
+func Join(ctx context.Context, m Meeting) (*Table, *Error) {
 	if m.Self.Rank != 0 {
-		conn, err := seek(ctx, m)
+		conn, err := search(ctx, m)
 		if err != nil {
 			return nil, err
 		}
-		return m.converse(ctx, conn)
+		return m.exchange(ctx, conn)
 	}
 	conn, wait, err := coordinate(ctx, m)
 	if err != nil {
 		return nil, &Error{fault.Invalid, []int{0}, fmt.Errorf("rank 0 cannot open the rendezvous at %v: %w", m.Point, err)}
 	}
 	defer wait()
-	return m.converse(ctx, conn)
+	return m.exchange(ctx, conn)
 }
 
-func (m Meeting) converse(ctx context.Context, conn net.Conn) (*Table, *Error) {
+func (m Meeting) exchange(ctx context.Context, conn net.Conn) (*Table, *Error) {
 	defer conn.Close()
 	// After a failed write, the next read yields the reason or the same error.
 	send := func(r request) { _, _ = conn.Write(encode(r)) }
 	send(request{Register: &m.Self})
-	// Leaving by way of the coordinator gives all ranks the same account.
+	// Leaving by way of the coordinator gives all ranks the same error.
 	defer context.AfterFunc(ctx, func() {
 		_ = conn.SetDeadline(time.Now().Add(grace))
 		send(request{Quit: &failure{Kind: KindOfEnd(ctx), Text: context.Cause(ctx).Error()}})
@@ -104,7 +106,7 @@ func (m Meeting) converse(ctx context.Context, conn net.Conn) (*Table, *Error) {
 			return r.Table, nil
 		case r.Plan != nil:
 			allRegistered()
-			if ip, crossed := r.Plan.crossing(conn, m.Self.Machine); crossed {
+			if ip, external := r.Plan.externalAddr(conn, m.Self.Machine); external {
 				r.Plan.Proven = []netip.Addr{ip}
 			}
 			if contact, err := m.Listen(*r.Plan); err != nil {

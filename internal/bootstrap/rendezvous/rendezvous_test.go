@@ -34,7 +34,7 @@ func meeting(p Point, rank, size int) Meeting {
 func attend(ctx context.Context, m Meeting) <-chan *Error {
 	done := make(chan *Error, 1)
 	go func() {
-		_, err := Attend(ctx, m)
+		_, err := Join(ctx, m)
 		done <- err
 	}()
 	return done
@@ -44,7 +44,7 @@ func TestRankThatDiesAfterRegisteringIsBlamed(t *testing.T) {
 	ctx, point := testkit.Context(t), Named{Name: uuid.NewString()}
 	survivors := []<-chan *Error{attend(ctx, meeting(point, 0, 3)), attend(ctx, meeting(point, 2, 3))}
 	dying := meeting(point, 1, 3)
-	conn, failed := seek(ctx, dying)
+	conn, failed := search(ctx, dying)
 	require.Nil(t, failed)
 	_, err := conn.Write(encode(request{Register: &dying.Self}))
 	require.NoError(t, err)
@@ -62,7 +62,7 @@ func TestRankThatDiesAfterRegisteringIsBlamed(t *testing.T) {
 func TestLossOfTheCoordinatorBlamesRankZero(t *testing.T) {
 	mine, theirs := net.Pipe()
 	theirs.Close()
-	_, err := meeting(nil, 1, 2).converse(testkit.Context(t), mine)
+	_, err := meeting(nil, 1, 2).exchange(testkit.Context(t), mine)
 	require.NotNil(t, err)
 	assert.Equal(t, fault.PeerLost, err.Kind)
 	assert.Equal(t, []int{0}, err.Ranks)
@@ -89,9 +89,9 @@ func TestPortThatRelaysToTheCoordinatorReadsNothing(t *testing.T) {
 	context.AfterFunc(ctx, func() { l.Close() })
 	port := socket.Port(l)
 	detour := Named{Name: home.Name, Hosts: []string{socket.Loopback}, Ports: settings.Ports{First: port, Last: port}}
-	guest := meeting(detour, 1, 2)
-	guest.Self.Machine.Name = "the guest's host"
-	ranks := []<-chan *Error{attend(ctx, meeting(home, 0, 2)), attend(ctx, guest)}
+	client := meeting(detour, 1, 2)
+	client.Self.Machine.Name = "the client's host"
+	ranks := []<-chan *Error{attend(ctx, meeting(home, 0, 2)), attend(ctx, client)}
 
 	near, err := l.Accept()
 	require.NoError(t, err)
@@ -109,7 +109,7 @@ func TestPortThatRelaysToTheCoordinatorReadsNothing(t *testing.T) {
 	for _, done := range ranks {
 		require.Nil(t, <-done)
 	}
-	assert.NotContains(t, seen.String(), guest.Self.Machine.Name)
+	assert.NotContains(t, seen.String(), client.Self.Machine.Name)
 }
 
 func TestNodesAreToldApartByWholeNameAndBootID(t *testing.T) {

@@ -83,11 +83,11 @@ func (r roster) compare(ranks []int, name string, value func(*entry) string) *fa
 	if d == nil {
 		return nil
 	}
-	camps := make([]string, len(d.Factions))
+	factions := make([]string, len(d.Factions))
 	for i, f := range d.Factions {
-		camps[i] = fmt.Sprintf("%q on %s", values[f.First], fault.RankList(f.Ranks))
+		factions[i] = fmt.Sprintf("%q on %s", values[f.First], fault.RankList(f.Ranks))
 	}
-	return failf(fault.Mismatch, d.Blamed, "%s must be the same on all ranks, but is %s", name, strings.Join(camps, " and "))
+	return failf(fault.Mismatch, d.Blamed, "%s must be the same on all ranks, but is %s", name, strings.Join(factions, " and "))
 }
 
 // table describes a job whose ranks have all sent their contacts.

@@ -26,7 +26,7 @@ func TestAnotherUsersSocketIsRefusedDespiteTheToken(t *testing.T) {
 		_, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, nobody, unchanged)
 		assert.Zero(t, errno)
 		if l, err := at.Listen(); assert.NoError(t, err) {
-			serve(t, l)
+			serve(t, l, 0)
 		}
 	}()
 	<-done

@@ -2,6 +2,7 @@
 package socket
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,8 +21,8 @@ import (
 // ErrRefused means that whoever was dialled does not listen there.
 var ErrRefused = errors.New("refused")
 
-// HandshakeLimit is how long a Gate waits for a dialler's proof. Only tests change it.
-var HandshakeLimit = 10 * time.Second
+// handshakeLimit is how long a Gate waits for a dialler's proof by default.
+const handshakeLimit = 10 * time.Second
 
 // retryPause spaces out attempts that failed for want of a kernel resource.
 const retryPause = 10 * time.Millisecond
@@ -35,6 +36,11 @@ func (e Endpoint) Listen() (net.Listener, error) { return net.Listen(e.Network, 
 // Dial connects to an endpoint and proves the claim. An acceptor that is slow
 // or frozen makes it wait for ctx. The connection has no deadline.
 func Dial(ctx context.Context, to Endpoint, token string, claim handshake.Claim) (net.Conn, error) {
+	return dial(ctx, to, token, claim, handshakeLimit)
+}
+
+// dial is Dial to a Gate with the given limit.
+func dial(ctx context.Context, to Endpoint, token string, claim handshake.Claim, limit time.Duration) (net.Conn, error) {
 	dialer := net.Dialer{KeepAlive: -1} // keepAlive sets it up
 	for {
 		start := time.Now()
@@ -48,7 +54,7 @@ func Dial(ctx context.Context, to Endpoint, token string, claim handshake.Claim)
 		keepAlive(raw)
 		conn, err := guard(ctx, raw, func() (net.Conn, error) { return handshake.Dial(raw, token, claim) })
 		// If either end was frozen, a living acceptor may have hung up at its limit.
-		if hungUp(err) && time.Since(start) > HandshakeLimit/2 {
+		if hungUp(err) && time.Since(start) > limit/2 {
 			continue
 		}
 		return conn, classify(ctx, err)
@@ -93,10 +99,11 @@ func CloseAtEnd(ctx context.Context, conn io.Closer) (stop func() bool) {
 }
 
 // guard runs a handshake on raw until ctx ends, and closes raw unless it succeeds.
-func guard(ctx context.Context, raw net.Conn, shake func() (net.Conn, error)) (conn net.Conn, err error) {
+func guard(ctx context.Context, raw net.Conn, run func() (net.Conn, error)) (conn net.Conn, err error) {
 	stop := CloseAtEnd(ctx, raw)
-	if err = checkOwner(raw); err == nil {
-		conn, err = shake()
+	err = checkOwner(raw)
+	if err == nil {
+		conn, err = run()
 	}
 	if !stop() {
 		err = ctx.Err()
@@ -110,10 +117,11 @@ func guard(ctx context.Context, raw net.Conn, shake func() (net.Conn, error)) (c
 
 // Gate admits the connections that prove an expected claim.
 type Gate struct {
-	Token    string
-	Expected func(handshake.Claim) bool
-	Admit    func(net.Conn, handshake.Claim) // owns the connection; called concurrently
-	Logger   *zap.Logger
+	Token          string
+	Expected       func(handshake.Claim) bool
+	Admit          func(net.Conn, handshake.Claim) // owns the connection; called concurrently
+	Logger         *zap.Logger
+	HandshakeLimit time.Duration // 0 for the default
 
 	warnToken, warnVersion, warnAccept sync.Once // strangers must not flood the log
 }
@@ -126,7 +134,7 @@ func (g *Gate) Serve(ctx context.Context, l net.Listener, group *sync.WaitGroup)
 			raw, err := l.Accept()
 			switch {
 			case err == nil:
-				group.Go(func() { g.vet(ctx, raw) })
+				group.Go(func() { g.authenticate(ctx, raw) })
 			case errors.Is(err, net.ErrClosed):
 				return
 			default:
@@ -139,9 +147,9 @@ func (g *Gate) Serve(ctx context.Context, l net.Listener, group *sync.WaitGroup)
 	})
 }
 
-func (g *Gate) vet(ctx context.Context, raw net.Conn) {
+func (g *Gate) authenticate(ctx context.Context, raw net.Conn) {
 	keepAlive(raw)
-	ctx, cancel := context.WithTimeout(ctx, HandshakeLimit)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(g.HandshakeLimit, handshakeLimit))
 	var claim handshake.Claim
 	conn, err := guard(ctx, raw, func() (conn net.Conn, err error) {
 		conn, claim, err = handshake.Accept(raw, g.Token, g.Expected)

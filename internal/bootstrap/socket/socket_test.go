@@ -28,10 +28,10 @@ func listen(t *testing.T) (net.Listener, Endpoint) {
 	return l, TCP(Loopback, Port(l))
 }
 
-func serve(t *testing.T, l net.Listener) {
+func serve(t *testing.T, l net.Listener, limit time.Duration) {
 	var group sync.WaitGroup
 	gate := &Gate{
-		Token: "secret", Logger: zap.NewNop(),
+		Token: "secret", Logger: zap.NewNop(), HandshakeLimit: limit,
 		Expected: func(handshake.Claim) bool { return true },
 		Admit:    func(conn net.Conn, _ handshake.Claim) { conn.Close() },
 	}
@@ -42,16 +42,11 @@ func serve(t *testing.T, l net.Listener) {
 	})
 }
 
-func shortenLimit(t *testing.T) {
-	limit := HandshakeLimit
-	t.Cleanup(func() { HandshakeLimit = limit })
-	HandshakeLimit = 50 * time.Millisecond
-}
+const shortLimit = 50 * time.Millisecond
 
 func TestSilentClientIsDropped(t *testing.T) {
-	shortenLimit(t)
 	l, at := listen(t)
-	serve(t, l)
+	serve(t, l, shortLimit)
 	conn, err := net.Dial(at.Network, at.Address)
 	require.NoError(t, err)
 	defer conn.Close()
@@ -62,11 +57,10 @@ func TestSilentClientIsDropped(t *testing.T) {
 
 // This is what a dialler sees when it wakes from being frozen in mid-handshake.
 func TestHangUpAtTheLimitIsRedialled(t *testing.T) {
-	shortenLimit(t)
 	l, at := listen(t)
 	done := make(chan error)
 	go func() {
-		conn, err := Dial(testkit.Context(t), at, "secret", handshake.Claim{})
+		conn, err := dial(testkit.Context(t), at, "secret", handshake.Claim{}, shortLimit)
 		if err == nil {
 			conn.Close()
 		}
@@ -74,9 +68,9 @@ func TestHangUpAtTheLimitIsRedialled(t *testing.T) {
 	}()
 	first, err := l.Accept()
 	require.NoError(t, err)
-	time.Sleep(HandshakeLimit)
+	time.Sleep(shortLimit)
 	first.Close()
-	serve(t, l)
+	serve(t, l, 0)
 	assert.NoError(t, <-done)
 }
 

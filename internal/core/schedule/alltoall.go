@@ -9,9 +9,9 @@ func (b *builder) allToAll() {
 		}
 		return
 	}
-	// Among a few ranks the empty frames cost no more than the barrier that
-	// must otherwise check the signature.
-	sparse := b.Sparse && g.n > linkOf(g).directRanks
+	// Skipping empty blocks takes a barrier to check the call's signature. Among
+	// a few ranks, sending them costs no more than that.
+	sparse := b.Sparse && g.n > transportOf(g).directRanks
 	if sparse {
 		b.disseminate(g)
 	}
@@ -47,7 +47,7 @@ func (b *builder) blockRun(offset, slot, blocks int) span {
 // i of the result is then the one from the member i places before this one.
 func (b *builder) transpose(g group) operand {
 	run := b.blockRun
-	held, packed := b.store(plain, b.whole(run(0, 0, g.n))), b.store(plain, b.whole(run(0, 0, g.n/2)))
+	held, packed := b.scratchFor(plain, b.whole(run(0, 0, g.n))), b.scratchFor(plain, b.whole(run(0, 0, g.n/2)))
 	b.copy(held, input, run(g.me, 0, g.n-g.me))
 	b.copy(held, input, run(0, g.n-g.me, g.me))
 	for d := 1; d < g.n; d *= 2 {

@@ -12,8 +12,8 @@ func (b *builder) owners() group {
 	return b.t.everyone()
 }
 
-// levels returns c, a cut among owners, as nodeTree and as top see it.
-func (b *builder) levels(c cut) (within, across cut) {
+// levels returns c, a partition among owners, as nodeTree sees it within the node and as top sees it across the nodes.
+func (b *builder) levels(c partition) (within, across partition) {
 	me := b.t.rank
 	if b.twoLevel {
 		me, c.starts = b.t.node, b.t.starts
@@ -27,7 +27,7 @@ func (b *builder) needsPacking(twoLevel bool) bool {
 }
 
 // copyPieces copies c piece by piece, between buffers that place them differently.
-func (b *builder) copyPieces(out, in operand, c cut) {
+func (b *builder) copyPieces(out, in operand, c partition) {
 	c.joined = false
 	b.copyAll(out, in, c)
 }
@@ -41,7 +41,7 @@ func (b *builder) allGather() {
 		return
 	}
 	if c.joined && b.needsPacking(b.twoLevel) {
-		buf = b.store(plain, c)
+		buf = b.scratchFor(plain, c)
 	}
 	b.copyAll(buf, in, c.of(g.me, g.me+1))
 	if b.method == ring {
@@ -76,28 +76,30 @@ func (b *builder) reduceScatter() {
 		b.foldLeft(output, g.n, b.blockRun(0, 0, 1), func(i int) operand { return held.skip(g.shift(-i) * b.Count) })
 	default:
 		t := b.treeOf(nomial, g, g.n-1)
-		results := b.subtreeStore(t, out, c)
+		results := b.subtreeScratch(t, out, c)
 		b.reduceInOrder(g.n-1, results, c)
 		b.scatterTree(t, out, results, c)
 	}
 }
 
-// reduceScatterInCore narrows the ranks to one for each node, and those to a
-// power of two. The results go back the same way.
-func (b *builder) reduceScatterInCore(out operand, c cut) {
+// reduceScatterInCore reduces to one leader for each node, and those to a power of
+// two, which run recursive halving. The results go back the same way.
+func (b *builder) reduceScatterInCore(out operand, c partition) {
 	in := input
 	if c.joined && b.needsPacking(b.twoLevel) {
-		in = b.store(plain, c)
+		in = b.scratchFor(plain, c)
 		b.copyPieces(in, input, c)
 	}
 	node := b.nodeTree(0)
 	within, across := b.levels(c)
-	nodeResults := b.subtreeStore(node, out, within)
-	if in = b.reduceToLeader(node, in, c); node.isRoot() {
+	nodeResults := b.subtreeScratch(node, out, within)
+	in = b.reduceToLeader(node, in, c)
+	if node.isRoot() {
 		g := b.top(0)
 		pair := b.pair(g)
-		pairResults := b.subtreeStore(pair, nodeResults, across)
-		if in = b.reduceToLeader(pair, in, c); pair.isRoot() {
+		pairResults := b.subtreeScratch(pair, nodeResults, across)
+		in = b.reduceToLeader(pair, in, c)
+		if pair.isRoot() {
 			b.reduceScatterHalving(g.core(), pairResults, in, across, true)
 		}
 		b.scatterTree(pair, nodeResults, pairResults, across)

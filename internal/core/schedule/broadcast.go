@@ -9,7 +9,7 @@ func (b *builder) top(lane int) group {
 	return b.t.everyone()
 }
 
-// nodeTree returns the tree that ties this rank to top(lane), whose members are the roots.
+// nodeTree returns the tree over this rank's node, whose root is the node's member of top(lane).
 func (b *builder) nodeTree(lane int) tree {
 	if !b.twoLevel {
 		return tree{hi: 1, parent: noParent}
@@ -54,7 +54,7 @@ func (b *builder) barrier() {
 	b.broadcastTree(node, nowhere, empty)
 }
 
-// disseminate is a barrier in ⌈log n⌉ rounds. Being empty, it runs in pass 0 only.
+// disseminate is the dissemination barrier, in ⌈log n⌉ rounds. Being empty, it runs in pass 0 only.
 func (b *builder) disseminate(g group) {
 	for d := 1; d < g.n; d *= 2 {
 		b.signal(b.to(g.rank(g.shift(d))))

@@ -106,23 +106,23 @@ func (b *builder) allocate(form bool, count int) Ref {
 	return ref
 }
 
-// store returns new scratch memory for all of c.
-func (b *builder) store(form bool, c cut) operand {
+// scratchFor returns new scratch memory for all of c.
+func (b *builder) scratchFor(form bool, c partition) operand {
 	all := c.extent()
 	return operand{Ref: b.allocate(form, all.count), origin: all.slot}
 }
 
-// spare returns new scratch memory for one frame at a time of count elements.
-func (b *builder) spare(form bool, count int) operand {
+// frameScratch returns new scratch memory for one frame at a time of count elements.
+func (b *builder) frameScratch(form bool, count int) operand {
 	return operand{Ref: b.allocate(form, min(count, b.frame)), reused: true}
 }
 
 // accumulator returns where to keep the partials of c, given their first operand.
-func (b *builder) accumulator(in operand, c cut) operand {
+func (b *builder) accumulator(in operand, c partition) operand {
 	if in.Partial {
 		return in
 	}
-	return b.store(partial, c)
+	return b.scratchFor(partial, c)
 }
 
 func (b *builder) at(o operand, f span) Ref {
@@ -185,13 +185,13 @@ func (b *builder) merge(out, mine, theirs operand, theirsLower bool, f span) {
 	b.combine(out, mine, theirs, f)
 }
 
-func (b *builder) sendAll(to peers, a operand, c cut) {
+func (b *builder) sendAll(to peers, a operand, c partition) {
 	for _, f := range b.frames(c) {
 		b.send(to, a, f)
 	}
 }
 
-func (b *builder) copyAll(out, a operand, c cut) {
+func (b *builder) copyAll(out, a operand, c partition) {
 	for _, f := range b.frames(c) {
 		b.copy(out, a, f)
 	}

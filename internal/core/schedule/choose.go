@@ -6,27 +6,27 @@ import (
 	"github.com/lbcomm/lbcomm/internal/call"
 )
 
-// link is what sizing and the cost model know about a transport. Times are in
+// transport is what sizing and the cost model know about shared memory or the network. Times are in
 // picoseconds, as integers: floating point rounds differently on different
 // processors, and all ranks must make the same choice.
-type link struct {
+type transport struct {
 	round   int64 // for a frame to reach a rank that waits for it
 	frame   int64 // to send or to receive one
 	move    int64 // to send or to receive a byte
 	combine int64 // to reduce a byte, beyond receiving it
 
 	chunk       int  // bytes in a frame
-	directRanks int  // the most ranks that all talk to each other
+	directRanks int  // the most ranks for which a direct algorithm is allowed
 	radix       int  // of trees
 	fanout      bool // sending to several peers costs as much as to one
 }
 
 var (
-	sharedMemory = link{round: 1e6, frame: 300e3, move: 100, chunk: 128 << 10, directRanks: 16, radix: 16, fanout: true}
-	network      = link{round: 6e6, frame: 4e6, move: 300, combine: 100, chunk: MaxFrame, directRanks: 8, radix: 2}
+	sharedMemory = transport{round: 1e6, frame: 300e3, move: 100, chunk: 128 << 10, directRanks: 16, radix: 16, fanout: true}
+	network      = transport{round: 6e6, frame: 4e6, move: 300, combine: 100, chunk: MaxFrame, directRanks: 8, radix: 2}
 )
 
-func linkOf(g group) *link {
+func transportOf(g group) *transport {
 	if g.shared {
 		return &sharedMemory
 	}
@@ -57,13 +57,13 @@ func (b *builder) measure() data {
 	return d
 }
 
-// From pairSplitBytes of input, two ranks of a node split an AllReduce. Staged, that is
-// level with swapping it whole, and in place only this way can they lend their buffers.
+// From pairSplitBytes of input, two ranks of a node split an AllReduce into a reduce-scatter and an
+// allgather. With staging that is as fast as exchanging it whole, and in place only it can be zero-copy.
 const pairSplitBytes = 128 << 10
 
 // choose returns the algorithm that the request names, or else the cheapest.
 func (b *builder) choose() choice {
-	d, all := b.measure(), &repertoires[b.Verb]
+	d, all := b.measure(), &methodSets[b.Verb]
 	flat, twoLevel := all.flat, all.twoLevel
 	if b.Ordered {
 		flat = all.ordered
@@ -115,10 +115,10 @@ func (b *builder) advisable(m method) bool {
 	return b.t.size > sharedMemory.directRanks || m == direct || m == split || m == pairwise
 }
 
-// reach returns how many ranks run the method of c, and over what.
-func (b *builder) reach(c choice) (int, *link) {
+// participants returns how many ranks run the method of c, and the transport between them.
+func (b *builder) participants(c choice) (int, *transport) {
 	if c.twoLevel && (c.method != ring || b.Verb == call.AllReduce) {
 		return b.t.nodes(), &network
 	}
-	return b.t.size, linkOf(b.t.everyone())
+	return b.t.size, transportOf(b.t.everyone())
 }

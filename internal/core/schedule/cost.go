@@ -4,21 +4,21 @@ import "github.com/lbcomm/lbcomm/internal/call"
 
 // load is one pass of an algorithm, as the model sees it.
 type load struct {
-	*link
+	*transport
 	n           int64 // ranks
 	log         int64 // ⌈log₂ n⌉
 	bytes, wide int64 // of the vector or of all blocks, as inputs and as partials
 	extra       int64 // frames beyond one a round, where blocks travel one by one
 }
 
-// time prices the rounds of a pass, and the work of its busiest rank.
-func (l *link) time(rounds, frames, moved, combined int64) int64 {
+// time estimates a pass from its rounds and from the work of its busiest rank.
+func (l *transport) time(rounds, frames, moved, combined int64) int64 {
 	frames = max(frames, moved/int64(l.chunk))
 	return rounds*l.round + frames*l.frame + moved*l.move + combined*l.combine
 }
 
 // sends returns how many sends it takes to reach so many peers.
-func (l *link) sends(peers int64) int64 {
+func (l *transport) sends(peers int64) int64 {
 	if l.fanout {
 		return 1
 	}
@@ -28,9 +28,9 @@ func (l *link) sends(peers int64) int64 {
 // cost estimates how long c takes. On two levels it leaves out what all methods
 // spend within the nodes.
 func (b *builder) cost(c choice, d data) int64 {
-	n, link := b.reach(c)
+	n, transport := b.participants(c)
 	count := int64(ceilDiv(d.total, c.passes*c.lanes))
-	l := load{link: link, n: int64(n), log: int64(log2(n)), bytes: count * int64(b.ElemSize), wide: count * int64(b.PartialSize)}
+	l := load{transport: transport, n: int64(n), log: int64(log2(n)), bytes: count * int64(b.ElemSize), wide: count * int64(b.PartialSize)}
 	if !c.joined && b.Verb != call.AllReduce && b.Verb != call.Reduce {
 		l.extra = int64(b.t.size)
 	}
@@ -47,13 +47,13 @@ func (b *builder) cost(c choice, d data) int64 {
 	case call.Broadcast, call.Reduce:
 		return l.rooted(c.method, b.Verb == call.Reduce, passes)
 	case call.ReduceScatter, call.ReduceScatterV:
-		return passes * (l.reduceScatter(c.method) + l.funnel(c))
+		return passes * (l.reduceScatter(c.method) + l.throughLeader(c))
 	case call.AllGather, call.AllGatherV:
 		lead := int64(0)
 		if c.method != direct { // the others send nothing until their own block is in place
 			lead = l.bytes / int64(b.t.size) * sharedMemory.move
 		}
-		return passes * (lead + l.allGather(c.method) + l.funnel(c))
+		return passes * (lead + l.allGather(c.method) + l.throughLeader(c))
 	case call.AllToAll:
 		return passes * l.time(1, 2*(l.n-1), 2*l.others(l.bytes), 0)
 	}
@@ -66,8 +66,8 @@ func (b *builder) cost(c choice, d data) int64 {
 // others returns the part of bytes that belongs to the other ranks.
 func (l load) others(bytes int64) int64 { return bytes - bytes/l.n }
 
-// funnel is the time for a node's blocks to pass through one rank, which a ring avoids.
-func (l load) funnel(c choice) int64 {
+// throughLeader is the time for a node's blocks to pass through one rank, which a ring avoids.
+func (l load) throughLeader(c choice) int64 {
 	if !c.twoLevel || c.method == ring {
 		return 0
 	}
@@ -87,7 +87,7 @@ func (l load) reduceScatter(m method) int64 {
 	switch m {
 	case direct, split:
 		return l.time(1, 2*(l.n-1), 2*raw, raw)
-	case ring: // the first hop is raw
+	case ring: // the first hop carries inputs, not partials
 		return l.time(l.n-1, 2*(l.n-1), 2*(wide-(l.wide-l.bytes)/l.n), raw)
 	}
 	pairing, rounds := l.pairing()
@@ -126,7 +126,7 @@ func (l load) rooted(m method, reduces bool, passes int64) int64 {
 	if m == split {
 		return passes * (l.reduceScatter(m) + l.time(1, l.n-1, l.others(l.bytes), 0))
 	}
-	// A level has so many children to a parent, and the busiest rank so many in all.
+	// children is the children of a parent on one level, and busiest the most that any rank has on all levels.
 	levels, children, busiest := int64(1), l.n-1, l.n-1
 	switch m {
 	case nomial:
@@ -140,7 +140,10 @@ func (l load) rooted(m method, reduces bool, passes int64) int64 {
 	bytes, combined := l.bytes, int64(0)
 	if !reduces {
 		children, busiest = l.sends(children), l.sends(busiest)
-	} else if combined = l.bytes; m != direct {
+	} else {
+		combined = l.bytes
+	}
+	if reduces && m != direct {
 		bytes = l.wide
 	}
 	return levels*l.time(1, children, children*bytes, children*combined) +

@@ -17,12 +17,12 @@ func (b *builder) fold(g group, out, in operand, f span) {
 func (b *builder) foldLeft(out operand, n int, f span, from func(i int) operand) {
 	sum, lower := out, from(0)
 	if n > 2 {
-		sum = b.spare(partial, f.count)
+		sum = b.frameScratch(partial, f.count)
 	}
 	if lower.Space == Wire && from(1).Space == Wire { // a step reads only one frame
 		held := sum
 		if !lower.Partial {
-			held = b.spare(plain, f.count)
+			held = b.frameScratch(plain, f.count)
 		}
 		b.copy(held, lower, f)
 		lower = held
@@ -38,7 +38,7 @@ func (b *builder) foldLeft(out operand, n int, f span, from func(i int) operand)
 
 // reduceScatterDirect reduces each piece of c into the out of its member. There
 // may be fewer pieces than members. If Ordered, a piece is at most one frame.
-func (b *builder) reduceScatterDirect(g group, out, in operand, c cut) {
+func (b *builder) reduceScatterDirect(g group, out, in operand, c partition) {
 	var (
 		own  span
 		star tree
@@ -64,14 +64,14 @@ func (b *builder) reduceScatterDirect(g group, out, in operand, c cut) {
 		case b.Ordered:
 			b.fold(g, out, in, f)
 		default:
-			b.absorb(star, out, sum, in, f)
+			b.reduceChildren(star, out, sum, in, f)
 		}
 	}
 }
 
 // allGatherDirect copies each piece of c from the in of its member to
 // everyone's out. There may be fewer pieces than members.
-func (b *builder) allGatherDirect(g group, out, in operand, c cut) {
+func (b *builder) allGatherDirect(g group, out, in operand, c partition) {
 	for k := range b.frameCount(c.longest()) {
 		for d := range g.n {
 			i := g.shift(-d)

@@ -1,7 +1,7 @@
 package schedule
 
-// In these algorithms the distance between partners doubles or halves with each
-// round. Those that take a core need a power of two of members.
+// This file has recursive doubling, recursive halving and Bruck's allgather, in which the distance
+// between partners doubles or halves with each round. Those that take a core need a power of two of members.
 
 // allReduceDoubling reduces one frame from everyone's in to everyone's out.
 func (b *builder) allReduceDoubling(core group, out, in operand, f span) {
@@ -19,7 +19,7 @@ func (b *builder) allReduceDoubling(core group, out, in operand, f span) {
 
 // share returns the pieces of the d members of a core among which member i is.
 // If paired, c has pieces for the whole group, not only for the core.
-func share(core group, c cut, paired bool, i, d int) cut {
+func share(core group, c partition, paired bool, i, d int) partition {
 	lo := i &^ (d - 1)
 	if paired {
 		return c.of(core.unpaired(lo), core.unpaired(lo+d))
@@ -28,7 +28,7 @@ func share(core group, c cut, paired bool, i, d int) cut {
 }
 
 // reduceScatterHalving reduces each member's share of c into its out.
-func (b *builder) reduceScatterHalving(core group, out, in operand, c cut, paired bool) {
+func (b *builder) reduceScatterHalving(core group, out, in operand, c partition, paired bool) {
 	for d := core.n / 2; d > 0; d /= 2 {
 		partner := core.me ^ d
 		give, keep := share(core, c, paired, partner, d), share(core, c, paired, core.me, d)
@@ -45,7 +45,7 @@ func (b *builder) reduceScatterHalving(core group, out, in operand, c cut, paire
 }
 
 // allGatherDoubling completes everyone's buf, which starts with its own share of c.
-func (b *builder) allGatherDoubling(core group, buf operand, c cut) {
+func (b *builder) allGatherDoubling(core group, buf operand, c partition) {
 	for d := 1; d < core.n; d *= 2 {
 		partner := core.me ^ d
 		give, take := share(core, c, false, core.me, d), share(core, c, false, partner, d)
@@ -55,7 +55,7 @@ func (b *builder) allGatherDoubling(core group, buf operand, c cut) {
 
 // allGatherBruck is allGatherDoubling for any number of members. It leaves the
 // pieces in place, so a range that wraps around travels in two parts.
-func (b *builder) allGatherBruck(g group, buf operand, c cut) {
+func (b *builder) allGatherBruck(g group, buf operand, c partition) {
 	if g.core().pairs == 0 {
 		b.allGatherDoubling(g, buf, c) // partners pair up, which takes half the links
 		return

@@ -28,22 +28,22 @@ func (b *builder) gather() {
 }
 
 // relayFor returns room for the blocks that pass through this rank one by one.
-func (b *builder) relayFor(t tree, c cut) operand {
+func (b *builder) relayFor(t tree, c partition) operand {
 	if len(t.children) == 0 {
 		return nowhere
 	}
-	return b.spare(plain, c.pieces[0].count)
+	return b.frameScratch(plain, c.pieces[0].count)
 }
 
-// gatherDirect has every rank send to the root. Among many, each waits for its
-// turn, so that the root never holds more than peersAhead frames.
+// gatherDirect has every rank send to the root. Among many, each waits for a
+// grant, so that the root never holds more than peersAhead frames.
 func (b *builder) gatherDirect(g group) {
 	paced := g.n > sharedMemory.directRanks
 	if g.me != b.Root {
 		own := b.leading(b.Count)
 		if paced {
-			turn := b.turnOf(own)
-			b.copy(b.spare(plain, turn.count), wire(b.Root, plain), turn)
+			grant := b.grantFor(own)
+			b.copy(b.frameScratch(plain, grant.count), wire(b.Root, plain), grant)
 		}
 		b.send(b.to(b.Root), input, own)
 		return
@@ -53,7 +53,7 @@ func (b *builder) gatherDirect(g group) {
 	for d := 2 - peersAhead; d < g.n; d++ {
 		if ahead := d + peersAhead - 1; paced && ahead < g.n {
 			i := g.shift(ahead)
-			b.send(b.to(i), output, b.turnOf(c.pieces[i]))
+			b.send(b.to(i), output, b.grantFor(c.pieces[i]))
 		}
 		if d > 0 {
 			i := g.shift(d)
@@ -62,9 +62,9 @@ func (b *builder) gatherDirect(g group) {
 	}
 }
 
-// turnOf returns the frame that asks for the next part of a block. An empty frame
+// grantFor returns the frame that asks for the next part of a block. An empty frame
 // exists only in pass 0, so for a longer block it holds one element, which is ignored.
-func (b *builder) turnOf(block span) span {
+func (b *builder) grantFor(block span) span {
 	if block.left > block.count {
 		return block.sub(0, 1)
 	}
@@ -83,7 +83,7 @@ func (b *builder) scatter() {
 	case t.isRoot():
 		b.scatterTree(t, own, input, c)
 	case c.joined:
-		b.scatterTree(t, own, b.subtreeStore(t, own, c), c)
+		b.scatterTree(t, own, b.subtreeScratch(t, own, c), c)
 	default:
 		parent, relay := wire(t.parent, plain), b.relayFor(t, c)
 		for i := t.lo; i < t.hi; i++ {

@@ -34,18 +34,19 @@ var twoLevelNames = func() (names [len(methodNames)]string) {
 	return names
 }()
 
-// repertoire is the methods of a verb. The first wins a tie in cost.
-type repertoire struct{ flat, twoLevel, ordered []method }
+// methodSet is the methods that serve a verb: over all ranks, hierarchically within and across
+// nodes, and for an Ordered reduction. The first wins a tie in cost.
+type methodSet struct{ flat, twoLevel, ordered []method }
 
 var (
 	trees          = []method{direct, nomial, binary, chain}
 	allReduces     = []method{direct, doubling, ring, halving, split, nomial}
 	foldsInOrder   = []method{direct, split, gatherFold, chain}
-	allGathers     = repertoire{flat: []method{direct, bruck, ring}, twoLevel: []method{bruck, ring}}
+	allGathers     = methodSet{flat: []method{direct, bruck, ring}, twoLevel: []method{bruck, ring}}
 	reduceScatters = []method{direct, halving, ring}
 )
 
-var repertoires = [call.Send]repertoire{
+var methodSets = [call.Send]methodSet{
 	call.Barrier:        {flat: []method{direct, doubling}, twoLevel: []method{direct, doubling}},
 	call.Broadcast:      {flat: trees, twoLevel: trees},
 	call.Reduce:         {[]method{direct, split, nomial, binary, chain}, trees, foldsInOrder},
@@ -67,7 +68,7 @@ var repertoires = [call.Send]repertoire{
 func Algorithms() []string {
 	names := slices.Clone(methodNames[:])
 	for m, name := range twoLevelNames {
-		if slices.ContainsFunc(repertoires[:], func(r repertoire) bool { return slices.Contains(r.twoLevel, method(m)) }) {
+		if slices.ContainsFunc(methodSets[:], func(r methodSet) bool { return slices.Contains(r.twoLevel, method(m)) }) {
 			names = append(names, name)
 		}
 	}

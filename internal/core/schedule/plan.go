@@ -5,8 +5,8 @@ package schedule
 import "github.com/lbcomm/lbcomm/internal/call"
 
 const (
-	// MaxFrame is the most bytes that one step sends or receives. Linux hands TCP
-	// on in packets just short of 64 KiB, and this with its header fills five.
+	// MaxFrame is the most bytes that one step sends or receives. Linux passes TCP data
+	// to the device in segments just short of 64 KiB, and such a frame with its header fills five.
 	MaxFrame = 316 << 10
 	// Buffered is how many frames a rank can always send to a peer beyond those
 	// that the peer has consumed. No plan needs more to be free of deadlock.
@@ -94,9 +94,9 @@ type Plan struct {
 	Passes    int
 	Stride    int // in elements
 	Scratch   int // bytes needed
-	// Swaps means that in place, the rank writes over what it sent without knowing
-	// that it has been consumed. Otherwise a frame from Src or Dst need not be a
-	// copy: it stays as it is for as long as its receiver can want it.
+	// Swaps means that in place, the rank overwrites what it sent without knowing
+	// that it has been consumed. Otherwise a frame from Src or Dst can be sent
+	// zero-copy, since it stays unchanged until its receiver has read it.
 	Swaps bool
 	// Mutual means that every rank sends to every other, and forwards nothing.
 	Mutual bool

@@ -11,7 +11,8 @@ func (b *builder) reduce() {
 	case !b.Ordered:
 		root, lane := b.rootPlace()
 		node := b.nodeTree(lane)
-		if in := b.reduceToLeader(node, input, all); node.isRoot() {
+		in := b.reduceToLeader(node, input, all)
+		if node.isRoot() {
 			b.reduceTree(b.treeOf(b.method, b.top(lane), root), output, in, all)
 		}
 	case b.method == direct && g.me == b.Root:
@@ -21,7 +22,7 @@ func (b *builder) reduce() {
 	case b.method == gatherFold || b.Root == g.n-1:
 		b.reduceInOrder(b.Root, output, all)
 	case g.me == g.n-1: // the chain ends here, not at the root
-		result := b.store(plain, all)
+		result := b.scratchFor(plain, all)
 		b.reduceInOrder(g.me, result, all)
 		b.sendAll(b.to(b.Root), result, all)
 	default:
@@ -33,10 +34,10 @@ func (b *builder) reduce() {
 }
 
 // reduceSplit spreads the arithmetic over all members.
-func (b *builder) reduceSplit(g group, c cut) {
+func (b *builder) reduceSplit(g group, c partition) {
 	own := c.pieces[g.me]
 	if g.me != b.Root {
-		result := b.spare(plain, own.count)
+		result := b.frameScratch(plain, own.count)
 		b.reduceScatterDirect(g, result, input, c)
 		b.send(b.to(b.Root), result, own)
 		return
@@ -47,7 +48,7 @@ func (b *builder) reduceSplit(g group, c cut) {
 
 // reduceInOrder sets the root's out to the left fold of c over many ranks.
 // A chain's root is the last rank.
-func (b *builder) reduceInOrder(root int, out operand, c cut) {
+func (b *builder) reduceInOrder(root int, out operand, c partition) {
 	g := b.t.everyone()
 	t := b.treeOf(b.method, g, root)
 	if b.method == chain {
@@ -58,7 +59,7 @@ func (b *builder) reduceInOrder(root int, out operand, c cut) {
 	for i := range g.n {
 		b.spans = append(b.spans, span{slot: i * all.count, count: all.count, left: all.count})
 	}
-	inputs := b.gatherToLeader(t, input, cut{pieces: b.spans[first:], joined: true})
+	inputs := b.gatherToLeader(t, input, partition{pieces: b.spans[first:], joined: true})
 	if t.isRoot() {
 		b.foldLeft(out, g.n, all, func(i int) operand { return inputs.skip(i * all.count) })
 	}
@@ -73,7 +74,8 @@ func (b *builder) allReduce() {
 		b.allReduceLanes(b.t.local(), b.divide(window, b.lanes))
 	default:
 		node, all := b.nodeTree(0), b.whole(window)
-		if in := b.reduceToLeader(node, input, all); node.isRoot() {
+		in := b.reduceToLeader(node, input, all)
+		if node.isRoot() {
 			b.allReduceAmong(b.top(0), in, window)
 		}
 		b.broadcastTree(node, output, all)
@@ -82,9 +84,9 @@ func (b *builder) allReduce() {
 
 // allReduceLanes lets each of a node's first ranks carry one piece of c across
 // the nodes, so that they share the arithmetic and the sockets.
-func (b *builder) allReduceLanes(local group, c cut) {
+func (b *builder) allReduceLanes(local group, c partition) {
 	if local.me < len(c.pieces) {
-		sum := b.store(partial, c.of(local.me, local.me+1))
+		sum := b.scratchFor(partial, c.of(local.me, local.me+1))
 		b.reduceScatterDirect(local, sum, input, c)
 		b.allReduceAmong(b.top(local.me), sum, c.pieces[local.me])
 	} else {
@@ -122,7 +124,8 @@ func (b *builder) allReduceAmong(g group, in operand, s span) {
 
 func (b *builder) allReduceInCore(g group, in operand, s span) {
 	pair, core, all := b.pair(g), g.core(), b.whole(s)
-	switch in = b.reduceToLeader(pair, in, all); {
+	in = b.reduceToLeader(pair, in, all)
+	switch {
 	case !pair.isRoot():
 	case b.method == doubling:
 		b.allReduceDoubling(core, output, in, s)

@@ -5,11 +5,11 @@ package schedule
 // are in flight on each link and the ring never fills up.
 
 // reduceScatterRing reduces each piece of c into the out of its member.
-func (b *builder) reduceScatterRing(g group, out, in operand, c cut) {
+func (b *builder) reduceScatterRing(g group, out, in operand, c partition) {
 	before := g.shift(-1)
 	next, sum := b.to(g.rank(g.shift(1))), out
 	if g.n > 2 {
-		sum = b.spare(partial, c.longest())
+		sum = b.frameScratch(partial, c.longest())
 	}
 	b.sendAll(next, in, c.of(before, before+1))
 	for d := 2; d <= g.n; d++ {
@@ -25,7 +25,7 @@ func (b *builder) reduceScatterRing(g group, out, in operand, c cut) {
 }
 
 // allGatherRing completes everyone's buf, which starts with its own piece of c.
-func (b *builder) allGatherRing(g group, buf operand, c cut) {
+func (b *builder) allGatherRing(g group, buf operand, c partition) {
 	next, before := b.to(g.rank(g.shift(1))), wire(g.rank(g.shift(-1)), plain)
 	b.sendAll(next, buf, c.of(g.me, g.me+1))
 	for d := 1; d < g.n; d++ {

@@ -72,18 +72,21 @@ func (sc scenario) part(rank int) part {
 	case call.Broadcast:
 		p.dst = sc.Count
 	case call.Reduce, call.AllReduce:
-		if p.src = sc.Count; root || sc.Verb == call.AllReduce {
+		p.src = sc.Count
+		if root || sc.Verb == call.AllReduce {
 			p.dst = sc.Count
 		}
 	case call.Gather, call.GatherV, call.AllGather, call.AllGatherV:
 		p.src = sc.length(rank, 0)
-		if p.Count = p.src; root || !sc.Verb.Rooted() {
+		p.Count = p.src
+		if root || !sc.Verb.Rooted() {
 			recvAll()
 			p.srcAt = p.recv.Offsets[rank]
 		}
 	case call.Scatter, call.ScatterV, call.ReduceScatter, call.ReduceScatterV:
 		p.dst = sc.length(0, rank)
-		if p.Count = p.dst; root || !sc.Verb.Rooted() {
+		p.Count = p.dst
+		if root || !sc.Verb.Rooted() {
 			sendAll()
 			p.dstAt = p.send.Offsets[rank]
 		}

@@ -50,7 +50,7 @@ func layouts(n int) [][]int {
 
 // variants returns a request for the model's choice and for each algorithm of a verb.
 func variants(verb call.Verb, nodes []int) []Request {
-	all := repertoires[verb]
+	all := methodSets[verb]
 	requests := []Request{{Verb: verb}}
 	for _, m := range all.flat {
 		requests = append(requests, Request{Verb: verb, Algorithm: methodNames[m]})
@@ -176,7 +176,8 @@ func TestEveryAlgorithmOnManyRanks(t *testing.T) {
 		for _, r := range variants(verb, nodesOf(4, 2)) {
 			blocks := verb > call.AllReduce
 			n := manyRanks(blocks || strings.HasSuffix(r.Algorithm, "ring"))
-			if r.Count = 4001; blocks {
+			r.Count = 4001
+			if blocks {
 				r.Count = 3
 			}
 			simulate(t, draw(random, r, nodesOf(n, 7)))

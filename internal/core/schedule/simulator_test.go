@@ -178,7 +178,8 @@ func (s *simulator) execute(r int, step *Step, count int) error {
 		if err != nil {
 			return err
 		}
-		if values, err = s.combine(step, values, upper); err != nil {
+		values, err = s.combine(step, values, upper)
+		if err != nil {
 			return err
 		}
 	}
@@ -283,10 +284,12 @@ func (s *simulator) combine(step *Step, lower, upper []stretch) ([]stretch, erro
 		}
 		count := min(a.count-doneLower, b.count-doneUpper)
 		values = append(values, stretch{s.of(formula{kind: kind, lower: a.term, upper: b.term}), a.index + doneLower, count})
-		if doneLower += count; doneLower == a.count {
+		doneLower += count
+		if doneLower == a.count {
 			lower, doneLower = lower[1:], 0
 		}
-		if doneUpper += count; doneUpper == b.count {
+		doneUpper += count
+		if doneUpper == b.count {
 			upper, doneUpper = upper[1:], 0
 		}
 	}

@@ -2,12 +2,12 @@ package schedule
 
 import "github.com/lbcomm/lbcomm/internal/call"
 
-// Sizes in bytes, of partials where there are any.
+// Sizes in bytes. In a reduction they count the partials, which may be wider than the inputs.
 const (
 	laneBytes   = 32 << 10  // the least that is worth a lane of its own
-	storeWindow = 512 << 10 // a pass that a rank may hold whole in Scratch
+	storeWindow = 512 << 10 // the longest pass that a rank may hold whole in Scratch
 	packWindow  = 256 << 10 // likewise, where it may hold several copies
-	joinWindow  = 8 << 20   // a pass that stays in the caller's buffers
+	joinWindow  = 8 << 20   // the longest pass that stays in the caller's buffers
 	chainChunk  = 32 << 10  // a frame of the ordered chain, which drains in each pass
 )
 
@@ -17,7 +17,7 @@ const peersAhead = 8
 // size works out a method's frames and passes, and reports whether it can serve.
 func (b *builder) size(m method, twoLevel bool, d data) (c choice, ok bool) {
 	c = choice{method: m, twoLevel: twoLevel, lanes: 1}
-	n, l := b.reach(c)
+	n, l := b.participants(c)
 	bytes, frame := d.total*b.PartialSize, l.chunk
 	ok = m != direct && m != split || n <= l.directRanks
 	switch {

@@ -72,11 +72,11 @@ type group struct {
 	shared bool // all members are on one node
 
 	ranks []int32 // nil where member i is rank i
-	// starts is set where member i speaks for node i, through that node's rank
-	// number lane (modulo its size).
+	// starts is set where member i represents node i. It is then the rank with
+	// index lane within that node, modulo the node's size.
 	starts []int32
 	lane   int
-	// pairs is how many of the first members also speak for the next one up,
+	// pairs is how many of the first members also represent the next one up,
 	// which is left out of the numbering.
 	pairs int
 }
@@ -97,13 +97,13 @@ func (t *Topology) local() group {
 	return group{n: t.nodeSize(t.node), me: int(t.place[t.rank] - first), shared: true, ranks: t.order[first:]}
 }
 
-// across is one rank of each node.
+// across is a lane: the rank with that index on each node.
 func (t *Topology) across(lane int) group {
 	return group{n: t.nodes(), me: t.node, ranks: t.order, starts: t.starts, lane: lane}
 }
 
-// core is the power of two of g's members that remains when the first few pair
-// up. The second of a pair is not in it, and gets the first's number as me.
+// core is the largest power of two of g's members. To get there the first few members form
+// pairs. The second of a pair is not in the core, and gets the first's number as me.
 func (g group) core() group {
 	size := 1 << (bits.Len(uint(g.n)) - 1)
 	g.n, g.pairs = size, g.n-size
@@ -125,7 +125,7 @@ func (g group) rank(i int) int {
 	return int(g.ranks[i])
 }
 
-// partial reports whether member i speaks for several ranks, so that what it
+// partial reports whether member i represents several ranks, so that what it
 // brings to a reduction is already partial.
 func (g group) partial(i int) bool {
 	j := g.unpaired(i)

@@ -2,7 +2,7 @@ package schedule
 
 import "slices"
 
-// branch is a subtree, seen from above.
+// branch is a subtree as its parent sees it.
 type branch struct {
 	rank int // at its top
 	// lo…hi−1 are its members. In a pipeline, where those are not consecutive,
@@ -33,12 +33,12 @@ func (b *builder) treeOf(m method, g group, root int) tree {
 	case binary:
 		return b.pipeline(g, root, 2)
 	default:
-		return b.nomial(g, root, linkOf(g).radix)
+		return b.nomial(g, root, transportOf(g).radix)
 	}
 }
 
-// nomial returns the tree that splits the members into radix ranges, again and
-// again; radix 2 gives a binomial tree. No range wraps around, wherever the root
+// nomial returns the k-nomial tree, which splits the members into radix ranges
+// recursively; radix 2 gives a binomial tree. No range wraps around, wherever the root
 // is, so the blocks of a subtree are adjacent.
 func (b *builder) nomial(g group, root, radix int) tree {
 	t := tree{me: g.me, hi: g.n, parent: noParent}
@@ -83,7 +83,7 @@ func (b *builder) pipeline(g group, root, arity int) tree {
 	return t
 }
 
-// pair returns the tree that ties this member to g's core, whose members are the roots.
+// pair returns the tree of this member's pair, whose root is in g's core.
 func (b *builder) pair(g group) tree {
 	t := tree{me: g.me, lo: g.me, hi: g.me + 1, parent: noParent}
 	switch {
@@ -106,7 +106,7 @@ func (b *builder) toChildren(t tree) peers {
 }
 
 // broadcastTree copies c from the root's buf to everyone's, a frame at a time.
-func (b *builder) broadcastTree(t tree, buf operand, c cut) {
+func (b *builder) broadcastTree(t tree, buf operand, c partition) {
 	children := b.toChildren(t)
 	for _, f := range b.frames(c) {
 		if !t.isRoot() {
@@ -117,7 +117,7 @@ func (b *builder) broadcastTree(t tree, buf operand, c cut) {
 }
 
 // reduceTree reduces c from everyone's in to the root's out, a frame at a time.
-func (b *builder) reduceTree(t tree, out, in operand, c cut) {
+func (b *builder) reduceTree(t tree, out, in operand, c partition) {
 	if len(t.children) == 0 {
 		if !t.isRoot() {
 			b.sendAll(b.to(t.parent), in, c)
@@ -128,12 +128,12 @@ func (b *builder) reduceTree(t tree, out, in operand, c cut) {
 	if !t.isRoot() {
 		parent, out = b.to(t.parent), in
 		if !in.Partial {
-			out = b.spare(partial, c.extent().count)
+			out = b.frameScratch(partial, c.extent().count)
 		}
 	}
 	sum := b.sumFor(out, in, len(t.children), c.extent().count)
 	for _, f := range b.frames(c) {
-		b.absorb(t, out, sum, in, f)
+		b.reduceChildren(t, out, sum, in, f)
 		b.send(parent, out, f)
 	}
 }
@@ -146,12 +146,12 @@ func (b *builder) sumFor(out, in operand, combines, count int) operand {
 	case in.Partial:
 		return in
 	}
-	return b.spare(partial, count)
+	return b.frameScratch(partial, count)
 }
 
-// absorb sets out to the reduction of in and a frame from each child, the
+// reduceChildren sets out to the reduction of in and a frame from each child, the
 // shallowest first. Starting from in lets it read every frame in place.
-func (b *builder) absorb(t tree, out, sum, in operand, f span) {
+func (b *builder) reduceChildren(t tree, out, sum, in operand, f span) {
 	lowest := t.me
 	for i, child := range slices.Backward(t.children) {
 		if i == 0 {
@@ -164,7 +164,7 @@ func (b *builder) absorb(t tree, out, sum, in operand, f span) {
 
 // reduceToLeader is reduceTree as the first of several phases. It returns what
 // the root brings to the next one.
-func (b *builder) reduceToLeader(t tree, in operand, c cut) operand {
+func (b *builder) reduceToLeader(t tree, in operand, c partition) operand {
 	out := in
 	if t.isRoot() && len(t.children) > 0 {
 		out = b.accumulator(in, c)
@@ -175,7 +175,7 @@ func (b *builder) reduceToLeader(t tree, in operand, c cut) operand {
 
 // gatherTree collects the members' pieces in the root's buf. Everyone's buf has
 // room for its subtree, and starts with its own piece.
-func (b *builder) gatherTree(t tree, buf operand, c cut) {
+func (b *builder) gatherTree(t tree, buf operand, c partition) {
 	for _, child := range slices.Backward(t.children) {
 		b.copyAll(buf, wire(child.rank, plain), c.of(child.lo, child.hi))
 	}
@@ -186,10 +186,10 @@ func (b *builder) gatherTree(t tree, buf operand, c cut) {
 
 // gatherToLeader is gatherTree into scratch memory, which it returns. The
 // members' pieces start in own.
-func (b *builder) gatherToLeader(t tree, own operand, c cut) operand {
+func (b *builder) gatherToLeader(t tree, own operand, c partition) operand {
 	buf := own
 	if len(t.children) > 0 {
-		buf = b.store(plain, c.of(t.lo, t.hi))
+		buf = b.scratchFor(plain, c.of(t.lo, t.hi))
 		b.copyAll(buf, own, c.of(t.me, t.me+1))
 	}
 	b.gatherTree(t, buf, c)
@@ -197,8 +197,8 @@ func (b *builder) gatherToLeader(t tree, own operand, c cut) operand {
 }
 
 // scatterTree moves each member's piece from the root's buf to its own out.
-// Everyone's buf is what subtreeStore returns, though the root's may be larger.
-func (b *builder) scatterTree(t tree, out, buf operand, c cut) {
+// Everyone's buf is what subtreeScratch returns, though the root's may be larger.
+func (b *builder) scatterTree(t tree, out, buf operand, c partition) {
 	if !t.isRoot() {
 		b.copyAll(buf, wire(t.parent, plain), c.of(t.lo, t.hi))
 	}
@@ -208,12 +208,12 @@ func (b *builder) scatterTree(t tree, out, buf operand, c cut) {
 	b.copyAll(out, buf, c.of(t.me, t.me+1))
 }
 
-// subtreeStore returns room for the pieces of this member's subtree, given room for its own.
-func (b *builder) subtreeStore(t tree, own operand, c cut) operand {
+// subtreeScratch returns room for the pieces of this member's subtree, given room for its own.
+func (b *builder) subtreeScratch(t tree, own operand, c partition) operand {
 	if len(t.children) == 0 {
 		return own
 	}
-	return b.store(plain, c.of(t.lo, t.hi))
+	return b.scratchFor(plain, c.of(t.lo, t.hi))
 }
 
 // toward returns the rank of the child whose subtree holds member i.

@@ -177,7 +177,7 @@ func TestIdleJobOutlivesAFirewallsMemory(t *testing.T) {
 			const idle = 5 * time.Second
 			variables += " LBCOMM_ADDR=a:7000 LBCOMM_TIMEOUT=20 LBCOMM_LOG=debug"
 			job := []*process{c.rank("a", 0, 3, variables, "resume"), c.rank("b", 1, 3, variables, "resume")}
-			job[0].prints(`"guest": 1`)
+			job[0].prints(`"peer": 1`)
 			time.Sleep(idle) // in the rendezvous
 			job = append(job, c.rank("a", 2, 3, variables, "resume"))
 			for _, p := range job {

@@ -56,7 +56,8 @@ func loop(ctx context.Context) error {
 		return err
 	}
 	defer c.Close()
-	if err = exchange(ctx, c); err == nil {
+	err = exchange(ctx, c)
+	if err == nil {
 		fmt.Println("looping")
 	}
 	for err == nil {

@@ -49,13 +49,15 @@ var profiling struct {
 func profileEveryAllocation() (stop func()) {
 	profiling.Lock()
 	defer profiling.Unlock()
-	if profiling.users++; profiling.users == 1 {
+	profiling.users++
+	if profiling.users == 1 {
 		profiling.usualRate, runtime.MemProfileRate = runtime.MemProfileRate, 1
 	}
 	return func() {
 		profiling.Lock()
 		defer profiling.Unlock()
-		if profiling.users--; profiling.users == 0 {
+		profiling.users--
+		if profiling.users == 0 {
 			runtime.MemProfileRate = profiling.usualRate
 		}
 	}
@@ -106,7 +108,8 @@ func allocator(stack []uintptr) (name string, ok bool) {
 	frames := runtime.CallersFrames(stack)
 	for {
 		frame, more := frames.Next()
-		switch name = frame.Function; {
+		name = frame.Function
+		switch {
 		case name == "runtime.acquireSudog", strings.HasPrefix(strings.ToLower(name), "sync.(*pool"):
 			return "", false
 		case !more || !strings.HasPrefix(name, "runtime."):

@@ -30,7 +30,8 @@ func TestAllocatorsNamesWhatAllocatesInEveryCall(t *testing.T) {
 func TestAllocatorsLeavesOutTheOccasional(t *testing.T) {
 	call := 0
 	assert.Empty(t, Allocators(64, func() {
-		if call++; call%8 == 0 {
+		call++
+		if call%8 == 0 {
 			allocateBytes()
 		}
 	}))

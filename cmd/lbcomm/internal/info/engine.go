@@ -8,15 +8,17 @@ import (
 	"github.com/lbcomm/lbcomm/internal/bootstrap/iface"
 	"github.com/lbcomm/lbcomm/internal/bootstrap/launcher"
 	"github.com/lbcomm/lbcomm/internal/config"
+	"github.com/lbcomm/lbcomm/internal/kernel/gemm"
 	"github.com/lbcomm/lbcomm/internal/kernel/reduce"
 )
 
 // Engine is what the engine would start from.
 type Engine struct {
-	Launcher   string           `json:"launcher"`
-	Vectors    string           `json:"vector_instructions"` // those that the reductions use
-	Interfaces []Interface      `json:"interfaces"`          // those that LBCOMM_IFACE allows
-	Settings   []config.Setting `json:"settings"`
+	Launcher       string           `json:"launcher"`
+	Vectors        string           `json:"vector_instructions"`         // those that the reductions use
+	ProductVectors string           `json:"product_vector_instructions"` // and the matrix product
+	Interfaces     []Interface      `json:"interfaces"`                  // those that LBCOMM_IFACE allows
+	Settings       []config.Setting `json:"settings"`
 }
 
 // Interface is a running network interface.
@@ -35,7 +37,7 @@ func findEngine() (Engine, error) {
 	if err != nil {
 		return Engine{}, err
 	}
-	e := Engine{Launcher: place.Launcher, Vectors: reduce.Instructions(), Settings: cfg.Settings()}
+	e := Engine{Launcher: place.Launcher, Vectors: reduce.Instructions(), ProductVectors: gemm.Instructions(), Settings: cfg.Settings()}
 	interfaces, err := iface.Allowed(cfg.Iface)
 	for _, i := range interfaces {
 		e.Interfaces = append(e.Interfaces, Interface(i))

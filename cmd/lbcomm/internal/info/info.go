@@ -56,11 +56,13 @@ func Find(ctx context.Context, version string, layout Layout) (*Info, error) {
 		return nil, err
 	}
 	i := &Info{Format: formatVersion, Version: version, Engine: facts, Processors: findProcessors(), GPUs: []GPU{}}
-	if i.Host, err = os.Hostname(); err != nil {
+	i.Host, err = os.Hostname()
+	if err != nil {
 		return nil, err
 	}
 	if facts.Launcher != "none" {
-		if i.Job, err = i.findJob(ctx, layout); i.Job == nil {
+		i.Job, err = i.findJob(ctx, layout)
+		if i.Job == nil {
 			return nil, err
 		}
 	}

@@ -60,7 +60,8 @@ func (i *Info) findJob(ctx context.Context, layout Layout) (*Job, error) {
 		Rank: world.Rank(), Node: (*comm.Comm)(world).Info().Members[world.Rank()].Node, Host: i.Host, PID: os.Getpid(),
 		Threads: m.Threads(), Trainer: m.TrainerIndex(), GridRow: grid.Row(), GridCol: grid.Col(),
 	}
-	if me.Transports, err = tryPeers(ctx, world); err != nil {
+	me.Transports, err = tryPeers(ctx, world)
+	if err != nil {
 		return nil, err
 	}
 	ranks, err := lbcomm.Gather(ctx, world, me, 0)

@@ -24,7 +24,7 @@ func (i *Info) WriteText(w io.Writer) error {
 	for n, node := range i.Processors.NUMANodes {
 		fmt.Fprintf(out, "NUMA node %d\t%s\n", n, runs.Of("CPU", slices.Sorted(slices.Values(slices.Concat(node...)))))
 	}
-	fmt.Fprintf(out, "vector instructions\t%s\n", i.Vectors)
+	fmt.Fprintf(out, "vector instructions\t%s in reductions, %s in the matrix product\n", i.Vectors, i.ProductVectors)
 	for _, f := range i.Interfaces {
 		fmt.Fprintf(out, "interface %s\t%s\n", f.Name, strings.Trim(fmt.Sprint(f.Addrs), "[]"))
 	}

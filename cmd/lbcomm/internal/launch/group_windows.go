@@ -21,7 +21,8 @@ type group struct {
 func (g *group) start(cmd *exec.Cmd) error {
 	if g.object == 0 {
 		var err error
-		if g.object, err = windows.CreateJobObject(nil, nil); err != nil {
+		g.object, err = windows.CreateJobObject(nil, nil)
+		if err != nil {
 			return err
 		}
 		var limits windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION

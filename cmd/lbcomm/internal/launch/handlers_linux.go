@@ -32,7 +32,7 @@ func handles(pid int, sig syscall.Signal) bool {
 	mask, _ := strconv.ParseUint(statusField(pid, "SigCgt"), 16, 64)
 	catches := func(sig syscall.Signal) bool { return mask&(1<<(sig-1)) != 0 }
 	// With a trap on EXIT, bash catches every fatal signal, only to run the trap and
-	// die. No script traps SIGVTALRM, which gives that away.
+	// die. No script traps SIGVTALRM, so a handler for that one shows such a shell.
 	program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
 	isBash := strings.HasPrefix(filepath.Base(program), "bash")
 	return catches(sig) && (!isBash || !catches(syscall.SIGVTALRM))

@@ -24,7 +24,7 @@ const (
 	BindNone  = "none"
 )
 
-// maxRanks keeps a slip of the finger from exhausting the machine's processes.
+// maxRanks keeps a typing error from exhausting the machine's processes.
 const maxRanks = 4096
 
 // The statuses of a job that no rank's status describes, as a shell has them.

@@ -4,7 +4,7 @@ package launch
 
 import "syscall"
 
-// Outside Linux the process group is the only hold on descendants.
+// Outside Linux the process group is the only way to reach descendants.
 
 func dieWithParent(*syscall.SysProcAttr) {}
 

@@ -32,7 +32,8 @@ func locate(job Job) (p plan, status int) {
 		isSource = info.IsDir()
 	}
 	p.Job = job
-	if p.Path, err = filepath.Abs(path); err != nil {
+	p.Path, err = filepath.Abs(path)
+	if err != nil {
 		return p, fail(statusFailed, err)
 	}
 	if isSource || filepath.Ext(path) == ".go" {
@@ -56,7 +57,7 @@ func (p plan) removeBuild() {
 // build compiles the source and returns the executable. On failure it has said
 // why, and status is not 0.
 func (p plan) build(signals <-chan os.Signal) (executable string, status int) {
-	// Building from within the source finds its module, wherever the user stands.
+	// Building from within the source finds its module, whatever the user's working directory.
 	dir, target := p.Path, "."
 	if info, err := os.Stat(p.Path); err == nil && !info.IsDir() {
 		dir, target = filepath.Split(p.Path)

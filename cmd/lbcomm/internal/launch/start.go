@@ -20,7 +20,8 @@ func (s *supervisor) startRanks(executable string) error {
 	addr := s.job.Addr
 	if addr == "" {
 		var err error
-		if rendezvous, err = net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}); err != nil {
+		rendezvous, err = net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		if err != nil {
 			return err
 		}
 		defer rendezvous.Close()

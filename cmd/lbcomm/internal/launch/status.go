@@ -9,8 +9,9 @@ import (
 	"github.com/lbcomm/lbcomm/internal/jobenv"
 )
 
-// answerTime is how long a rank has to say what it is doing.
-const answerTime = time.Second
+// answerTime is how long a rank has to say what it is doing. One with many
+// computing goroutines can take a second or two.
+const answerTime = 3 * time.Second
 
 // statusChannel is a jobenv.StatusChannel, where the system has those.
 type statusChannel interface {

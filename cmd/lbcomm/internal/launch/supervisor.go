@@ -72,7 +72,8 @@ type supervisor struct {
 func supervise(p plan, signals <-chan os.Signal) (status int) {
 	executable := p.Path
 	if p.BuildDir != "" {
-		if executable, status = p.build(signals); status != 0 {
+		executable, status = p.build(signals)
+		if status != 0 {
 			p.removeBuild()
 			return status
 		}
@@ -180,7 +181,7 @@ func (s *supervisor) handle(sig os.Signal) {
 }
 
 // awaitOutput reports whether all output was written before the timeout, and
-// before the user lost patience.
+// before the user interrupted the wait.
 func (s *supervisor) awaitOutput(timeout <-chan time.Time) bool {
 	for written := s.output.written(); !s.abandoned; {
 		select {
@@ -189,7 +190,7 @@ func (s *supervisor) awaitOutput(timeout <-chan time.Time) bool {
 		case <-timeout:
 			return false
 		case sig := <-s.signals:
-			// A signal that finds the ranks gone spares what they wrote, once.
+			// The first signal after the ranks have ended is ignored, so that their output is not lost.
 			s.abandoned = sig == os.Kill || endsJob(sig) && s.signalled
 			s.signalled = s.signalled || endsJob(sig)
 		}

@@ -70,7 +70,8 @@ func medianBatch(secondsPerCall func(calls int) (float64, error)) (float64, erro
 	times := make([]float64, batches)
 	for i := range times {
 		var err error
-		if times[i], err = secondsPerCall(calls); err != nil {
+		times[i], err = secondsPerCall(calls)
+		if err != nil {
 			return 0, err
 		}
 	}

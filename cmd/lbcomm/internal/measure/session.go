@@ -45,7 +45,8 @@ type session struct {
 func (b *Benchmark) Run(ctx context.Context, c *engine.Comm, out io.Writer) (err error) {
 	s := &session{Benchmark: b, comm: c, table: io.Discard, csv: io.Discard}
 	if b.Device {
-		if s.stream, err = openStream(c); err != nil {
+		s.stream, err = openStream(c)
+		if err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, s.stream.Device().Close()) }()
@@ -55,7 +56,8 @@ func (b *Benchmark) Run(ctx context.Context, c *engine.Comm, out io.Writer) (err
 			return err
 		}
 		var file *os.File // made now, so that a bad path does not cost the whole run
-		if file, err = os.Create(b.JSONFile); err != nil {
+		file, err = os.Create(b.JSONFile)
+		if err != nil {
 			return err
 		}
 		encoder := json.NewEncoder(file)

@@ -136,7 +136,8 @@ func disjoint(waits []wait) []wait {
 	slices.SortFunc(waits, func(v, w wait) int { return cmp.Or(cmp.Compare(v.from, w.from), cmp.Compare(v.on, w.on)) })
 	kept, covered := waits[:0], time.Duration(0)
 	for _, w := range waits {
-		if w.from = max(w.from, covered); w.length() > 0 {
+		w.from = max(w.from, covered)
+		if w.length() > 0 {
 			kept, covered = append(kept, w), w.to
 		}
 	}

@@ -53,7 +53,8 @@ func New(title string, t *trace.Trace) *Report {
 	r := &Report{Title: title, Size: len(t.Ranks), Length: whole.length(), Truncated: t.Truncated}
 	hosts := make(map[string]bool)
 	for _, rank := range t.Ranks {
-		if r.Calls += len(rank.Calls); rank.Joined > 0 {
+		r.Calls += len(rank.Calls)
+		if rank.Joined > 0 {
 			hosts[rank.Host] = true
 		}
 		for i := range rank.Calls {

@@ -91,7 +91,8 @@ func spanTable(t *trace.Trace) table[*spanRow] {
 			totals[byName[s.Name]] += s.End - s.Start
 		}
 		for row, total := range totals {
-			if row.totals = append(row.totals, total); total > row.Most {
+			row.totals = append(row.totals, total)
+			if total > row.Most {
 				row.Most, row.Rank = total, rank
 			}
 		}

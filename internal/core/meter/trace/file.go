@@ -22,7 +22,7 @@ const (
 	// magic is how every trace starts, and no other tool's.
 	magic = opening + `{"ph":"M","name":"` + versionEvent + `"`
 
-	// lockWait bounds the wait for a turn at the file. Its holder may be frozen.
+	// lockWait bounds the wait for the file's lock, whose holder may be frozen.
 	lockWait = 5 * time.Second
 )
 
@@ -32,7 +32,7 @@ var (
 	errReplaced = errors.New("another job has replaced it")
 )
 
-// A file is a trace that ranks take turns to extend. Between turns it is valid
+// A file is a trace that ranks extend under its lock. Whenever it is unlocked it is valid
 // JSON: a header line, a line for each event, and the closing.
 type file struct {
 	*os.File
@@ -77,14 +77,14 @@ func join(path string, id uuid.UUID, private bool) (*file, error) {
 		return nil, err
 	}
 	f.private = private
-	if err := f.inTurn(func() error { return f.begin(id) }); err != nil {
+	if err := f.withLock(func() error { return f.begin(id) }); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
 }
 
 // begin replaces an earlier trace, unless this process has written to it or another
-// rank has begun. It needs a turn.
+// rank has begun. The caller holds the lock.
 func (f *file) begin(id uuid.UUID) error {
 	if earlier, ok := written.Load(f.Name()); ok && f.startsWith(headerOf(earlier.(uuid.UUID))) {
 		id = earlier.(uuid.UUID)
@@ -103,7 +103,7 @@ func (f *file) begin(id uuid.UUID) error {
 	return nil
 }
 
-func (f *file) inTurn(write func() error) error {
+func (f *file) withLock(write func() error) error {
 	if f.private {
 		return write()
 	}
@@ -136,7 +136,7 @@ func (f *file) startsWith(header []byte) bool {
 
 // extend adds whole lines.
 func (f *file) extend(lines []byte) error {
-	return f.inTurn(func() error {
+	return f.withLock(func() error {
 		if !f.startsWith(f.header) {
 			return fmt.Errorf("%s: %w", f.Name(), errReplaced)
 		}
@@ -144,7 +144,8 @@ func (f *file) extend(lines []byte) error {
 		if err != nil {
 			return err
 		}
-		if err = f.endWith(lines, end); err != nil {
+		err = f.endWith(lines, end)
+		if err != nil {
 			_ = f.endWith(nil, end) // a full disk still has room for the closing
 		}
 		return err
@@ -161,14 +162,15 @@ func (f *file) endWith(lines []byte, offset int64) error {
 }
 
 // lastEventEnd returns the offset after the last whole event. What follows is the
-// closing, or part of a line if a rank was killed in its turn.
+// closing, or part of a line if a rank was killed as it wrote.
 func (f *file) lastEventEnd() (int64, error) {
 	end, err := f.Seek(0, io.SeekEnd)
 	var block [512]byte
 	for err == nil && end > 0 {
 		start := max(0, end-int64(len(block)))
 		tail := block[:end-start]
-		if _, err = f.ReadAt(tail, start); err == nil {
+		_, err = f.ReadAt(tail, start)
+		if err == nil {
 			if i := bytes.LastIndexByte(bytes.TrimSuffix(tail, []byte(closing)), '\n'); i >= 0 {
 				return start + int64(i) + 1, nil
 			}

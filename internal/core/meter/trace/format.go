@@ -100,11 +100,11 @@ func (e event) appendTo(text []byte) []byte {
 	return append(append(text, encoded...), '\n')
 }
 
-// A rank's threads are numbered from its own base: first the lanes of its calls,
-// then those of its spans. Events on one lane never overlap.
+// A rank's threads are numbered from its own base: first the tracks of its calls,
+// then those of its spans. Events on one track never overlap.
 const (
-	maxLanes       = 10_000
-	threadsPerRank = 2 * maxLanes
+	maxTracks      = 10_000
+	threadsPerRank = 2 * maxTracks
 )
 
 // An encoder turns one rank's records into lines, each of which starts with a comma.
@@ -113,8 +113,8 @@ type encoder struct {
 	offset time.Duration // from this process's clock to the trace's
 	text   []byte
 
-	callLanes []time.Duration // when each is free again
-	spanLanes int
+	callTracks []time.Duration // when each is free again
+	spanTracks int
 }
 
 func (e *encoder) metadata(name string, thread int, a args) {
@@ -123,23 +123,23 @@ func (e *encoder) metadata(name string, thread int, a args) {
 
 func (e *encoder) threadID(thread int) int { return (e.rank+1)*threadsPerRank + thread }
 
-// callLane finds room for a call. Calls come in the order in which they end.
-func (e *encoder) callLane(c *Call) int {
-	lane := 0
-	for lane < min(len(e.callLanes), maxLanes-1) && e.callLanes[lane] > c.Start {
-		lane++
+// callTrack finds room for a call. Calls come in the order in which they end.
+func (e *encoder) callTrack(c *Call) int {
+	track := 0
+	for track < min(len(e.callTracks), maxTracks-1) && e.callTracks[track] > c.Start {
+		track++
 	}
-	if lane == len(e.callLanes) {
-		e.callLanes = append(e.callLanes, 0)
-		e.metadata("thread_name", lane, args{Name: "calls"})
+	if track == len(e.callTracks) {
+		e.callTracks = append(e.callTracks, 0)
+		e.metadata("thread_name", track, args{Name: "calls"})
 	}
-	e.callLanes[lane] = max(e.callLanes[lane], c.End)
-	return lane
+	e.callTracks[track] = max(e.callTracks[track], c.End)
+	return track
 }
 
 // call does without package json, which would cost ten times the call itself.
 func (e *encoder) call(c *Call) {
-	e.open(callCategory, c, e.callLane(c))
+	e.open(callCategory, c, e.callTrack(c))
 	e.quoted(`"comm":`, c.Comm.Name)
 	e.text = append(strconv.AppendUint(append(e.text, `,"comm_id":"`...), c.Comm.ID, 16), '"')
 	e.optional(`,"seq":`, int64(c.Seq))
@@ -159,12 +159,12 @@ func (e *encoder) call(c *Call) {
 }
 
 // span takes its name and times from c.
-func (e *encoder) span(c *Call, lane int) {
-	for ; e.spanLanes <= lane; e.spanLanes++ {
-		e.metadata("thread_name", maxLanes+e.spanLanes, args{Name: "spans"})
+func (e *encoder) span(c *Call, track int) {
+	for ; e.spanTracks <= track; e.spanTracks++ {
+		e.metadata("thread_name", maxTracks+e.spanTracks, args{Name: "spans"})
 	}
-	e.open(spanCategory, c, maxLanes+lane)
-	e.integer(`"depth":`, int64(lane))
+	e.open(spanCategory, c, maxTracks+track)
+	e.integer(`"depth":`, int64(track))
 	e.text = append(e.text, "}}\n"...)
 }
 

@@ -25,10 +25,10 @@ func Clear(path string) error {
 	return f.Truncate(0)
 }
 
-// Mend makes valid JSON again of the files that count ranks of this machine, from
-// first on, wrote under that path, in case one was killed in mid-write. It keeps off
+// Repair makes the files of ranks first…first+count−1 of this machine valid JSON
+// again, in case a rank was killed in mid-write. It does not touch
 // other files, whose writers may still run and not see its lock.
-func Mend(path string, first, count int) error {
+func Repair(path string, first, count int) error {
 	host, _ := os.Hostname() // as the ranks do
 	var paths []string
 	for rank := first; rank < first+count; rank++ {
@@ -37,13 +37,14 @@ func Mend(path string, first, count int) error {
 		case exists(partPath(file, rank)):
 			paths = append(paths, partPath(file, rank))
 		case isPattern(path) && !exists(file): // a rank in a container has another host name
-		case !slices.Contains(paths, file):
+		default:
 			paths = append(paths, file)
 		}
 	}
 	var err error
-	for _, path := range paths {
-		err = errors.Join(err, mend(path))
+	slices.Sort(paths)
+	for _, path := range slices.Compact(paths) {
+		err = errors.Join(err, repair(path))
 	}
 	return err
 }
@@ -53,7 +54,7 @@ func exists(path string) bool {
 	return err == nil
 }
 
-func mend(path string) error {
+func repair(path string) error {
 	f, err := openFile(path, 0)
 	if err != nil {
 		return err

@@ -197,7 +197,7 @@ func (e *event) inRange() bool {
 	}
 	return isRank(e.Rank) && e.Args.Size <= maxRanks && (e.Args.Peer == nil || isRank(*e.Args.Peer)) &&
 		min(e.Start, e.Duration, e.Args.Wait) >= 0 && max(e.Start, e.Duration, e.Args.Wait) < maxMicroseconds &&
-		e.Args.Depth >= 0 && e.Args.Depth < maxLanes
+		e.Args.Depth >= 0 && e.Args.Depth < maxTracks
 }
 
 func duration(microseconds float64) time.Duration {

@@ -18,14 +18,14 @@ import (
 const (
 	// capacity is how many records may wait for the file.
 	capacity = 8192
-	// batchBytes is how much text is written in one turn.
+	// batchBytes is how much text is written under one lock.
 	batchBytes = 1 << 20
 	// maxText is the length to which names and errors are cut.
 	maxText = 1024
 	// lag is the longest that a record waits while the file keeps up.
 	lag = 100 * time.Millisecond
-	// patience is how long a rank waits for a file that does not.
-	patience = time.Second
+	// writeWait is how long a rank waits for a file that falls behind.
+	writeWait = time.Second
 )
 
 // Options say whose trace a Recorder writes, and where.
@@ -43,7 +43,7 @@ type record struct {
 	Call
 	isMember bool // of Comm
 	isSpan   bool
-	lane     int           // of a span
+	track    int           // of a span
 	traffic  map[int]int64 // bytes sent since the last such record, by peer
 }
 
@@ -60,12 +60,12 @@ type Recorder struct {
 	stopped chan struct{}
 	dropped atomic.Int64 // since the last write
 
-	mu        sync.Mutex // guards the three below
-	queue     []record
-	stuck     bool   // the writer has tried a caller's patience, and not come back since
-	spanLanes []bool // whether each is taken
+	mu         sync.Mutex // guards the three below
+	queue      []record
+	stuck      bool   // a caller has timed out on the writer, which has not taken the queue since
+	spanTracks []bool // whether each is taken
 
-	// The writer's own.
+	// Only the writer uses these.
 	file    *file // nil once it has failed
 	encoder encoder
 	stall   stall
@@ -126,34 +126,39 @@ func cut(text string) string { return text[:min(len(text), maxText)] }
 // add waits for room, so that a burst of calls is slowed but not lost. It drops
 // what a stuck file leaves no room for.
 func (r *Recorder) add(entry *record) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for len(r.queue) == capacity && !r.stuck {
-		r.awaitRoom()
+	if r.tryAdd(entry, false) {
+		return
 	}
-	if len(r.queue) == capacity {
-		r.dropped.Add(1)
-	} else if r.queue = append(r.queue, *entry); len(r.queue) == capacity/2 {
-		signal(r.filled)
+	for done := false; !done; {
+		timedOut := true
+		select {
+		case <-r.emptied:
+			timedOut = false
+		case <-r.stopped:
+		case <-time.After(writeWait):
+		}
+		done = r.tryAdd(entry, timedOut)
 	}
+	signal(r.emptied) // for the next that waits
 }
 
-// awaitRoom releases the lock while it waits.
-func (r *Recorder) awaitRoom() {
-	r.mu.Unlock()
-	emptied := false
-	select {
-	case <-r.emptied:
-		emptied = true
-	case <-r.stopped:
-	case <-time.After(patience):
-	}
+// tryAdd reports whether it has queued or dropped the entry. It drops it if the
+// queue is full and this caller or an earlier one has timed out.
+func (r *Recorder) tryAdd(entry *record, timedOut bool) bool {
 	r.mu.Lock()
+	defer r.mu.Unlock()
 	if len(r.queue) < capacity {
-		signal(r.emptied) // for the next in line
-	} else if !emptied {
-		r.stuck = true
+		r.queue = append(r.queue, *entry)
+		if len(r.queue) == capacity/2 {
+			signal(r.filled)
+		}
+		return true
 	}
+	r.stuck = r.stuck || timedOut
+	if r.stuck {
+		r.dropped.Add(1)
+	}
+	return r.stuck
 }
 
 func signal(ch chan<- struct{}) {
@@ -165,7 +170,7 @@ func signal(ch chan<- struct{}) {
 
 // Flush returns once all that was recorded is in the file, or the file seems stuck.
 func (r *Recorder) Flush() {
-	done, limit := make(chan struct{}), time.After(patience)
+	done, limit := make(chan struct{}), time.After(writeWait)
 	select {
 	case r.flushes <- done:
 		select {
@@ -182,7 +187,7 @@ func (r *Recorder) Close() {
 	r.stop()
 	select {
 	case <-r.stopped:
-	case <-time.After(2*lockWait + patience):
+	case <-time.After(2*lockWait + writeWait):
 		r.log.Warn("the trace's file does not answer; its end is lost")
 	}
 }
@@ -207,7 +212,8 @@ func (r *Recorder) run(ctx context.Context) {
 	}
 	r.drain(ctx)
 	r.encoder.metadata(leaveEvent, 0, args{})
-	if r.write(); r.file != nil {
+	r.write()
+	if r.file != nil {
 		r.abandon(nil)
 	}
 }
@@ -230,7 +236,7 @@ func (r *Recorder) drain(ctx context.Context) {
 		case entry.isMember:
 			r.encoder.metadata(memberEvent, 0, args{CommID: strconv.FormatUint(entry.Comm.ID, 16)})
 		case entry.isSpan:
-			r.encoder.span(&entry.Call, entry.lane)
+			r.encoder.span(&entry.Call, entry.track)
 		default:
 			r.encoder.call(&entry.Call)
 			r.stall.observe(&entry.Call)
@@ -249,7 +255,7 @@ func (r *Recorder) drain(ctx context.Context) {
 	r.spare = batch
 }
 
-// write hands the encoded text to the file, and reports whether it is rid of it.
+// write hands the encoded text to the file, and reports whether that is done with: written, or given up.
 func (r *Recorder) write() bool {
 	if r.file != nil && len(r.encoder.text) > 0 {
 		if err := r.file.extend(r.encoder.text); errors.Is(err, errBusy) {
@@ -278,31 +284,31 @@ type Span struct {
 	recorder *Recorder
 	name     string
 	start    time.Duration
-	lane     int
+	track    int
 	ended    atomic.Bool
 }
 
-// Begin starts a span on the lowest free lane, which for nested spans is their depth.
+// Begin starts a span on the lowest free track, which for nested spans is their depth.
 func (r *Recorder) Begin(name string) *Span {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	lane := slices.Index(r.spanLanes, false)
-	if lane < 0 {
-		if len(r.spanLanes) < maxLanes {
-			r.spanLanes = append(r.spanLanes, false)
+	track := slices.Index(r.spanTracks, false)
+	if track < 0 {
+		if len(r.spanTracks) < maxTracks {
+			r.spanTracks = append(r.spanTracks, false)
 		}
-		lane = len(r.spanLanes) - 1
+		track = len(r.spanTracks) - 1
 	}
-	r.spanLanes[lane] = true
-	return &Span{recorder: r, name: cut(name), start: Now(), lane: lane}
+	r.spanTracks[track] = true
+	return &Span{recorder: r, name: cut(name), start: Now(), track: track}
 }
 
 // End records the span, once.
 func (s *Span) End() {
 	if r := s.recorder; r != nil && !s.ended.Swap(true) {
-		r.add(&record{Call: Call{Op: s.name, Start: s.start, End: Now()}, isSpan: true, lane: s.lane})
+		r.add(&record{Call: Call{Op: s.name, Start: s.start, End: Now()}, isSpan: true, track: s.track})
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.spanLanes[s.lane] = false
+		r.spanTracks[s.track] = false
 	}
 }

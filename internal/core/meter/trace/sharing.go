@@ -8,9 +8,9 @@ import (
 	"github.com/google/uuid"
 )
 
-// Ranks may take turns at one file only if they see each other's locks, which some
-// file systems keep within a node. So they try it out. Each file gets an owner, who
-// holds its lock while the other ranks look. Those that see the lock share the file,
+// Ranks may share a file only if they see each other's locks, which some
+// file systems keep within a node. So they test that. Each file gets an owner, who
+// holds its lock while the other ranks try to take it. Those that see the lock share the file,
 // and each of the rest writes a part of its own beside it.
 //
 // Neither a file's name nor its cached content tells which ranks have the same file.
@@ -26,7 +26,7 @@ func joinTogether(o Options, allGather AllGather) (_ *file, err error) {
 
 	// Rank 0 goes first, since the trace may be that of an earlier job of its process.
 	if o.Rank == 0 {
-		if err := e.bid(id, true); err != nil {
+		if err := e.claim(id, true); err != nil {
 			return nil, err
 		}
 		id = e.owned.id
@@ -37,8 +37,8 @@ func joinTogether(o Options, allGather AllGather) (_ *file, err error) {
 	}
 	id = ids[0]
 	if o.Rank > 0 {
-		// A file that stays locked has an owner already, who knows it by a hard link.
-		if err := e.bid(id, isPerRank(o.Path)); err != nil && !errors.Is(err, errBusy) {
+		// A file that stays locked has an owner already, who has opened it under another name.
+		if err := e.claim(id, isPerRank(o.Path)); err != nil && !errors.Is(err, errBusy) {
 			return nil, err
 		}
 	}
@@ -65,7 +65,7 @@ func joinTogether(o Options, allGather AllGather) (_ *file, err error) {
 	return join(partPath(path, o.Rank), id, true)
 }
 
-// An election is a rank's bid to own the file at path.
+// An election decides which rank owns the file at path.
 type election struct {
 	path, marker string
 	marked       bool
@@ -81,10 +81,10 @@ func markerPath(path string, job uuid.UUID) string {
 	return dir + ".lbcomm-" + uuid.NewSHA1(job, []byte(name)).String()
 }
 
-// bid begins the trace and keeps its lock, if this rank makes the marker or has no rival.
-func (e *election) bid(id uuid.UUID, unrivalled bool) error {
+// claim begins the trace and keeps its lock, if this rank creates the marker or no other can claim the file.
+func (e *election) claim(id uuid.UUID, onlyClaimant bool) error {
 	e.marked = os.Mkdir(e.marker, 0o700) == nil
-	if !e.marked && !unrivalled {
+	if !e.marked && !onlyClaimant {
 		return nil
 	}
 	f, err := openFile(e.path, os.O_CREATE)

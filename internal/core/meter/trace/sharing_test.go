@@ -118,14 +118,14 @@ func TestANewTraceRemovesOnlyOldParts(t *testing.T) {
 	assert.Equal(t, []int{1}, joins(t, o.Path))
 }
 
-func TestMendKeepsToTheFilesOfItsRanks(t *testing.T) {
+func TestRepairKeepsToTheFilesOfItsRanks(t *testing.T) {
 	o := options(t)
 	open(t, o).Close()
 	paths := []string{o.Path, writePart(t, o, 1), writePart(t, o, 2), writePart(t, o, 3)}
 	for _, path := range paths {
 		require.NoError(t, os.Truncate(path, int64(len(headerOf(o.Job))+5)))
 	}
-	require.NoError(t, Mend(o.Path, 2, 2))
+	require.NoError(t, Repair(o.Path, 2, 2))
 	broken := slices.DeleteFunc(slices.Clone(paths), func(path string) bool {
 		text, err := os.ReadFile(path)
 		return err == nil && json.Valid(text)

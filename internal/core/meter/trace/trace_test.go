@@ -55,13 +55,13 @@ func TestCallsComeBackAsRecorded(t *testing.T) {
 	assert.Equal(t, []Call{c}, load(t, o.Path).Ranks[0].Calls)
 }
 
-func TestOverlappingCallsGetLanes(t *testing.T) {
+func TestOverlappingCallsGetTracks(t *testing.T) {
 	var e encoder
-	var lanes []int
+	var tracks []int
 	for _, c := range []Call{{Start: 2, End: 3}, {Start: 1, End: 4}, {Start: 3, End: 5}, {Start: 0, End: 6}} {
-		lanes = append(lanes, e.callLane(&c))
+		tracks = append(tracks, e.callTrack(&c))
 	}
-	assert.Equal(t, []int{0, 1, 0, 2}, lanes)
+	assert.Equal(t, []int{0, 1, 0, 2}, tracks)
 }
 
 // A coarse clock gives the halves of an exchange the same start.
@@ -125,7 +125,7 @@ func TestAStuckFileCostsEventsNotTheJob(t *testing.T) {
 	frozen, err := os.OpenFile(o.Path, os.O_RDWR, 0)
 	require.NoError(t, err)
 	defer frozen.Close()
-	require.NoError(t, (&file{File: frozen}).inTurn(func() error {
+	require.NoError(t, (&file{File: frozen}).withLock(func() error {
 		for range 3 * capacity {
 			r.Call(&Call{})
 		}
@@ -137,7 +137,7 @@ func TestAStuckFileCostsEventsNotTheJob(t *testing.T) {
 	assert.EqualValues(t, 3*capacity, rank.Dropped+int64(len(rank.Calls)))
 }
 
-func TestAWriteCutAnywhereIsReadMendedAndCleared(t *testing.T) {
+func TestAWriteCutAnywhereIsReadRepairedAndCleared(t *testing.T) {
 	o := options(t)
 	r := open(t, o)
 	r.Call(&Call{Op: strings.Repeat("x", 600)})
@@ -150,18 +150,18 @@ func TestAWriteCutAnywhereIsReadMendedAndCleared(t *testing.T) {
 		require.Equal(t, cut <= len(text)-len(closing), got.Truncated)
 		if cut%16 == 0 || cut > len(text)-8 {
 			require.NoError(t, os.WriteFile(o.Path, text[:cut], 0o600))
-			require.NoError(t, Mend(o.Path, 0, 1))
+			require.NoError(t, Repair(o.Path, 0, 1))
 			load(t, o.Path)
 		}
 	}
 	for _, cut := range []int{0, 5, len(text)} {
 		require.NoError(t, os.WriteFile(o.Path, text[:cut], 0o600))
 		require.NoError(t, Clear(o.Path))
-		require.ErrorContains(t, Mend(o.Path, 0, 1), "no rank has written")
+		require.ErrorContains(t, Repair(o.Path, 0, 1), "no rank has written")
 	}
 }
 
-func TestFilesOfAPatternAreMended(t *testing.T) {
+func TestFilesOfAPatternAreRepaired(t *testing.T) {
 	o := options(t)
 	o.Path, o.Rank, o.Size = o.Path+".%h.%r", 1, 2
 	o.Host, _ = os.Hostname()
@@ -170,7 +170,7 @@ func TestFilesOfAPatternAreMended(t *testing.T) {
 	info, err := os.Stat(path)
 	require.NoError(t, err)
 	require.NoError(t, os.Truncate(path, info.Size()-10))
-	require.NoError(t, Mend(o.Path, 0, 2))
+	require.NoError(t, Repair(o.Path, 0, 2))
 	assert.Equal(t, 1, load(t, path).Ranks[1].Joined)
 }
 

@@ -16,7 +16,7 @@ import (
 )
 
 // backoff paces a wait that is usually over in milliseconds, but may take minutes.
-// The more ranks wait, the less often each may trouble the name or file server.
+// The more ranks wait, the less often each may query the name or file server.
 type backoff struct {
 	ranks int
 	last  time.Duration
@@ -27,64 +27,65 @@ func (b *backoff) next() time.Duration {
 	return b.last
 }
 
-// seek connects to the coordinator, which may not be there yet. It keeps asking
-// the Point for leads and follows all at once, so a dead end delays nothing.
-func seek(ctx context.Context, m Meeting) (net.Conn, *Error) {
+// search connects to the coordinator, which may not be there yet. It keeps asking
+// the Point for candidates and dials all at once, so one that does not answer delays nothing.
+func search(ctx context.Context, m Meeting) (net.Conn, *Error) {
 	type attempt struct {
-		lead lead
-		conn net.Conn
-		err  error
+		candidate candidate
+		conn      net.Conn
+		err       error
 	}
 	var group sync.WaitGroup
 	defer group.Wait()
-	seeking, stop := context.WithCancel(ctx)
+	searching, stop := context.WithCancel(ctx)
 	defer stop()
 	attempts := make(chan attempt)
-	follow := func(l lead) {
+	dial := func(l candidate) {
 		claim := handshake.Claim{Job: l.id, From: uint32(m.Self.Rank), To: m.Instance, TLS: l.Network == "tcp"}
-		conn, err := socket.Dial(seeking, l.Endpoint, m.Token, claim)
+		conn, err := socket.Dial(searching, l.Endpoint, m.Token, claim)
 		select {
 		case attempts <- attempt{l, conn, err}:
-		case <-seeking.Done():
+		case <-searching.Done():
 			if err == nil {
 				conn.Close()
 			}
 		}
 	}
 
-	pace := backoff{ranks: m.Self.Size}
-	following := map[lead]bool{}
-	obstacle := errors.New("no answer")
+	pauses := backoff{ranks: m.Self.Size}
+	dialling := map[candidate]bool{}
+	lastErr := errors.New("no answer")
 	explain := func() string {
 		return fmt.Sprintf("rank %d cannot find rank 0 at %v (%v); if rank 0 has reached Init, set LBCOMM_ADDR to an address of its machine that all ranks can reach",
-			m.Self.Rank, m.Point, obstacle)
+			m.Self.Rank, m.Point, lastErr)
 	}
-	late := m.lateness()
+	late := m.warningTimer()
 	for round, again := 0, time.After(0); ; {
 		select {
 		case <-again:
-			leads, err := m.Point.leads(round)
+			candidates, err := m.Point.candidates(round)
 			round++
 			if err != nil {
-				obstacle = err
+				lastErr = err
 			}
-			for _, l := range leads {
-				if !following[l] {
-					following[l] = true
-					group.Go(func() { follow(l) })
+			for _, l := range candidates {
+				if !dialling[l] {
+					dialling[l] = true
+					group.Go(func() { dial(l) })
 				}
 			}
-			again = time.After(pace.next())
+			again = time.After(pauses.next())
 		case a := <-attempts:
 			if a.err == nil {
 				return a.conn, nil
 			}
-			if err := m.hopeless(a.err); err != nil {
+			if err := m.permanentError(a.err); err != nil {
 				return nil, err
 			}
-			if delete(following, a.lead); ctx.Err() == nil && a.err.Error() != obstacle.Error() {
-				obstacle = a.err
-				m.Logger.Debug("no rendezvous yet", zap.Error(obstacle))
+			delete(dialling, a.candidate)
+			if ctx.Err() == nil && a.err.Error() != lastErr.Error() {
+				lastErr = a.err
+				m.Logger.Debug("no rendezvous yet", zap.Error(lastErr))
 			}
 		case exit := <-m.Exits:
 			return nil, lostBefore(exit).asError()
@@ -96,8 +97,8 @@ func seek(ctx context.Context, m Meeting) (net.Conn, *Error) {
 	}
 }
 
-// hopeless returns an Error if no later attempt can do better.
-func (m Meeting) hopeless(err error) *Error {
+// permanentError returns an Error if no later attempt can do better.
+func (m Meeting) permanentError(err error) *Error {
 	me := []int{m.Self.Rank}
 	if _, ok := errors.AsType[*handshake.VersionError](err); ok {
 		return &Error{fault.Mismatch, me, fmt.Errorf("rendezvous at %v: %w", m.Point, err)}

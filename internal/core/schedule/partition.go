@@ -15,8 +15,8 @@ func (s span) sub(skip, count int) span {
 	return span{s.offset + skip, s.slot + skip, count, s.left - skip}
 }
 
-// cut is the data of one pass, in pieces that belong to a group's members.
-type cut struct {
+// partition is the data of one pass, in pieces that belong to a group's members.
+type partition struct {
 	pieces []span
 	// joined says that each piece begins where the last one ends, on all ranks
 	// and in all passes, so that a frame may hold several.
@@ -26,22 +26,22 @@ type cut struct {
 }
 
 // of returns the pieces of members lo…hi−1.
-func (c cut) of(lo, hi int) cut {
+func (c partition) of(lo, hi int) partition {
 	if c.starts != nil {
 		lo, hi = int(c.starts[lo]), int(c.starts[hi])
 	}
-	return cut{pieces: c.pieces[lo:hi], joined: c.joined}
+	return partition{pieces: c.pieces[lo:hi], joined: c.joined}
 }
 
 // extent returns the span from c's first element to its last. Unless c is
 // joined, only its slot and count mean anything.
-func (c cut) extent() span {
+func (c partition) extent() span {
 	first, last := c.pieces[0], c.pieces[len(c.pieces)-1]
 	before := last.slot - first.slot
 	return span{first.offset, first.slot, before + last.count, before + last.left}
 }
 
-func (c cut) longest() int {
+func (c partition) longest() int {
 	n := 0
 	for _, piece := range c.pieces {
 		n = max(n, piece.count)
@@ -49,14 +49,14 @@ func (c cut) longest() int {
 	return n
 }
 
-// whole returns s as a cut of one piece.
-func (b *builder) whole(s span) cut {
+// whole returns s as a partition of one piece.
+func (b *builder) whole(s span) partition {
 	b.spans = append(b.spans, s)
-	return cut{pieces: b.spans[len(b.spans)-1:], joined: true}
+	return partition{pieces: b.spans[len(b.spans)-1:], joined: true}
 }
 
 // divide cuts s into n pieces, as even as whole cache lines allow.
-func (b *builder) divide(s span, n int) cut {
+func (b *builder) divide(s span, n int) partition {
 	first, lines := len(b.spans), ceilDiv(s.count, b.line())
 	lo := 0
 	for i := 1; i <= n; i++ {
@@ -64,7 +64,7 @@ func (b *builder) divide(s span, n int) cut {
 		b.spans = append(b.spans, s.sub(lo, hi-lo))
 		lo = hi
 	}
-	return cut{pieces: b.spans[first:], joined: true}
+	return partition{pieces: b.spans[first:], joined: true}
 }
 
 // leading returns what a pass covers of a vector or block.
@@ -74,7 +74,7 @@ func (b *builder) leading(length int) span {
 
 // blocks returns what a pass covers of each member's block. Without Counts,
 // the blocks are packed and of equal length.
-func (b *builder) blocks(g group, placed call.Blocks) cut {
+func (b *builder) blocks(g group, placed call.Blocks) partition {
 	first, slot := len(b.spans), 0
 	for i := range g.n {
 		offset, length := placed.At(g.rank(i), b.Count)
@@ -83,7 +83,7 @@ func (b *builder) blocks(g group, placed call.Blocks) cut {
 		b.spans = append(b.spans, piece)
 		slot += piece.count
 	}
-	return cut{pieces: b.spans[first:], joined: b.joined}
+	return partition{pieces: b.spans[first:], joined: b.joined}
 }
 
 // frameOf returns the kth frame of s, if it has one. An empty span has one empty frame.
@@ -93,7 +93,7 @@ func (b *builder) frameOf(s span, k int) (span, bool) {
 }
 
 // frames returns the frames in which c travels.
-func (b *builder) frames(c cut) []span {
+func (b *builder) frames(c partition) []span {
 	if c.joined {
 		c = b.whole(c.extent())
 	}
