@@ -97,7 +97,7 @@ func Redistribution(s device.Space, dst, src Matrix) *Call {
 	c.spec.Detail = fmt.Sprintf("%s to %s, %s", from.summary, to.summary, PlaceOf(s))
 	c.work = func(ctx context.Context, s device.Space, x *exchanger) error {
 		routes := newRoutes(to.distribution, from.distribution, false, x.rank, x.size)
-		return x.move(ctx, s, routes, to.local, from.local, whole(from.rows, from.cols), 0)
+		return x.move(ctx, s, transfer{routes: routes, to: to.local, from: from.local, window: whole(from.rows, from.cols)})
 	}
 	return c
 }

@@ -15,7 +15,7 @@ type Limits struct {
 }
 
 // or returns l, or if that is zero the default for s. A device needs larger pieces to hide
-// the cost of a call.
+// the cost of a collective, above all where processes take turns on one.
 func (l Limits) or(s device.Space) Limits {
 	switch {
 	case l != Limits{}:
@@ -23,7 +23,7 @@ func (l Limits) or(s device.Space) Limits {
 	case s == device.Host:
 		return Limits{Round: 1 << 20, Panel: 256}
 	}
-	return Limits{Round: 64 << 20, Panel: 1024}
+	return Limits{Round: 128 << 20, Panel: 4096}
 }
 
 // ranksPerRound is how many ranks share Limits.Round. Beyond that a round grows,
@@ -58,112 +58,180 @@ type exchanger struct {
 	sent, received int64 // a block sent to several peers counts once, as in a broadcast
 }
 
-// move takes window w from src to dst, and converts it if their types differ. A sum is added to beta times dst.
-func (x *exchanger) move(ctx context.Context, s device.Space, routes []route, dst, src part, w window, beta float64) error {
+// A transfer takes a window from one part to another, and converts it if their types differ.
+type transfer struct {
+	routes   []route
+	to, from part
+	window   window
+	beta     float64 // a sum is added to beta times what is there
+}
+
+// stage is one route of a transfer, with the memory at its two ends.
+type stage struct {
+	*route
+	to, from part
+	beta     float64
+}
+
+func (t *transfer) stage(i int) *stage {
+	st := &stage{&t.routes[i], t.to, t.from, t.beta}
+	if i > 0 {
+		st.from = t.to
+	}
+	return st
+}
+
+// tile is the part of a stage's window that moves in one round.
+type tile struct {
+	*stage
+	window window
+}
+
+// tiles cuts w so that no rank packs or receives more than so many bytes of a tile.
+func (st *stage) tiles(w window, bytes int) (tiles []tile) {
 	if w.rows.lo == w.rows.hi || w.cols.lo == w.cols.hi {
 		return nil
 	}
-	limit := max(1, x.Round/dst.Type.Size()) * max(1, x.size/ranksPerRound)
-	for i := range routes {
-		st := stage{exchanger: x, space: s, route: &routes[i], to: dst, from: src, beta: beta}
-		if i > 0 {
-			st.from = dst
+	rows, cols := st.tileShape(w.cols.hi-w.cols.lo, max(1, bytes/st.to.Type.Size()))
+	for i := w.rows.lo; i < w.rows.hi; i += rows {
+		for j := w.cols.lo; j < w.cols.hi; j += cols {
+			tiles = append(tiles, tile{st, window{interval{i, min(i+rows, w.rows.hi)}, interval{j, min(j+cols, w.cols.hi)}}})
 		}
-		tileRows, tileCols := st.tile(w.cols.hi-w.cols.lo, limit)
-		for row := w.rows.lo; row < w.rows.hi; row += tileRows {
-			for col := w.cols.lo; col < w.cols.hi; col += tileCols {
-				tile := window{interval{row, min(row+tileRows, w.rows.hi)}, interval{col, min(col+tileCols, w.cols.hi)}}
-				if err := st.round(ctx, tile); err != nil {
-					return err
-				}
+	}
+	return tiles
+}
+
+func (x *exchanger) roundBytes() int { return x.Round * max(1, x.size/ranksPerRound) }
+
+// move makes a transfer.
+func (x *exchanger) move(ctx context.Context, s device.Space, t transfer) error {
+	for i := range t.routes {
+		for _, each := range t.stage(i).tiles(t.window, x.roundBytes()) {
+			if err := x.round(ctx, s, each); err != nil {
+				return err
 			}
 		}
 	}
 	return nil
 }
 
-// stage is a route with the memory at its two ends.
-type stage struct {
-	*exchanger
-	*route
-	to, from part
-	space    device.Space
-	beta     float64
-}
-
-// round moves one tile, with one collective at most.
-func (st *stage) round(ctx context.Context, tile window) (err error) {
-	if st.local {
-		return st.unpack(tile, device.Memory{}, call.Blocks{})
+// moveBoth makes two transfers of one type. If one stays within the grid's rows and the other
+// within its columns, as SUMMA's do, they share their rounds.
+func (x *exchanger) moveBoth(ctx context.Context, s device.Space, t, u transfer) error {
+	if len(t.routes) != 1 || len(u.routes) != 1 || !t.routes[0].isOrthogonalTo(&u.routes[0]) {
+		if err := x.move(ctx, s, t); err != nil {
+			return err
+		}
+		return x.move(ctx, s, u)
 	}
-	spec := call.Spec{Verb: st.verb, Type: st.to.Type, Root: st.root}
-	send, distinct, outLen := st.arrange(st.sends, tile, true)
-	recv, _, inLen := st.arrange(st.receives, tile, false)
-
-	size := spec.Type.Size()
-	buffer, err := device.Alloc(st.space, (outLen+inLen)*size)
-	if err != nil {
-		return err
+	longer, shorter := t.stage(0).tiles(t.window, x.roundBytes()/2), u.stage(0).tiles(u.window, x.roundBytes()/2)
+	if len(longer) < len(shorter) {
+		longer, shorter = shorter, longer
 	}
-	defer device.Free(st.space, buffer, &err)
-	out, in := buffer.Slice(0, outLen*size), buffer.Slice(outLen*size, inLen*size)
-	for _, b := range distinct {
-		from := st.from.pick(b.share, tile)
-		if err := st.space.Copy(packedAt(out, spec.Type, send.Offsets[b.peer], from), from); err != nil {
+	for i := range longer {
+		tiles := []tile{longer[i]}
+		if i < len(shorter) {
+			tiles = append(tiles, shorter[i])
+		}
+		if err := x.round(ctx, s, tiles...); err != nil {
 			return err
 		}
 	}
+	return nil
+}
 
-	st.sent += int64(out.Len)
-	st.received += int64(in.Len - recv.Counts[st.rank]*size)
-	switch {
-	case st.verb == call.AllToAllV:
-		spec.Send, spec.Recv, spec.Sparse = send, recv, true
-		err = st.step(ctx, st.space, spec, in, out)
-	case st.verb == call.AllGatherV:
-		spec.Recv = recv
-		err = st.step(ctx, st.space, spec, in, out)
-	case st.rank == st.root:
-		err = st.step(ctx, st.space, spec, out, device.Memory{})
-	default:
-		err = st.step(ctx, st.space, spec, in, device.Memory{})
+// round moves tiles with one collective at most. Their routes have the same verb, and
+// no peer in common.
+func (x *exchanger) round(ctx context.Context, s device.Space, tiles ...tile) (err error) {
+	first := tiles[0]
+	if first.local {
+		return x.unpack(s, first, device.Memory{}, call.Blocks{})
 	}
+	send, recv := newPacking(x.size), newPacking(x.size)
+	distinct := make([][]block, len(tiles))
+	for i, t := range tiles {
+		distinct[i] = send.add(t, t.sends, x.rank, true)
+		recv.add(t, t.receives, x.rank, false)
+	}
+
+	typ := first.to.Type
+	buffer, err := device.Alloc(s, (send.total+recv.total)*typ.Size())
 	if err != nil {
 		return err
 	}
-	return st.unpack(tile, in, recv)
+	defer device.Free(s, buffer, &err)
+	out, in := buffer.Slice(0, send.total*typ.Size()), buffer.Slice(send.total*typ.Size(), recv.total*typ.Size())
+	for i, t := range tiles {
+		for _, b := range distinct[i] {
+			from := t.from.pick(b.share, t.window)
+			if err := s.Copy(packedAt(out, typ, send.Offsets[b.peer], from), from); err != nil {
+				return err
+			}
+		}
+	}
+
+	x.sent += int64(out.Len)
+	x.received += int64(in.Len - recv.Counts[x.rank]*typ.Size())
+	spec := call.Spec{Verb: first.verb, Type: typ, Root: first.root}
+	switch {
+	case first.verb == call.AllToAllV:
+		spec.Send, spec.Recv, spec.Sparse = send.Blocks, recv.Blocks, true
+		err = x.step(ctx, s, spec, in, out)
+	case first.verb == call.AllGatherV:
+		spec.Recv = recv.Blocks
+		err = x.step(ctx, s, spec, in, out)
+	case x.rank == first.root:
+		err = x.step(ctx, s, spec, out, device.Memory{})
+	default:
+		err = x.step(ctx, s, spec, in, device.Memory{})
+	}
+	for _, t := range tiles {
+		if err == nil {
+			err = x.unpack(s, t, in, recv.Blocks)
+		}
+	}
+	return err
 }
 
-// arrange lays the blocks of a tile end to end, and returns those that got room.
-// With reuse, equal blocks get the same room.
-func (st *stage) arrange(blocks []block, tile window, reuse bool) (at call.Blocks, placed []block, total int) {
-	at = call.Blocks{Counts: make([]int, st.size), Offsets: make([]int, st.size)}
+// packing is where the blocks of a round lie, end to end, in the buffer of one direction.
+type packing struct {
+	call.Blocks
+	total int // elements
+}
+
+func newPacking(ranks int) packing {
+	return packing{Blocks: call.Blocks{Counts: make([]int, ranks), Offsets: make([]int, ranks)}}
+}
+
+// add appends a rank's blocks of a tile, and returns those that got room. With reuse, equal
+// blocks get the same room.
+func (p *packing) add(t tile, blocks []block, rank int, reuse bool) (placed []block) {
 	offsets := make(map[share]int)
 	for _, b := range blocks {
-		rows, cols := b.within(tile)
+		rows, cols := b.within(t.window)
 		count := rows.Count * cols.Count
 		// Only an allgather insists on delivering this rank's block to itself.
-		if count == 0 || b.peer == st.rank && st.verb != call.AllGatherV {
+		if count == 0 || b.peer == rank && t.verb != call.AllGatherV {
 			continue
 		}
 		offset, seen := offsets[b.share]
 		if !seen || !reuse {
-			offset, offsets[b.share] = total, total
-			placed, total = append(placed, b), total+count
+			offset, offsets[b.share] = p.total, p.total
+			placed, p.total = append(placed, b), p.total+count
 		}
-		at.Counts[b.peer], at.Offsets[b.peer] = count, offset
+		p.Counts[b.peer], p.Offsets[b.peer] = count, offset
 	}
-	return at, placed, total
+	return placed
 }
 
 // unpack puts a tile's blocks in their places, adding a sum's terms in rank order.
-func (st *stage) unpack(tile window, in device.Memory, at call.Blocks) error {
+func (x *exchanger) unpack(s device.Space, t tile, in device.Memory, at call.Blocks) error {
 	begun := make(map[share]bool)
-	for _, b := range st.receives {
-		to := st.to.pick(b.share, tile)
+	for _, b := range t.receives {
+		to := t.to.pick(b.share, t.window)
 		var from device.View
-		if b.peer == st.rank {
-			from = st.from.pick(b.share, tile)
+		if b.peer == x.rank {
+			from = t.from.pick(b.share, t.window)
 		} else {
 			from = packedAt(in, to.Type, at.Offsets[b.peer], to)
 		}
@@ -173,13 +241,13 @@ func (st *stage) unpack(tile window, in device.Memory, at call.Blocks) error {
 		var err error
 		switch {
 		case begun[b.share]:
-			err = st.space.Apply(device.Formula{Op: device.AddScaled, Alpha: 1}, to, from, to)
-		case st.sum && st.beta != 0:
-			err = st.space.Apply(device.Formula{Op: device.AddScaled, Alpha: st.beta}, to, from, to)
+			err = s.Apply(device.Formula{Op: device.AddScaled, Alpha: 1}, to, from, to)
+		case t.sum && t.beta != 0:
+			err = s.Apply(device.Formula{Op: device.AddScaled, Alpha: t.beta}, to, from, to)
 		default:
-			err = st.space.Copy(to, from)
+			err = s.Copy(to, from)
 		}
-		begun[b.share] = st.sum
+		begun[b.share] = t.sum
 		if err != nil {
 			return err
 		}

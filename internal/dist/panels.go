@@ -92,3 +92,12 @@ func (p *panels) part(step int) part {
 }
 
 func (p *panels) view(step int) device.View { return p.part(step).pick(p.mine, p.window(step)) }
+
+// fetching returns the transfer that brings a step its panel of A or B. It has no routes if
+// the panel is there already.
+func (p *panels) fetching(step int) transfer {
+	if !p.walked && step > 0 {
+		return transfer{}
+	}
+	return transfer{routes: p.routes, to: p.part(step), from: p.local, window: p.window(step)}
+}

@@ -104,9 +104,21 @@ func (r *route) connect(held share, holders []int, needs []share, rank int) {
 	}
 }
 
-// tile returns the size of the pieces in which to move a window cols wide, so that
+// isOrthogonalTo reports whether both routes are all-to-alls, one within the rows of a grid and
+// the other within its columns. No two ranks are then peers on both. All ranks get the same answer.
+func (r *route) isOrthogonalTo(other *route) bool {
+	return r.keeps(MC) && other.keeps(MR) || r.keeps(MR) && other.keeps(MC)
+}
+
+// keeps reports whether r is an all-to-all on one grid that leaves the rows or the columns dealt by a.
+func (r *route) keeps(a Axis) bool {
+	return !r.local && r.verb == call.AllToAllV && r.dst.gridRanks == nil &&
+		(r.src.Rows == a && r.dst.Rows == a || r.src.Cols == a && r.dst.Cols == a)
+}
+
+// tileShape returns the size of the pieces in which to move a window cols wide, so that
 // no rank packs or receives more than limit elements at a time.
-func (r *route) tile(cols, limit int) (tileRows, tileCols int) {
+func (r *route) tileShape(cols, limit int) (tileRows, tileCols int) {
 	src, dst := r.src.largest(), r.dst.largest()
 	dstLimit := limit
 	if r.sum {

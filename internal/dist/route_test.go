@@ -175,3 +175,25 @@ func TestSchemeMovesTheSmallMatrices(t *testing.T) {
 	assert.Equal(t, [3]Axis{Star, VC, Star}, choose(whole, samples, samples, false, 512, 256, 784).axes, "data-parallel forward")
 	assert.Equal(t, [3]Axis{Star, Star, VC}, choose(samples, samples, whole, true, 128, 784, 4096).axes, "data-parallel gradient")
 }
+
+func TestOrthogonalRoutesHaveNoPeerInCommon(t *testing.T) {
+	const height, width, rank = 2, 4, 3
+	var routes []route
+	for _, from := range layouts {
+		for _, to := range layouts {
+			routes = append(routes, newRoute(on(height, width, to.Rows, to.Cols), on(height, width, from.Rows, from.Cols), false, rank, height*width))
+		}
+	}
+	orthogonal := 0
+	for _, r := range routes {
+		for _, other := range routes {
+			if r.isOrthogonalTo(&other) {
+				orthogonal++
+				for _, peer := range peers(slices.Concat(r.sends, r.receives), rank) {
+					require.NotContains(t, peers(slices.Concat(other.sends, other.receives), rank), peer)
+				}
+			}
+		}
+	}
+	assert.Positive(t, orthogonal)
+}

@@ -73,14 +73,7 @@ func (s *summa) communicate(ctx context.Context, space device.Space, step int) e
 
 // fetch brings this rank the panels of A and B that it lacks for a step.
 func (s *summa) fetch(ctx context.Context, space device.Space, step int) error {
-	for _, p := range []*panels{&s.a, &s.b} {
-		if p.routes != nil && (p.walked || step == 0) {
-			if err := s.x.move(ctx, space, p.routes, p.part(step), p.local, p.window(step), 0); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return s.x.moveBoth(ctx, space, s.a.fetching(step), s.b.fetching(step))
 }
 
 func (s *summa) compute(space device.Space, step int) error {
@@ -100,7 +93,7 @@ func (s *summa) compute(space device.Space, step int) error {
 // addUp takes the panel of C to its owners, if a step has finished it.
 func (s *summa) addUp(ctx context.Context, space device.Space, step int) error {
 	if c := &s.c; c.routes != nil && (c.walked || step == s.steps-1) {
-		return s.x.move(ctx, space, c.routes, c.local, c.part(step), c.window(step), s.beta)
+		return s.x.move(ctx, space, transfer{c.routes, c.local, c.part(step), c.window(step), s.beta})
 	}
 	return nil
 }
