@@ -57,10 +57,21 @@ func compareProducts(r *gputest.Rank) {
 	for _, p := range []matrix.Precision{0, matrix.TF32, matrix.BF16} {
 		assert.Equal(r, roundedProduct(r, g, nil, p), roundedProduct(r, g, r.Stream, p), p)
 	}
+
+	part, err := grid.NewSubset(r.Ctx, r.Comm, []int{3, 1}, 0)
+	require.NoError(r, err)
+	defer part.Close()
+	src, dst := blockMatrix(r, part, r.Stream, func(i, j int) float32 { return float32(100*i + j) }), blockMatrix(r, g, r.Stream, one)
+	require.NoError(r, matrix.IRedistribute(r.Ctx, dst, src).Wait())
+	moved, err := matrix.Collect(r.Ctx, dst)
+	require.NoError(r, err)
+	assert.Equal(r, []float64{709, 2827}, []float64{moved.At(7, 9), moved.At(28, 27)})
 }
 
 // smallPanels makes small products take several steps, whose communication is overlapped.
 var smallPanels = dist.Limits{Round: 1 << 20, Panel: 8}
+
+func one(int, int) float32 { return 1 }
 
 func blockMatrix(r *gputest.Rank, g *grid.Grid, s matrix.Stream, f func(i, j int) float32) *matrix.Dist[float32] {
 	d, err := matrix.NewDistOn[float32](s, g, 29, 29, matrix.Layout{Rows: matrix.MC, Cols: matrix.MR})
@@ -93,7 +104,6 @@ func TestMatricesMultiplyAgainAfterAFailedProduct(t *testing.T) {
 			grids[i] = g
 		}
 		require.NoError(r, r.Comm.Barrier(r.Ctx))
-		one := func(int, int) float32 { return 1 }
 		a, c := blockMatrix(r, grids[0], r.Stream, one), blockMatrix(r, grids[0], r.Stream, one)
 		err := matrix.Gemm(r.Ctx, blas.NoTrans, blas.NoTrans, float32(1+r.Comm.Rank()), a, a, 0, c)
 		assert.ErrorIs(r, errors.Join(err, r.Stream.Sync(r.Ctx)), engine.ErrMismatch)
