@@ -91,7 +91,11 @@ func drawMatrix(t *rapid.T, grids int) matrixSpec {
 
 // drawLimits lets small matrices take several rounds and panels.
 func drawLimits(t *rapid.T) dist.Limits {
-	return dist.Limits{Round: rapid.SampledFrom([]int{1 << 20, 256, 64}).Draw(t, "round"), Panel: rapid.SampledFrom([]int{128, 7, 3}).Draw(t, "panel")}
+	return dist.Limits{
+		Round:      rapid.SampledFrom([]int{1 << 20, 256, 64}).Draw(t, "round"),
+		Panel:      rapid.SampledFrom([]int{128, 7, 3}).Draw(t, "panel"),
+		PanelBytes: rapid.SampledFrom([]int{0, 200}).Draw(t, "panel bytes"),
+	}
 }
 
 var drawRanks = rapid.SampledFrom([]int{6, 4, 9, 8, 2, 3, 5, 7, 1})

@@ -11,7 +11,9 @@ import (
 // Limits bounds the temporaries of a call.
 type Limits struct {
 	Round int // bytes that a rank packs, and that it receives, at a time
-	Panel int // rows or columns in a panel of Gemm
+	// A panel of Gemm has Panel rows or columns, or more if no rank's share of it then
+	// exceeds PanelBytes.
+	Panel, PanelBytes int
 }
 
 // or returns l, or if that is zero the default for s. A device needs larger pieces to hide
@@ -23,7 +25,7 @@ func (l Limits) or(s device.Space) Limits {
 	case s == device.Host:
 		return Limits{Round: 1 << 20, Panel: 256}
 	}
-	return Limits{Round: 128 << 20, Panel: 4096}
+	return Limits{Round: 256 << 20, Panel: 1024, PanelBytes: 128 << 20}
 }
 
 // ranksPerRound is how many ranks share Limits.Round. Beyond that a round grows,

@@ -1,6 +1,8 @@
 package dist
 
 import (
+	"math"
+
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
@@ -9,11 +11,11 @@ import (
 // scheme needs them. The stationary factor has one, which is the whole matrix.
 type panels struct {
 	factor
-	along  index
-	walked bool // the factor has that index
-	width  int
-	typ    elem.Type // of the buffers
-	mine   share
+	along         index
+	walked        bool // the factor has that index
+	width         int
+	typ           elem.Type // of the buffers
+	mine, largest share
 
 	// routes lead from A or B to the buffers, or from the buffers to C. They are nil
 	// if the factor's own memory serves.
@@ -23,7 +25,7 @@ type panels struct {
 
 func (p *product) newPanels(s scheme, f factor, x *exchanger) panels {
 	need := p.need(s, f)
-	result := panels{factor: f, along: s.along, walked: f.has(s.along), typ: f.local.Type, mine: need.shareOf(x.rank)}
+	result := panels{factor: f, along: s.along, walked: f.has(s.along), typ: f.local.Type, mine: need.shareOf(x.rank), largest: need.largest()}
 	switch isC := !f.has(indexK); {
 	case isC && !p.accumulatesInC(s):
 		result.routes = newRoutes(f.distribution, need, true, x.rank, x.size)
@@ -38,6 +40,18 @@ func (p *product) newPanels(s scheme, f factor, x *exchanger) panels {
 
 // travels reports whether each step has a panel to move.
 func (p *panels) travels() bool { return p.walked && p.routes != nil }
+
+// maxWidth returns how wide the limits let a panel be. It is the same on all ranks.
+func (p *panels) maxWidth(l Limits) int {
+	if !p.travels() {
+		return math.MaxInt
+	}
+	length := p.largest.rows.count(p.rows)
+	if p.rowIndex == p.along {
+		length = p.largest.cols.count(p.cols)
+	}
+	return max(l.Panel, l.PanelBytes/p.typ.Size()/length)
+}
 
 // allocate makes room for a panel of the given width, and with overlap for the next.
 func (p *panels) allocate(s device.Space, width int, overlap bool) error {

@@ -24,10 +24,8 @@ func (p *product) multiply(ctx context.Context, space device.Space, x *exchanger
 	scheme := p.choose()
 	s := summa{product: p, x: x, a: p.newPanels(scheme, p.a, x), b: p.newPanels(scheme, p.b, x), c: p.newPanels(scheme, p.c, x)}
 
-	extent, width := p.extent[scheme.along], x.Panel
-	if !s.a.travels() && !s.b.travels() && !s.c.travels() {
-		width = extent
-	}
+	extent := p.extent[scheme.along]
+	width := min(extent, s.a.maxWidth(x.Limits), s.b.maxWidth(x.Limits), s.c.maxWidth(x.Limits))
 	s.steps = (extent + width - 1) / width
 	for _, each := range []*panels{&s.a, &s.b, &s.c} {
 		defer each.free(space, &err)
