@@ -105,22 +105,23 @@ func affordable(layouts []layout, ranks int) []layout {
 }
 
 func TestConformance(t *testing.T) {
-	for _, l := range affordable([]layout{
+	for _, l := range affordable(testkit.Cases([]layout{
 		{"a", "shm", false},
 		{"aa", "shm", false},
 		{"aaa", "shm", true},
+		{"aaa", "tcp", false},
+		{"abaca", "auto", false},
+	}, []layout{
 		{"aaaa", "shm", false},
 		{"aaaaa", "shm", false},
 		{"aaaaaaa", "shm", false},
 		{"aa", "tcp", false},
-		{"aaa", "tcp", false},
 		{"aaaaa", "tcp", false},
 		{"aaaaaaaaa", "tcp", true},
 		{"aabb", "auto", false},
-		{"abaca", "auto", false},
 		{"abbabb", "auto", true},
 		{"aaabbccc", "auto", false},
-	}, 4) {
+	}...), 4) {
 		l.check(t, l.suite().Run)
 	}
 }
@@ -140,7 +141,8 @@ var conformanceRank = procs.Define("conformance", func(ctx context.Context, args
 })
 
 func TestConformanceBetweenProcesses(t *testing.T) {
-	for _, l := range affordable([]layout{{"aa", "shm", false}, {"aaaa", "shm", true}, {"aaa", "tcp", false}, {"aabab", "auto", false}}, 3) {
+	layouts := testkit.Cases([]layout{{"aa", "shm", false}}, layout{"aaaa", "shm", true}, layout{"aaa", "tcp", false}, layout{"aabab", "auto", false})
+	for _, l := range affordable(layouts, 3) {
 		t.Run(l.String(), func(t *testing.T) {
 			job := procs.Start(t, procs.Spec{
 				Program: conformanceRank, Size: len(l.nodes), Args: []string{strconv.FormatUint(l.seed(), 10)},
@@ -214,8 +216,7 @@ func TestAllReduceBeyond2GiB(t *testing.T) {
 
 func TestBlockingCallsDoNotAllocate(t *testing.T) {
 	testkit.SkipUnlessPoolsKeep(t)
-	for _, transport := range bothTransports {
-		layout{"aa", transport, false}.check(t, conformance.Allocations)
+	for _, l := range testkit.Cases([]layout{{"aa", "tcp", false}}, layout{"aa", "shm", false}, layout{"aaa", "shm", true}) {
+		l.check(t, conformance.Allocations)
 	}
-	layout{"aaa", "shm", true}.check(t, conformance.Allocations)
 }

@@ -128,7 +128,7 @@ func TestInfoAloneHidesTheToken(t *testing.T) {
 	cmd := tool(t, "info")
 	cmd.Env = append(cmd.Env, "LBCOMM_TOKEN=swordfish", "LBCOMM_TIMEOUT=90")
 	text := strings.Join(succeed(t, cmd), "\n")
-	require.Regexp(t, `vector instructions +\S+ in reductions, \S+ in the matrix product`, text)
+	require.Regexp(t, `vector instructions +\S.* in reductions, \S.* in the matrix product`, text)
 	require.Regexp(t, `(?s)launcher +none\n.*NCCL.*LBCOMM_TRANSPORT +auto \(default\).*LBCOMM_TIMEOUT +1m30s\n`, text)
 	require.NotContains(t, text, "swordfish")
 }

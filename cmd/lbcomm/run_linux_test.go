@@ -38,6 +38,7 @@ func TestNoDescendantIsLeft(t *testing.T) {
 }
 
 func TestUserSignalsReachHandlersAndKillNobody(t *testing.T) {
+	t.Parallel()
 	rank := filepath.Join(t.TempDir(), "rank")
 	const handler = "#!/bin/sh\nsleep 600 & trap 'echo saved; exit' USR1 USR2; echo $$; wait"
 	require.NoError(t, os.WriteFile(rank, []byte(handler), 0o700))

@@ -104,7 +104,7 @@ func forEachVerb(t *testing.T, test func(t *testing.T, verb call.Verb, random *r
 
 func TestEveryAlgorithmOnFewRanks(t *testing.T) {
 	forEachVerb(t, func(t *testing.T, verb call.Verb, random *rand.Rand) {
-		for n := 1; n <= 9; n++ {
+		for _, n := range testkit.Cases([]int{1, 2, 3, 4, 5}, 6, 7, 8, 9) {
 			for _, nodes := range layouts(n) {
 				for _, r := range slices.Repeat(variants(verb, nodes), *draws) {
 					for i := range 9 {
@@ -123,7 +123,7 @@ func TestEveryAlgorithmOnFewRanks(t *testing.T) {
 // Beyond directRanks the trees get deeper, gathers are paced and ordered folds change their shape.
 func TestEveryAlgorithmOnDozensOfRanks(t *testing.T) {
 	forEachVerb(t, func(t *testing.T, verb call.Verb, random *rand.Rand) {
-		for _, nodes := range [][]int{oneNode(16), oneNode(17), nodesOf(24, 1), nodesOf(32, 16), roundRobin(37, 2), scattered(29)} {
+		for _, nodes := range testkit.Cases([][]int{oneNode(17), scattered(29)}, oneNode(16), nodesOf(24, 1), nodesOf(32, 16), roundRobin(37, 2)) {
 			for _, r := range slices.Repeat(variants(verb, nodes), *draws) {
 				for _, bytes := range []int{0, 1000, MaxFrame + 16, 5 * MaxFrame / 2} {
 					sc := draw(random, r, nodes)
@@ -148,7 +148,7 @@ func peersOf(p *Plan) int {
 
 // manyRanks returns how many ranks to simulate. Some plans cost the simulator n² in all.
 func manyRanks(quadratic bool) int {
-	if quadratic && !*exhaustive {
+	if quadratic && !*exhaustive || !testkit.Slow() {
 		return 100
 	}
 	return 1024

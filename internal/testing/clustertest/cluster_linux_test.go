@@ -116,12 +116,6 @@ func tool(t *testing.T, variable, fallback string) string {
 	return path
 }
 
-func slow(t *testing.T) {
-	if os.Getenv("LBCOMM_TEST_SLOW") == "" {
-		t.Skip("takes several seconds: set LBCOMM_TEST_SLOW")
-	}
-}
-
 func (c *cluster) write(name, text string) {
 	require.NoError(c.t, os.WriteFile(filepath.Join(c.dir, name), []byte(text), 0o700))
 }

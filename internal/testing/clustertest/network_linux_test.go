@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 // Each host has a decoy bridge, and resolves its own name to loopback.
@@ -42,7 +44,7 @@ func TestLauncherOnEachHost(t *testing.T) {
 }
 
 func TestTrainingOnTwoHosts(t *testing.T) {
-	slow(t)
+	testkit.SkipUnlessSlow(t)
 	c := newCluster(t, "a", "b")
 	c.build("cmd/lbcomm")
 	c.build("examples/train")
@@ -114,7 +116,7 @@ func TestPortRangePassesAFirewall(t *testing.T) {
 }
 
 func TestNameThatResolvesLate(t *testing.T) {
-	slow(t)
+	testkit.SkipUnlessSlow(t)
 	c := newCluster(t, "a", "b")
 	job := c.byHand("a b", "LBCOMM_ADDR=master.job:7000 LBCOMM_LOG=debug", "check")
 	job[1].prints("lookup master.job")
@@ -146,6 +148,7 @@ func TestDelayedLink(t *testing.T) {
 }
 
 func TestCutLinkEndsInATimeoutThatNamesTheOtherSide(t *testing.T) {
+	testkit.SkipUnlessSlow(t)
 	c := newCluster(t, "a", "b")
 	job := c.byHand("a b", "LBCOMM_ADDR=a:7000 LBCOMM_TIMEOUT=4", "loop")
 	for _, p := range job {
@@ -166,7 +169,7 @@ const forgetful = `nft 'add table inet f; add chain inet f in { type filter hook
 	cd /proc/sys/net/netfilter && echo 0 >nf_conntrack_tcp_loose && echo 3 >nf_conntrack_tcp_timeout_established`
 
 func TestIdleJobOutlivesAFirewallsMemory(t *testing.T) {
-	slow(t)
+	testkit.SkipUnlessSlow(t)
 	needs(t, "nft")
 	for _, variables := range []string{"LBCOMM_TLS=off", "LBCOMM_TLS=on"} {
 		t.Run(variables, func(t *testing.T) {
@@ -192,7 +195,7 @@ func TestIdleJobOutlivesAFirewallsMemory(t *testing.T) {
 
 // The hosts give up on a connection after one unanswered probe, unless it says otherwise.
 func TestUnansweredProbesProveNoDeath(t *testing.T) {
-	slow(t)
+	testkit.SkipUnlessSlow(t)
 	c := newCluster(t, "a", "b")
 	for _, host := range []string{"a", "b"} {
 		c.on(host, "echo 1 >/proc/sys/net/ipv4/tcp_keepalive_probes").succeeds()

@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 // The node "alias" is host c: only Slurm knows it by that name.
@@ -78,7 +80,7 @@ wait
 `
 
 func TestSlurmAndLaunchersInsideEachOther(t *testing.T) {
-	slow(t)
+	testkit.SkipUnlessSlow(t)
 	s := newSlurm(t)
 	s.write("three", threeRanks)
 	s.build("cmd/lbcomm")

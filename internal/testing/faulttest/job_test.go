@@ -8,6 +8,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -70,12 +71,16 @@ type job struct {
 	busy bool
 }
 
-// onBoth runs the job on each transport.
+// onBoth runs the job on each transport. Without testkit.Slow, the test's name picks one.
 func (j job) onBoth(t *testing.T, body func(r *rank)) {
 	if !j.busy {
 		t.Parallel()
 	}
-	for _, transport := range []string{"shm", "tcp"} {
+	transports := []string{"shm", "tcp"}
+	if !testkit.Slow() && !isRank() {
+		transports = transports[crc32.ChecksumIEEE([]byte(t.Name()))%2:][:1]
+	}
+	for _, transport := range transports {
 		t.Run(transport, func(t *testing.T) {
 			t.Parallel()
 			j := j

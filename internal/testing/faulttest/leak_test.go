@@ -21,6 +21,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 // descriptors returns what the process has open.
@@ -147,6 +148,9 @@ func TestRanksHoldNothingThatHasAName(t *testing.T) {
 }
 
 func TestShrinksLeaveNothingBehind(t *testing.T) {
+	if !isRank() {
+		testkit.SkipUnlessSlow(t)
+	}
 	job{size: 2, busy: true}.run(t, func(r *rank) {
 		shrink := func(times int) {
 			for range times {

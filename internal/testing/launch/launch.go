@@ -6,7 +6,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -20,7 +22,11 @@ import (
 func Job(t *testing.T, ranks int, args ...string) (string, error) {
 	dir, err := os.Getwd()
 	require.NoError(t, err)
-	return goRun(t, append([]string{"./cmd/lbcomm", "run", "-n", strconv.Itoa(ranks), "./examples/" + filepath.Base(dir)}, args...))
+	launcher := []string{"./cmd/lbcomm", "run", "-n", strconv.Itoa(ranks)}
+	if !testkit.Slow() { // the launcher links a package for every job, and go run keeps its executable
+		launcher = []string{"-exec", "go run " + strings.Join(launcher, " ")}
+	}
+	return goRun(t, slices.Concat(launcher, []string{"./examples/" + filepath.Base(dir)}, args))
 }
 
 // Alone runs the example in the current folder without a launcher.

@@ -2,7 +2,6 @@ package repotest
 
 import (
 	"debug/elf"
-	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -10,14 +9,14 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 // TestAdoption does what a new user does, with the last commit and a module cache
 // that has never seen it. The dependencies come from the cache that is in use.
 func TestAdoption(t *testing.T) {
-	if os.Getenv("LBCOMM_TEST_SLOW") == "" {
-		t.Skip("builds everything afresh; set LBCOMM_TEST_SLOW=1 to run it")
-	}
+	testkit.SkipUnlessSlow(t)
 	const version = "v0.0.1"
 	run(t, root(t), nil, "go", "mod", "download")
 	downloads := "file://" + filepath.ToSlash(strings.TrimSpace(run(t, root(t), nil, "go", "env", "GOMODCACHE"))) + "/cache/download"

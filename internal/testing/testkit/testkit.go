@@ -4,6 +4,8 @@ package testkit
 
 import (
 	"context"
+	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -42,6 +44,25 @@ func (d deadlineOnDemand) Err() error {
 	default:
 		return nil
 	}
+}
+
+// Slow reports whether LBCOMM_TEST_SLOW is set, as it is in .ci/run. Without it the
+// slowest tests are skipped, and those that repeat over many cases take only some.
+func Slow() bool { return os.Getenv("LBCOMM_TEST_SLOW") != "" }
+
+// SkipUnlessSlow skips a test that takes several seconds.
+func SkipUnlessSlow(t testing.TB) {
+	if !Slow() {
+		t.Skip("takes several seconds: set LBCOMM_TEST_SLOW=1")
+	}
+}
+
+// Cases returns the cases that always run, and with Slow also the further ones.
+func Cases[T any](always []T, further ...T) []T {
+	if Slow() {
+		return slices.Concat(always, further)
+	}
+	return always
 }
 
 // Main runs a package's tests, and fails them if a goroutine outlives them.
