@@ -17,14 +17,16 @@ import (
 // The model whose gradients are hidden.
 const layers, layerElements = 64, mib / 4
 
+// computed keeps the compiler from dropping the work of compute.
+var computed float64
+
 // compute keeps a core busy for a few nanoseconds a step. It neither blocks, allocates nor yields.
-//
-//go:noinline
-func compute(steps int) (x float64) {
+func compute(steps int) {
+	x := computed
 	for range steps {
 		x = x*0.999 + 1
 	}
-	return x
+	computed = x
 }
 
 // medianSeconds returns the median over some runs of the slowest rank's time for f.

@@ -52,7 +52,7 @@ func CoreDistance() float64 {
 		for begun := time.Now(); len(times) < batches && time.Since(begun) < time.Second/10; {
 			start := time.Now()
 			for range trips {
-				for sent := line.Add(1); line.Load() == sent; { //nolint:revive // it spins
+				for sent := line.Add(1); line.Load() == sent; {
 				}
 			}
 			times = append(times, time.Since(start))

@@ -67,7 +67,7 @@ func TestRankWithManyComputingGoroutinesIsAlive(t *testing.T) {
 		var stop atomic.Bool
 		for range 48 {
 			computing.Go(func() {
-				for !stop.Load() { //nolint:revive // it computes
+				for !stop.Load() {
 				}
 			})
 		}
