@@ -37,7 +37,6 @@ type Link struct {
 	release  func()
 }
 
-
 // Send implements transport.Link.
 func (l *Link) Send(f *transport.Frame) bool {
 	bulk := len(f.Payload) > MaxInline
