@@ -38,14 +38,16 @@ func TestConformanceOnTheFake(t *testing.T) {
 	for name, c := range map[string]struct {
 		places []gputest.Place
 		suite  func(*gputest.Rank)
+		staged bool
 	}{
-		"alone":     {oneNode(0), gputest.Conform},
-		"one GPU":   {oneNode(0, 1, 0, 2), gputest.Succeed},
-		"two GPUs":  {oneNode(0, secondGPU), gputest.Succeed},
-		"two nodes": {[]gputest.Place{{Node: 0}, {Node: 1, Ordinal: 1}, {Node: 0, Ordinal: 2}}, gputest.Conform},
+		"alone":          {oneNode(0), gputest.Conform, false},
+		"one GPU":        {oneNode(0, 1, 0, 2), gputest.Succeed, false},
+		"no peer access": {oneNode(0, secondGPU, 1), gputest.Succeed, true},
+		"peers":          {oneNode(0, secondGPU, 2*secondGPU+1), gputest.Conform, false},
+		"two nodes":      {[]gputest.Place{{Node: 0}, {Node: 1, Ordinal: 1}, {Node: 0, Ordinal: 2}}, gputest.Conform, false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			gputest.UseFake(t)
+			gputest.UseFake(t).NoPeerAccess = c.staged
 			gputest.Goroutines(t, reproducible, c.places, c.suite)
 		})
 	}
@@ -54,10 +56,12 @@ func TestConformanceOnTheFake(t *testing.T) {
 func TestConformanceOfGoroutinesOnTheGPU(t *testing.T) {
 	gputest.NeedGPU(t)
 	for name, places := range map[string][]gputest.Place{
-		"alone":     oneNode(0),
-		"two":       oneNode(0, 0),
-		"seven":     oneNode(make([]int, 7)...),
-		"two nodes": {{Node: 0}, {Node: 1}, {Node: 0}, {Node: 1}},
+		"alone":          oneNode(0),
+		"two":            oneNode(0, 0),
+		"peers":          {{Posed: true}, {Ordinal: 1, Posed: true}, {Ordinal: 2, Posed: true}},
+		"no peer access": {{Posed: true, NoPeerAccess: true}, {Ordinal: 1, Posed: true}, {Posed: true, NoPeerAccess: true}},
+		"seven":          oneNode(make([]int, 7)...),
+		"two nodes":      {{Node: 0}, {Node: 1}, {Node: 0}, {Node: 1}},
 	} {
 		t.Run(name, func(t *testing.T) { gputest.Goroutines(t, reproducible, places, gputest.Conform) })
 	}
@@ -74,6 +78,15 @@ func TestConformanceOfProcessesOnTheGPU(t *testing.T) {
 			assert.NotContains(t, job[0].Output(), "cannot map")
 		})
 	}
+}
+
+var posedSuite = gputest.PosedProgram("conform as peers", gputest.Conform)
+
+func TestConformanceOfPeersOnTheGPU(t *testing.T) {
+	gputest.NeedGPU(t)
+	job := gputest.Processes(t, posedSuite, []int{0, 0, 0}, reproducibleEnv)
+	require.NoError(t, job.Wait(testkit.Context(t)))
+	assert.NotContains(t, job[0].Output(), "staging")
 }
 
 func TestKilledProcessOnTheGPU(t *testing.T) {

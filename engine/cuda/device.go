@@ -57,7 +57,8 @@ func OpenFor(c *engine.Comm) (*Device, error) {
 // Name returns the GPU's model.
 func (d *Device) Name() string { return d.internal().Name() }
 
-// Memory returns the bytes that are free on the GPU, and its total.
+// Memory returns the bytes that are free on the GPU, and its total. It first waits
+// for the memory that has been freed.
 func (d *Device) Memory() (free, total int, err error) {
 	free, total, err = d.internal().Memory()
 	return free, total, failed("Memory", err)

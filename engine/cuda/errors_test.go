@@ -217,6 +217,20 @@ func TestCallRunsWithoutTheSyncThatWasExpected(t *testing.T) {
 	})
 }
 
+func TestAnotherLibrarysStreamLearnsOfAFailureAtOnce(t *testing.T) {
+	gputest.UseFake(t)
+	gputest.Goroutines(t, reproducible, oneNode(0), func(r *gputest.Rank) {
+		c, x := r.Dup(), alloc(r, 1)
+		defer c.Close()
+		c.Abort(nil)
+		require.NoError(r, cuda.AllReduce(r.Ctx, c, x, x, engine.Sum, r.Stream))
+		for range 2 { // while the call may be queued, and after it has ended
+			assert.ErrorIs(r, r.Device.WrapStream(0).Wait(r.Stream), engine.ErrAborted)
+		}
+		assert.ErrorIs(r, r.Stream.Sync(r.Ctx), engine.ErrAborted)
+	})
+}
+
 func TestOutOfMemoryInACallFailsAllRanks(t *testing.T) {
 	gputest.UseFake(t)
 	gputest.Goroutines(t, reproducible, oneNode(0, 1), func(r *gputest.Rank) {

@@ -11,10 +11,10 @@ import (
 	"github.com/lbcomm/lbcomm/engine/cuda"
 )
 
-// Four ranks on GPU 0 add their vectors, and rank 0 prints [6 4].
+// Four ranks add their vectors, and rank 0 prints [6 4].
 func ExampleAllReduce() {
 	err := engine.RunLocal(context.Background(), 4, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
-		device, err := cuda.Open(0)
+		device, err := cuda.OpenFor(c)
 		if err != nil {
 			return err
 		}

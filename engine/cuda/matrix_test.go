@@ -4,17 +4,15 @@ import (
 	"errors"
 	"testing"
 
-	"gonum.org/v1/gonum/mat"
-
-	"github.com/lbcomm/lbcomm/internal/dist"
-
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gonum.org/v1/gonum/blas"
+	"gonum.org/v1/gonum/mat"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
 	"github.com/lbcomm/lbcomm/grid"
+	"github.com/lbcomm/lbcomm/internal/dist"
 	"github.com/lbcomm/lbcomm/internal/testing/fakegpu"
 	"github.com/lbcomm/lbcomm/internal/testing/gputest"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"

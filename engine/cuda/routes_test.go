@@ -45,26 +45,46 @@ func TestRoutes(t *testing.T) {
 	twoAndOne := oneNode(0, 1, secondGPU)
 	for name, c := range map[string]struct {
 		places                      []gputest.Place
+		noPeerAccess                bool
 		call                        func(*gputest.Rank)
 		launches, imports, down, up int
 	}{
-		"goroutines share pointers":        {oneNode(0, 0, 0), allReduce, 1, 0, 0, 0},
-		"the leader maps other processes":  {oneNode(0, 1, 2), allReduce, 1, 2, 0, 0},
-		"one launch moves all blocks":      {oneNode(0, 1, 2), allToAll, 1, 4, 0, 0},
-		"a reduction across GPUs":          {twoAndOne, allReduce, 0, 0, 3, 3},
-		"only pairs across GPUs stage":     {twoAndOne, allToAll, 2, 2, 4, 4},
-		"the root's GPU uploads nothing":   {twoAndOne, broadcast, 1, 1, 1, 1},
-		"one GPU's UUID on two nodes":      {[]gputest.Place{{Node: 0}, {Node: 1, Ordinal: 1}}, allReduce, 0, 0, 2, 2},
-		"a receiver fetches from its GPU":  {oneNode(0, 1), message, 0, 2, 0, 0},
-		"a message to another GPU is sent": {oneNode(0, secondGPU), message, 0, 0, 2, 2},
+		"goroutines share pointers":           {oneNode(0, 0, 0), false, allReduce, 1, 0, 0, 0},
+		"the leader maps other processes":     {oneNode(0, 1, 2), false, allReduce, 1, 2, 0, 0},
+		"one launch moves all blocks":         {oneNode(0, 1, 2), false, allToAll, 1, 4, 0, 0},
+		"peers reduce shares, and fetch them": {oneNode(0, secondGPU+1), false, allReduce, 4, 2, 0, 0},
+		"peers in one process map nothing":    {oneNode(0, secondGPU), false, allToAll, 2, 0, 0, 0},
+		"a reduction without peer access":     {twoAndOne, true, allReduce, 0, 0, 3, 3},
+		"only pairs across GPUs stage":        {twoAndOne, true, allToAll, 2, 2, 4, 4},
+		"the root's GPU uploads nothing":      {twoAndOne, true, broadcast, 1, 1, 1, 1},
+		"one GPU's UUID on two nodes":         {[]gputest.Place{{Node: 0}, {Node: 1, Ordinal: 1}}, false, allReduce, 0, 0, 2, 2},
+		"a receiver fetches from its GPU":     {oneNode(0, 1), false, message, 0, 2, 0, 0},
+		"a receiver fetches from a peer":      {oneNode(0, secondGPU+1), false, message, 0, 2, 0, 0},
+		"a message without peer access":       {oneNode(0, secondGPU), true, message, 0, 0, 2, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			machine := gputest.UseFake(t)
-			gputest.Goroutines(t, reproducible, c.places, c.call)
-			want := fakegpu.Counts{Launches: c.launches, Imports: c.imports, BytesDownloaded: c.down * block, BytesUploaded: c.up * block}
-			assert.Equal(t, want, machine.Counts())
+			machine.NoPeerAccess = c.noPeerAccess
+			gputest.Goroutines(t, reproducible, c.places, func(r *gputest.Rank) {
+				c.call(r) // the first sets the route up
+				before := countsOnAll(r, machine)
+				c.call(r)
+				after := countsOnAll(r, machine)
+				assert.Equal(r, []int{c.launches, c.imports, c.down * block, c.up * block}, []int{
+					after.Launches - before.Launches, after.Imports - before.Imports,
+					after.BytesDownloaded - before.BytesDownloaded, after.BytesUploaded - before.BytesUploaded,
+				})
+			})
 		})
 	}
+}
+
+// countsOnAll returns the counts once all ranks have got this far, and their frees too.
+func countsOnAll(r *gputest.Rank, machine *fakegpu.Machine) fakegpu.Counts {
+	_, _, err := r.Device.Memory()
+	require.NoError(r, errors.Join(err, r.Comm.Barrier(r.Ctx)))
+	defer func() { require.NoError(r, r.Comm.Barrier(r.Ctx)) }()
+	return machine.Counts()
 }
 
 // exercise checks a reduction, a move and a message among three ranks.
@@ -107,47 +127,53 @@ func TestMemoryThatCannotBeSharedIsStaged(t *testing.T) {
 	})
 }
 
-func TestNCCLIsAdvisedOnceWhereNoRanksShareACard(t *testing.T) {
+func TestNCCLIsAdvisedOnceWhereNoRanksShareAGPU(t *testing.T) {
 	for want, places := range [][]gputest.Place{oneNode(0, 1, secondGPU), oneNode(0, secondGPU, 2*secondGPU)} {
-		gputest.UseFake(t)
+		gputest.UseFake(t).NoPeerAccess = true
 		cfg, logs := observed()
 		gputest.Goroutines(t, cfg, places, exercise)
 		assert.Equal(t, want, logs.FilterMessageSnippet("NCCL would be faster").Len())
 	}
 }
 
-func TestMappingsAreCachedUntilTheirMemoryIsFreed(t *testing.T) {
+func TestPeerAccessIsVerified(t *testing.T) {
 	machine := gputest.UseFake(t)
-	gputest.Goroutines(t, reproducible, oneNode(0, 1), func(r *gputest.Rank) {
-		counts := func() fakegpu.Counts {
-			require.NoError(r, r.Comm.Barrier(r.Ctx))
-			defer func() { require.NoError(r, r.Comm.Barrier(r.Ctx)) }()
-			return machine.Counts()
-		}
-		kept := alloc(r, 100)
-		for i := range 5 {
-			sum(r, kept.Slice(i, 100))
-		}
-		before := counts()
-		assert.Equal(r, 1, before.Imports)
+	machine.BrokenPeerAccess = true
+	cfg, logs := observed()
+	gputest.Goroutines(t, cfg, oneNode(0, secondGPU, 2*secondGPU+1), exercise)
+	warnings := logs.FilterMessageSnippet("cannot read another GPU").All()
+	require.Len(t, warnings, 3)
+	assert.Contains(t, warnings[0].ContextMap()["error"], "gave wrong data")
+}
 
-		// A call names only the last few frees; after more, all mappings go.
-		for _, c := range []struct{ frees, imports int }{{3, 3}, {20, 21}} {
-			var buffers []cuda.Slice[float32]
-			for range c.frees {
-				buffers = append(buffers, alloc(r, 100))
-				sum(r, buffers[len(buffers)-1])
-			}
-			for _, x := range buffers {
-				require.NoError(r, x.Free())
-			}
-			sum(r, kept)
-			after := counts()
-			assert.Equal(r, before.BytesInUse, after.BytesInUse)
-			assert.Equal(r, c.imports, after.Imports-before.Imports)
-			before = after
+func TestOpenForSpreadsTheRanksOfANode(t *testing.T) {
+	gputest.UseFake(t)
+	places := make([]gputest.Place, 3)
+	places[1].Node = 1
+	gputest.Goroutines(t, reproducible, places, func(r *gputest.Rank) {
+		alone, err := r.Comm.Split(r.Ctx, r.Comm.Rank(), 0)
+		require.NoError(r, err)
+		defer alone.Close()
+		d, err := cuda.OpenFor(alone)
+		require.NoError(r, err)
+		defer d.Close()
+		x, _ := cuda.Alloc[float32](d, 1)
+		if err := cuda.Copy(x, x, r.Stream); r.Comm.Rank() == 2 {
+			assert.ErrorContains(r, err, "on GPU 1, but the stream is on GPU 0")
+		} else {
+			assert.NoError(r, err)
 		}
 	})
+	assert.ErrorIs(t, errorOf(cuda.OpenFor(nil)), engine.ErrInvalid)
+}
+
+func TestIdleGPUsAreReportedOnce(t *testing.T) {
+	for want, places := range [][]gputest.Place{oneNode(0, 1, secondGPU), oneNode(0, 1, 2)} {
+		gputest.UseFake(t)
+		cfg, logs := observed()
+		gputest.Goroutines(t, cfg, places, exercise)
+		assert.Equal(t, want, logs.FilterMessageSnippet("cuda.OpenFor").Len())
+	}
 }
 
 func TestMoreRanksThanOneLaunchTakes(t *testing.T) {

@@ -49,7 +49,8 @@ func (s Slice[T]) Slice(i, j int) Slice[T] {
 }
 
 // Free frees all that Alloc returned, through a Slice that starts where that one
-// did. Work that is already on a stream still completes; later use is an error.
+// did. It does not wait. Work that is already on a Stream still completes, and the GPU
+// gets the memory back after that; later use is an error.
 func (s Slice[T]) Free() error { return failed("Free", s.memory.Free()) }
 
 // Upload copies src, which is as long as dst, to the device. It waits for s, and

@@ -41,13 +41,15 @@ func (s *Stream) Handle() uintptr { return s.internal().Handle() }
 func (s *Stream) Space() (device.Space, error) { return s.internal().Space() }
 
 // Wait makes later work on s wait for what has been put on other so far, and
-// take on its failure, if no Sync has reported that yet.
+// take on its failure, if no Sync has reported that yet. If other libraries use s,
+// it returns that failure instead.
 func (s *Stream) Wait(other *Stream) error {
 	return failed("Wait", s.internal().Wait(other.internal()))
 }
 
 // Sync waits for all that has been put on s, and returns the first failure since
-// the last Sync. If ctx ends first, the work goes on.
+// the last Sync. The work behind that failure has not run, and the error says so. If
+// ctx ends first, the work goes on.
 func (s *Stream) Sync(ctx context.Context) error { return failed("Sync", s.internal().Sync(ctx)) }
 
 // Close waits for the calls on s, and unless s is wrapped for the GPU. It returns

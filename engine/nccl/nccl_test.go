@@ -34,8 +34,6 @@ func ownGPUs(n int) (places []gputest.Place) {
 }
 
 func TestConformanceOnTheFake(t *testing.T) {
-	defer func(bytes int) { scratchBytes = bytes }(scratchBytes)
-	scratchBytes = 8 << 10
 	for reproducible, ranks := range map[bool]int{false: 2, true: 3} {
 		t.Run(fmt.Sprint("reproducible=", reproducible), func(t *testing.T) {
 			gputest.UseFake(t)
@@ -93,6 +91,48 @@ func TestKernelsThatHangAreAborted(t *testing.T) {
 	}
 }
 
+func TestCallsThatBlockAreBounded(t *testing.T) {
+	machine := gputest.UseFake(t)
+	machine.BlockingNCCL = make(chan struct{})
+	gputest.Goroutines(t, engine.Config{GPUBackend: "nccl"}, ownGPUs(2), func(r *gputest.Rank) {
+		ctx, cancel := context.WithTimeout(r.Ctx, 100*time.Millisecond)
+		defer cancel()
+		c, x := r.Dup(), r.Filled(10, 1)
+		assert.ErrorIs(r, r.Outcome(cuda.AllReduce(ctx, c, x, x, engine.Sum, r.Stream)), context.DeadlineExceeded)
+		assert.NoError(r, errors.Join(c.Close(), r.Comm.Barrier(r.Ctx)))
+	})
+	close(machine.BlockingNCCL) // the aborts have been waiting for their peers until now
+	for ctx := testkit.Context(t); machine.Counts().Live > 0; time.Sleep(time.Millisecond) {
+		require.NoError(t, ctx.Err())
+	}
+}
+
+func TestCommunicatorsOfTheSameRanksShareOneOfNCCLs(t *testing.T) {
+	machine := gputest.UseFake(t)
+	gputest.Goroutines(t, engine.Config{GPUBackend: "nccl"}, ownGPUs(2), func(r *gputest.Rank) {
+		use := func(c *engine.Comm, wantJoins int) {
+			x, other := r.Filled(10, r.Own()), 1-c.Rank()
+			_, err := cuda.SendRecv(r.Ctx, c, x, x, other, 0, other, 0, r.Stream)
+			require.NoError(r, errors.Join(err, cuda.AllReduce(r.Ctx, c, x, x, engine.Sum, r.Stream)))
+			r.RequireAll(x, r.Total())
+			assert.Equal(r, wantJoins, machine.Counts().NCCLJoins)
+			require.NoError(r, r.Comm.Barrier(r.Ctx))
+		}
+		first, second, third := r.Dup(), r.Dup(), r.Dup()
+		use(first, 2)
+		use(second, 2)
+		require.NoError(r, first.Close())
+		use(second, 2)
+
+		// Rank 0 closes its last user, so that only rank 1 has it left.
+		if r.Comm.Rank() == 0 {
+			require.NoError(r, second.Close())
+		}
+		use(third, 4)
+		require.NoError(r, errors.Join(second.Close(), third.Close()))
+	})
+}
+
 func TestMissingLibrary(t *testing.T) {
 	if libnccl.System.Load() == nil {
 		t.Skip("NCCL is installed")
@@ -125,6 +165,10 @@ func TestConformanceOnTheGPU(t *testing.T) {
 			require.NoError(t, job.Wait(testkit.Context(t)))
 		})
 	}
+}
+
+func TestBlockingModeOnTheGPU(t *testing.T) {
+	gputest.KillOne(t, onOneCard(t, gputest.SumForEver, 2, "NCCL_COMM_BLOCKING=1"), 1)
 }
 
 func TestKilledProcessOnTheGPU(t *testing.T) {

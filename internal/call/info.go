@@ -1,6 +1,8 @@
 package call
 
 import (
+	"slices"
+
 	"github.com/google/uuid"
 	"go.uber.org/zap"
 )
@@ -21,4 +23,9 @@ type Member struct {
 	World   int       // its rank as Init numbered it
 	Node    int       // equal for the ranks of one node
 	Process uuid.UUID // equal for goroutine ranks of one process
+}
+
+// OneNode reports whether all members are on one node.
+func (i *Info) OneNode() bool {
+	return !slices.ContainsFunc(i.Members, func(m Member) bool { return m.Node != i.Members[0].Node })
 }

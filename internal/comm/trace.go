@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/lbcomm/lbcomm/internal/backend"
 	"github.com/lbcomm/lbcomm/internal/bootstrap"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
@@ -19,10 +20,17 @@ import (
 
 // Span is engine.Comm.Span.
 func (c *Comm) Span(name string) *stats.Span {
-	if c.isNil() || c.member.endpoint.Tracer() == nil {
+	if c.isNil() {
 		return nil
 	}
-	return (*stats.Span)(c.member.endpoint.Tracer().Begin(name))
+	var span *trace.Span
+	if recorder := c.member.endpoint.Tracer(); recorder != nil {
+		span = recorder.Begin(name)
+	}
+	if profiler, err := backend.Lookup[trace.Profiler](backend.Profiler); err == nil {
+		span = trace.Profile(span, profiler, name)
+	}
+	return (*stats.Span)(span)
 }
 
 // traceOptions describes a rank whose clock is offset behind rank 0's.

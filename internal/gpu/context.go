@@ -1,9 +1,7 @@
-// Package gpu moves and reduces device memory among a communicator's ranks.
-//
-// Its calls block the goroutine that makes them, and they start once their
-// stream is idle. All waiting for peers happens on the host: whatever reaches
-// the GPU can run to its end alone, so a lost peer or a cuMemFree elsewhere
-// cannot wedge it.
+// Package gpu is a GPU as the ranks of one process share it: its memory, the kernels that
+// move and reduce data, and access to other ranks' buffers. It also says what a back end
+// for device memory is. Package runtime builds streams on it, and packages route and nccl
+// are the back ends.
 package gpu
 
 import (
@@ -12,32 +10,39 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
-	"sync/atomic"
-	"time"
-
-	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 
 	"github.com/google/uuid"
+	"go.uber.org/zap"
+
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+	"github.com/lbcomm/lbcomm/internal/gpu/ipc"
 )
 
 // Context is a GPU as one process sees it. All ranks of the process share it.
 type Context struct {
 	driver.Context
 
-	key     contextKey
-	users   int       // guarded by contextsMu
-	space   uuid.UUID // equal for ranks that can use each other's pointers
-	kernels *kernels
-	matrix  matrixKernels
-	service driver.Stream // for work that belongs to no user's stream
+	key      contextKey
+	id       uuid.UUID // equal for ranks that use the same Context
+	users    int       // guarded by contextsMu
+	kernels  kernels
+	matrix   matrixKernels
+	service  driver.Stream  // for work that belongs to no user's stream
+	cleanups []func() error // undo what open has done
 
+	streams streams
 	memory  memory
+	frees   frees
 	scratch Pool
-	imports imports
-	lanes   lanes
+	staging stagingPool
 
-	advisedNCCL atomic.Bool
+	exporter *ipc.Exporter
+	mappings *ipc.Cache
+	peers    peers
+
+	warned sync.Map // the topics of WarnOnce
 }
 
 type contextKey struct {
@@ -46,8 +51,9 @@ type contextKey struct {
 }
 
 var (
-	contextsMu sync.Mutex
-	contexts   = map[contextKey]*Context{}
+	contextsMu   sync.Mutex
+	contexts     = map[contextKey]*Context{}
+	contextsByID sync.Map // of uuid.UUID to *Context
 )
 
 // Open returns the process's Context for a GPU. Each Open needs one Release.
@@ -59,26 +65,50 @@ func Open(d driver.Driver, ordinal int) (*Context, error) {
 		c.users++
 		return c, nil
 	}
-	ctx, err := d.Open(ordinal)
-	if err != nil {
-		return nil, err
-	}
-	c := &Context{Context: ctx, key: key, users: 1, space: uuid.New(), imports: imports{ctx: ctx}}
-	if c.kernels, err = loadKernels(ctx); err != nil {
-		return nil, errors.Join(fmt.Errorf("loading the kernels, which need compute capability 7.0 and CUDA 11.7: %w", err), ctx.Close())
-	}
-	if err := c.matrix.load(ctx); err != nil {
-		return nil, errors.Join(err, ctx.CloseModule(c.kernels.module), ctx.Close())
-	}
-	if c.service, err = ctx.NewStream(); err != nil {
-		return nil, errors.Join(err, ctx.CloseModule(c.matrix.module), ctx.CloseModule(c.kernels.module), ctx.Close())
+	c := &Context{key: key, id: uuid.New(), users: 1}
+	if err := c.open(); err != nil {
+		return nil, errors.Join(err, c.cleanUp())
 	}
 	contexts[key] = c
+	contextsByID.Store(c.id, c)
 	return c, nil
 }
 
-// retain adds a user to an open Context.
-func (c *Context) retain() {
+func (c *Context) open() (err error) {
+	undo := func(f func() error) { c.cleanups = append(c.cleanups, f) }
+	if c.Context, err = c.key.driver.Open(c.key.ordinal); err != nil {
+		return err
+	}
+	undo(c.Close)
+	if err := c.kernels.load(c.Context); err != nil {
+		return fmt.Errorf("loading the kernels, which need compute capability 7.0 and CUDA 11.7: %w", err)
+	}
+	undo(func() error { return c.CloseModule(c.kernels.module) })
+	if err := c.matrix.load(c.Context); err != nil {
+		return err
+	}
+	undo(func() error { return c.CloseModule(c.matrix.module) })
+	if c.kernels.refusals, err = c.AllocPinned(4); err != nil {
+		return err
+	}
+	undo(func() error { return c.FreePinned(c.kernels.refusals) })
+	if c.service, err = c.NewStream(); err != nil {
+		return err
+	}
+	undo(func() error { return c.CloseStream(c.service) })
+	c.exporter, c.mappings = ipc.NewExporter(c.Context, c.id), ipc.NewCache(c.Context)
+	return nil
+}
+
+func (c *Context) cleanUp() (err error) {
+	for _, undo := range slices.Backward(c.cleanups) {
+		err = errors.Join(err, undo())
+	}
+	return err
+}
+
+// Retain adds a user to an open Context.
+func (c *Context) Retain() {
 	contextsMu.Lock()
 	defer contextsMu.Unlock()
 	c.users++
@@ -87,13 +117,34 @@ func (c *Context) retain() {
 // Release ends one use of the Context, and frees it after the last.
 func (c *Context) Release() error {
 	contextsMu.Lock()
-	defer contextsMu.Unlock()
-	if c.users--; c.users > 0 {
+	c.users--
+	last := c.users == 0
+	if last {
+		delete(contexts, c.key)
+		contextsByID.Delete(c.id)
+	}
+	contextsMu.Unlock()
+	if !last {
 		return nil
 	}
-	delete(contexts, c.key)
-	c.imports.dropIdle()
-	return errors.Join(c.scratch.Drain(), c.lanes.close(), c.CloseStream(c.service), c.CloseModule(c.matrix.module), c.CloseModule(c.kernels.module), c.Close())
+	c.mappings.Close()
+	err := errors.Join(c.scratch.Drain(), c.peers.close(), c.staging.close())
+	c.AwaitFrees()
+	c.exporter.Close() // what a frozen peer still has mapped is never freed
+	return errors.Join(err, c.frees.finish(), c.Fence(), c.cleanUp())
+}
+
+// Visible returns how many GPUs the process sees.
+func (c *Context) Visible() int {
+	n, _ := c.key.driver.Count() // it has worked before
+	return n
+}
+
+// WarnOnce logs a warning, unless it has logged the same text before.
+func (c *Context) WarnOnce(log *zap.Logger, text string, fields ...zap.Field) {
+	if _, again := c.warned.LoadOrStore(text, nil); !again {
+		log.Warn(text, fields...)
+	}
 }
 
 // Finish waits for work that was just queued on s with the given outcome. It
@@ -103,37 +154,15 @@ func (c *Context) Finish(s driver.Stream, queued error) error {
 	return cmp.Or(queued, Poll(context.Background(), func() (bool, error) { return c.StreamDone(s) }))
 }
 
-// Poll calls done until it reports true or fails, or ctx ends. The driver's own
-// waits cannot be cancelled.
-func Poll(ctx context.Context, done func() (bool, error)) error {
-	const (
-		yieldEvery = 400 * time.Microsecond // a yield is a blind spot of some microseconds
-		spinFor    = 5 * time.Millisecond   // from here on, oversleeping costs little
-		nap        = 200 * time.Microsecond
-	)
-	start, yielded := time.Now(), time.Duration(0)
-	for {
-		if ok, err := done(); ok || err != nil {
-			return err
-		}
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		if waited := time.Since(start); waited > spinFor {
-			time.Sleep(nap)
-		} else if waited-yielded > yieldEvery {
-			runtime.Gosched()
-			yielded = waited
-		}
-	}
+// UploadAndWait copies Go memory to the device. The driver may read it until s has passed
+// the copy, and the garbage collector does not know of that.
+func (c *Context) UploadAndWait(dst driver.Ptr, src []byte, s driver.Stream) error {
+	defer runtime.KeepAlive(src)
+	return c.Finish(s, c.Upload(dst, src, s))
 }
 
-// Either returns a context that ends with ctx, and also with alive.
-func Either(ctx, alive context.Context) (_ context.Context, stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	detach := context.AfterFunc(alive, cancel)
-	return ctx, func() {
-		detach()
-		cancel()
-	}
+// DownloadAndWait is UploadAndWait in the other direction.
+func (c *Context) DownloadAndWait(dst []byte, src driver.Ptr, s driver.Stream) error {
+	defer runtime.KeepAlive(dst)
+	return c.Finish(s, c.Download(dst, src, s))
 }

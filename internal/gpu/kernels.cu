@@ -12,7 +12,9 @@ enum Op { Sum = 1, Prod, Min, Max, Avg, And, Or, Xor };
 // follow it at that distance.
 struct Batch {
   u64 op, sources, targets, pitch;
-  u64 ranks;  // what an average of floats is divided by
+  u64 ranks;     // what an average of floats is divided by
+  u64 guards;    // so many of the last words are addresses of guards; see guard.go
+  u64 refusals;  // the address of a count of the blocks that a guard has stopped
   u64 words[256];
 };
 
@@ -158,8 +160,21 @@ template <typename T> __device__ void combine(const Batch &batch) {
   for (u64 i = thread(); i < count - vectors * N; i += threads()) fold<T, 1>(job, (i < head ? i : i + vectors * N) * sizeof(T));
 }
 
+// A guard need only be as fresh as the launch, so it may stay in the first-level cache.
+__device__ inline bool isRevoked(u64 guard) {
+  unsigned open;
+  asm volatile("ld.global.nc.L1::evict_last.u32 %0, [%1];" : "=r"(open) : "l"(guard));
+  return open == 0;
+}
+
+// Runs combine unless a guard has been revoked. Thread k looks at guard k.
+template <typename T> __device__ void guarded(const Batch &batch) {
+  if (!batch.guards || !__syncthreads_or(threadIdx.x < batch.guards && isRevoked(batch.words[255 - threadIdx.x]))) combine<T>(batch);
+  else if (threadIdx.x == 0) atomicAdd(&at<unsigned>(batch.refusals), 1);
+}
+
 #define COMBINE(name, T) \
-  extern "C" __global__ void __launch_bounds__(256) combine_##name(const __grid_constant__ Batch batch) { combine<T>(batch); }
+  extern "C" __global__ void __launch_bounds__(256) combine_##name(const __grid_constant__ Batch batch) { guarded<T>(batch); }
 
 COMBINE(int8, signed char)
 COMBINE(int16, short)

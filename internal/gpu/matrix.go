@@ -120,7 +120,7 @@ func (c *Context) launchStrided(k MatrixKernel, f device.Formula, dst, a, b devi
 	return c.Launch(c.matrix.functions[k], driver.Geometry{
 		Grid:  [3]int{min((visits+width-1)/width, 16*maxGridSide), min((dst.Rows+height-1)/height, maxGridSide), 1},
 		Block: [3]int{width, height, 1},
-	}, bytesOf(m), s)
+	}, BytesOf(m), s)
 }
 
 // hasVectors reports whether every row of v starts with aligned vectors, or v is not used.

@@ -5,6 +5,8 @@ package mpi
 import (
 	"sync/atomic"
 
+	"github.com/lbcomm/lbcomm/internal/sys"
+
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/mpi/libmpi"
 )
@@ -31,19 +33,20 @@ type rankFlags struct {
 const rankFlagsBytes = 128
 
 // openSharedFlags is a collective. It returns nil on all ranks unless all can map rank 0's memory.
+// MPI's shared windows would not do: freeing one is a collective, and Close is local.
 func openSharedFlags(comm libmpi.Comm, allowed bool) (*sharedFlags, error) {
 	rank, size := comm.Place()
-	offer := make([]memoryOffer, 1)
+	offer := make([]sys.Offer, 1)
 	if rank == 0 && allowed {
-		offer[0] = offerMemory(size * rankFlagsBytes)
-		defer offer[0].withdraw()
+		offer[0] = sys.NewOffer(size * rankFlagsBytes)
+		defer offer[0].Withdraw()
 	}
 	if err := comm.Broadcast(elem.Bytes(offer), 0); err != nil {
 		return nil, err
 	}
-	memory := offer[0].accept(size * rankFlagsBytes)
+	memory := offer[0].Accept(size * rankFlagsBytes)
 	if mapped, err := onAllRanks(comm, memory != nil); !mapped {
-		unmap(memory)
+		sys.Unmap(memory)
 		return nil, err
 	}
 	ranks := elem.Slice[rankFlags](memory)
@@ -77,5 +80,5 @@ func (b *sharedFlags) read(rank int, heard *proposal, tries int) (arrived bool) 
 
 func (b *sharedFlags) leave() {
 	b.own.left.Store(true)
-	unmap(elem.Bytes(b.ranks))
+	sys.Unmap(elem.Bytes(b.ranks))
 }

@@ -1,5 +1,5 @@
 // Command gpubench times device collectives among ranks on GPU 0, for
-// docs/gpu.md. Start it with "lbcomm run", or give it -goroutines.
+// docs/performance.md. Start it with "lbcomm run", or give it -goroutines.
 //
 // A time is the median on rank 0 of a call with its Sync, in a loop.
 package main
@@ -18,21 +18,25 @@ import (
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
 	_ "github.com/lbcomm/lbcomm/engine/nccl"
+	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
+	"github.com/lbcomm/lbcomm/internal/gpu/runtime"
 	"github.com/lbcomm/lbcomm/internal/jobenv"
+	"github.com/lbcomm/lbcomm/internal/testing/fakegpu"
 )
 
 const largest = 256 << 20
 
 var (
 	goroutines = flag.Int("goroutines", 0, "run so many goroutine ranks")
-	route      = flag.String("route", "shared", "shared, or staged or nccl, which take each process for a node")
+	route      = flag.String("route", "shared", "shared; peer or nopeer, where each rank poses as a GPU of one node; staged or nccl, where it poses as a node")
 )
 
 func main() {
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := run(ctx)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "gpubench:", err)
 		os.Exit(1)
 	}
@@ -42,7 +46,7 @@ func run(ctx context.Context) error {
 	cfg := engine.Config{Timeout: time.Minute}
 	node := "node" + os.Getenv(jobenv.Rank)
 	switch *route {
-	case "shared":
+	case "shared", "peer", "nopeer":
 	case "staged":
 		cfg.HostID = node
 	case "nccl":
@@ -51,7 +55,7 @@ func run(ctx context.Context) error {
 			return err
 		}
 	default:
-		return fmt.Errorf("the route is %q, and must be shared, staged or nccl", *route)
+		return fmt.Errorf("the route is %q, and must be shared, peer, nopeer, staged or nccl", *route)
 	}
 	if *goroutines > 0 {
 		return engine.RunLocal(ctx, *goroutines, cfg, measure)
@@ -72,8 +76,16 @@ type bench struct {
 	err  error
 }
 
+func open(c *engine.Comm) (*cuda.Device, error) {
+	if *route != "peer" && *route != "nopeer" {
+		return cuda.Open(0)
+	}
+	d, err := runtime.Open(fakegpu.Posed{Driver: cudriver.System, NoPeerAccess: *route == "nopeer"}, c.Rank())
+	return (*cuda.Device)(d), err
+}
+
 func measure(ctx context.Context, c *engine.Comm) error {
-	d, err := cuda.Open(0)
+	d, err := open(c)
 	if err != nil {
 		return err
 	}
@@ -98,7 +110,9 @@ func measure(ctx context.Context, c *engine.Comm) error {
 	switch *route {
 	case "shared":
 		b.shared()
-	case "staged":
+		b.free(d)
+		b.err = cmp.Or(b.err, c.Barrier(ctx)) // a process that exits stalls the GPU
+	case "peer", "nopeer", "staged":
 		for _, bytes := range []int{1 << 10, 1 << 20, 16 << 20, largest} {
 			b.report("allreduce", bytes, b.median(b.allReduce(bytes, engine.Avg))[0], "")
 		}
@@ -116,7 +130,7 @@ func (b *bench) allReduce(bytes int, op engine.Op) func() error {
 
 // shared compares the bytes that a call must read and write with a plain copy's.
 func (b *bench) shared() {
-	const copies = 16 // for one Sync, so that the rate is the gc's
+	const copies = 16 // for one Sync, so that the rate is the card's
 	n := b.c.Size()
 	copying := b.median(func() (err error) {
 		for i := 0; i < copies && b.c.Rank() == 0; i++ {
@@ -144,6 +158,31 @@ func (b *bench) shared() {
 	block := b.x.Len() / n
 	large("allgather", 1+n, func() error { return cuda.AllGather(b.ctx, b.c, b.y.Slice(0, n*block), b.x.Slice(0, block), b.s) })
 	large("broadcast", n, func() error { return cuda.Broadcast(b.ctx, b.c, b.x, 0, b.s) })
+}
+
+// free times a Free beside a busy stream, and the slowest small copy on another stream meanwhile.
+func (b *bench) free(d *cuda.Device) {
+	const copies = 500
+	busy, err := d.NewStream()
+	b.err = cmp.Or(b.err, err)
+	if b.err != nil || b.c.Rank() != 0 {
+		return
+	}
+	x, err := cuda.Alloc[float32](d, 1<<20)
+	for range copies {
+		err = cmp.Or(err, cuda.Copy(b.y, b.x, busy))
+	}
+	start := time.Now()
+	b.err = cmp.Or(err, x.Free())
+	b.report("free", 4<<20, time.Since(start), fmt.Sprintf("beside %d queued copies of %d MiB", copies, largest>>20))
+	var slowest time.Duration
+	for time.Since(start) < 200*time.Millisecond && b.err == nil {
+		began := time.Now()
+		b.err = cmp.Or(cuda.Copy(b.x.Slice(0, 1), b.x.Slice(1, 2), b.s), b.s.Sync(b.ctx))
+		slowest = max(slowest, time.Since(began))
+	}
+	b.report("copy", 0, slowest, "the slowest on another stream meanwhile")
+	b.err = cmp.Or(b.err, busy.Close())
 }
 
 // median times calls in turn, as often as fits in half a second.

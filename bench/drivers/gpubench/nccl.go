@@ -5,19 +5,19 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/lbcomm/lbcomm/internal/gpu/driver"
-
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
 )
 
 // againstNCCL alternates our allreduce with ncclAllReduce on a communicator of its own.
 func (b *bench) againstNCCL() {
 	gpu, err := cudriver.System.Open(0)
-	if b.err = cmp.Or(b.err, err, libnccl.System.Load()); b.err != nil {
+	b.err = cmp.Or(b.err, err, libnccl.System.Load())
+	if b.err != nil {
 		return
 	}
 	defer gpu.Close()
@@ -34,12 +34,12 @@ func (b *bench) againstNCCL() {
 		if err != nil {
 			return err
 		}
-		b.err = settle(comm)
+		b.err = awaitHost(comm)
 		for _, bytes := range []int{1 << 10, largest} {
 			y := driver.Ptr(b.y.Ptr())
 			op := libnccl.Op{Verb: call.AllReduce, Dst: y, Src: y, Count: bytes / 4, Type: elem.Float32, Op: elem.Sum}
 			times := b.median(b.allReduce(bytes, engine.Sum), func() error {
-				err := cmp.Or(comm.Queue([]libnccl.Op{op}, stream), settle(comm))
+				err := cmp.Or(comm.Queue([]libnccl.Op{op}, stream), awaitHost(comm))
 				for done := false; !done && err == nil; {
 					done, err = gpu.StreamDone(stream)
 				}
@@ -52,7 +52,7 @@ func (b *bench) againstNCCL() {
 	})
 }
 
-func settle(comm libnccl.Comm) error {
+func awaitHost(comm libnccl.Comm) error {
 	for {
 		if err := comm.State(); !errors.Is(err, libnccl.ErrInProgress) {
 			return err

@@ -43,19 +43,11 @@ func (p platform) blasLibraries() (names []string) {
 
 func (c *context) platform() (platform, error) {
 	const capabilityMajor, capabilityMinor = 75, 76
-	var getVersion, getAttribute dynlib.Func
-	library, err := dynlib.Open("libcuda.so.1")
-	if err == nil {
-		err = library.Resolve(map[string]*dynlib.Func{"cuDriverGetVersion": &getVersion, "cuDeviceGetAttribute": &getAttribute})
-	}
-	if err != nil {
-		return platform{}, err
-	}
 	var version, major, minor int32
-	err = cmp.Or(
-		check("cuDriverGetVersion", getVersion.Call(uintptr(unsafe.Pointer(&version)))),
-		check("cuDeviceGetAttribute", getAttribute.Call(uintptr(unsafe.Pointer(&major)), capabilityMajor, uintptr(c.device))),
-		check("cuDeviceGetAttribute", getAttribute.Call(uintptr(unsafe.Pointer(&minor)), capabilityMinor, uintptr(c.device))))
+	err := cmp.Or(
+		check("cuDriverGetVersion", cu.driverGetVersion.Call(uintptr(unsafe.Pointer(&version)))),
+		check("cuDeviceGetAttribute", cu.deviceGetAttribute.Call(uintptr(unsafe.Pointer(&major)), capabilityMajor, uintptr(c.device))),
+		check("cuDeviceGetAttribute", cu.deviceGetAttribute.Call(uintptr(unsafe.Pointer(&minor)), capabilityMinor, uintptr(c.device))))
 	return platform{int(version), int(10*major + minor)}, err
 }
 

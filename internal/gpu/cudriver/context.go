@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"time"
 	"unsafe"
-
-	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 
 	"github.com/google/uuid"
 
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 	"github.com/lbcomm/lbcomm/internal/gpu/dynlib"
 )
 
@@ -29,14 +29,27 @@ type context struct {
 func (c *context) Name() string    { return c.name }
 func (c *context) UUID() uuid.UUID { return c.uuid }
 
-// Do leaves the thread's context as it found it, for other libraries.
+var addressSpace = sync.OnceValue(uuid.New)
+
+func (*context) AddressSpace() uuid.UUID { return addressSpace() }
+
+func (*context) Tuning() driver.Tuning {
+	return driver.Tuning{ChunkBytes: 4 << 20, ScratchBytes: 128 << 20, KernelTime: time.Second}
+}
+
+// Do leaves the thread as it found it, for other libraries. In its default capture mode, a
+// thread that queries a stream or allocates destroys the captures of all other threads.
 func (c *context) Do(f func() error) error {
+	const relaxed = 2
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	if err := check("cuCtxPushCurrent", cu.ctxPush.Call(c.handle)); err != nil {
 		return err
 	}
+	mode := int32(relaxed)
+	cu.exchangeCaptureMode.Call(uintptr(unsafe.Pointer(&mode)))
 	err := f()
+	cu.exchangeCaptureMode.Call(uintptr(unsafe.Pointer(&mode)))
 	cu.ctxPop.Call(uintptr(unsafe.Pointer(&c.popped)))
 	return err
 }
@@ -65,80 +78,6 @@ func (c *context) Close() error {
 	return errors.Join(c.closeBLAS(), check("cuDevicePrimaryCtxRelease", cu.primaryCtxRelease.Call(uintptr(c.device))))
 }
 
-func (c *context) Memory() (free, total int, err error) {
-	err = c.call("cuMemGetInfo", cu.memGetInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
-	return free, total, err
-}
-
-func (c *context) Alloc(bytes int) (p driver.Ptr, err error) {
-	err = c.call("cuMemAlloc", cu.memAlloc, uintptr(unsafe.Pointer(&p)), uintptr(bytes))
-	return p, err
-}
-
-func (c *context) Free(base driver.Ptr) error {
-	// cuMemFree waits too, but does not promise to.
-	waited := c.call("cuCtxSynchronize", cu.ctxSynchronize)
-	return errors.Join(waited, c.call("cuMemFree", cu.memFree, uintptr(base)))
-}
-
-func (c *context) Describe(p driver.Ptr) (driver.Region, error) {
-	const (
-		memoryType, bufferID, isManaged, deviceOrdinal = 2, 7, 8, 9
-		isIPCCapable, rangeStart, rangeSize            = 10, 11, 12
-		deviceMemory                                   = 2
-	)
-	// Each answer is of eight bytes at most, and little-endian.
-	query := new(struct {
-		attributes [7]int32
-		answers    [7]uint64
-		pointers   [7]*uint64
-	})
-	query.attributes = [...]int32{memoryType, bufferID, isManaged, deviceOrdinal, isIPCCapable, rangeStart, rangeSize}
-	for i := range query.pointers {
-		query.pointers[i] = &query.answers[i]
-	}
-	err := c.call("cuPointerGetAttributes", cu.pointerAttribute,
-		uintptr(len(query.attributes)), uintptr(unsafe.Pointer(&query.attributes)), uintptr(unsafe.Pointer(&query.pointers)), uintptr(p))
-	a := query.answers
-	kind, id, managed, ordinal, exportable, base, size := a[0], a[1], a[2] != 0, int(int32(a[3])), a[4] != 0, a[5], a[6]
-	switch {
-	case err != nil:
-		return driver.Region{}, err
-	case kind == 0:
-		return driver.Region{}, fmt.Errorf("address %#x is not device memory, or has been freed", p)
-	case kind == deviceMemory && !managed && ordinal != c.ordinal:
-		return driver.Region{}, fmt.Errorf("address %#x is on GPU %d, not on GPU %d", p, ordinal, c.ordinal)
-	}
-	return driver.Region{Base: driver.Ptr(base), Size: int(size), ID: id, Exportable: exportable && kind == deviceMemory && !managed}, nil
-}
-
-func (c *context) Export(base driver.Ptr) (h driver.IPCHandle, err error) {
-	err = c.call("cuIpcGetMemHandle", cu.ipcGet, uintptr(unsafe.Pointer(&h)), uintptr(base))
-	return h, err
-}
-
-func (c *context) Import(h driver.IPCHandle) (base driver.Ptr, err error) {
-	const lazyEnablePeerAccess = 1 // the only value allowed
-	err = c.Do(func() error { return check("cuIpcOpenMemHandle", cu.openIPCHandle(&base, h, lazyEnablePeerAccess)) })
-	return base, err
-}
-
-func (c *context) Unimport(base driver.Ptr) error {
-	return c.call("cuIpcCloseMemHandle", cu.ipcClose, uintptr(base))
-}
-
-func (c *context) AllocPinned(bytes int) ([]byte, error) {
-	var p *byte
-	if err := c.call("cuMemHostAlloc", cu.memHostAlloc, uintptr(unsafe.Pointer(&p)), uintptr(bytes), 0); err != nil {
-		return nil, err
-	}
-	return unsafe.Slice(p, bytes), nil
-}
-
-func (c *context) FreePinned(b []byte) error {
-	return c.call("cuMemFreeHost", cu.memFreeHost, uintptr(unsafe.Pointer(&b[0])))
-}
-
 func (c *context) NewStream() (driver.Stream, error) { return c.newStream(0) }
 
 // NewPriorityStream asks for the next higher priority than the default, which is 0.
@@ -159,6 +98,20 @@ func (c *context) CheckStream(s driver.Stream) error {
 		return fmt.Errorf("stream %#x does not belong to the primary context of GPU %d", s, c.ordinal)
 	}
 	return nil
+}
+
+func (c *context) Capturing(s driver.Stream) (capturing bool, err error) {
+	err = c.Do(func() error {
+		var status int32
+		result := cu.streamIsCapturing.Call(uintptr(s), uintptr(unsafe.Pointer(&status)))
+		// The default stream depends on every blocking stream, and so on their captures.
+		capturing = result == streamCaptureImplicit || status != 0
+		if capturing {
+			return nil
+		}
+		return check("cuStreamIsCapturing", result)
+	})
+	return capturing, err
 }
 
 func (c *context) StreamDone(s driver.Stream) (bool, error) {

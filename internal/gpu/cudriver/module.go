@@ -1,11 +1,11 @@
 package cudriver
 
 import (
+	"cmp"
 	"fmt"
 	"unsafe"
 
 	"github.com/lbcomm/lbcomm/internal/gpu/driver"
-
 	"github.com/lbcomm/lbcomm/internal/gpu/dynlib"
 )
 
@@ -30,15 +30,28 @@ func (c *context) LoadModule(ptx string) (m driver.Module, err error) {
 }
 
 func (c *context) CloseModule(m driver.Module) error {
-	if err := c.call("cuCtxSynchronize", cu.ctxSynchronize); err != nil { // its kernels may be running
-		return err
-	}
 	return c.call("cuModuleUnload", cu.moduleUnload, uintptr(m))
 }
 
 func (c *context) Function(m driver.Module, name string) (f driver.Function, err error) {
 	err = c.call("cuModuleGetFunction", cu.moduleGetFunction, uintptr(unsafe.Pointer(&f)), uintptr(m), uintptr(unsafe.Pointer(dynlib.Terminated(name))))
-	return f, err
+	if err != nil {
+		return 0, err
+	}
+	return f, c.allowSharedMemory(f)
+}
+
+// allowSharedMemory lifts the limit of 48 KiB that a kernel has unless it opts in.
+func (c *context) allowSharedMemory(f driver.Function) error {
+	const maxSharedOptIn, staticSharedBytes, maxDynamicSharedBytes = 97, 1, 8
+	var limit, static int32
+	err := cmp.Or(
+		c.call("cuDeviceGetAttribute", cu.deviceGetAttribute, uintptr(unsafe.Pointer(&limit)), maxSharedOptIn, uintptr(c.device)),
+		c.call("cuFuncGetAttribute", cu.funcGetAttribute, uintptr(unsafe.Pointer(&static)), staticSharedBytes, uintptr(f)))
+	if err != nil {
+		return err
+	}
+	return c.call("cuFuncSetAttribute", cu.funcSetAttribute, uintptr(f), maxDynamicSharedBytes, uintptr(limit-static))
 }
 
 func (c *context) ParamSizes(f driver.Function) (sizes []int, known bool) {

@@ -8,21 +8,23 @@ import (
 	"unsafe"
 
 	"github.com/lbcomm/lbcomm/internal/gpu/driver"
-
 	"github.com/lbcomm/lbcomm/internal/gpu/dynlib"
 )
 
-// System is the installed driver, which is loaded on first use. Tests replace it.
+// System is the installed driver, which is loaded on first use. Tests put the fake in its place.
 var System driver.Driver = system{}
 
 type system struct{}
 
 // cu is the driver's functions. load writes it once, before any Context exists.
 var cu struct {
-	init, getErrorName, getErrorString                                         dynlib.Func
+	init, driverGetVersion, getErrorName, getErrorString                       dynlib.Func
 	deviceGetCount, deviceGet, deviceGetName, deviceGetUUID                    dynlib.Func
-	primaryCtxRetain, primaryCtxRelease, ctxPush, ctxPop, ctxSynchronize       dynlib.Func
+	primaryCtxRetain, primaryCtxRelease, ctxPush, ctxPop, exchangeCaptureMode  dynlib.Func
 	memGetInfo, memAlloc, memFree, memHostAlloc, memFreeHost, pointerAttribute dynlib.Func
+	deviceGetAttribute, canAccessPeer, enablePeerAccess                        dynlib.Func
+	hostRegister, hostUnregister, addressRange                                 dynlib.Func
+	streamIsCapturing, funcGetAttribute, funcSetAttribute                      dynlib.Func
 	ipcGet, ipcOpen, ipcClose                                                  dynlib.Func
 	streamCreate, streamGetCtx, streamQuery, streamWaitEvent, streamDestroy    dynlib.Func
 	eventCreate, eventRecord, eventQuery, eventDestroy                         dynlib.Func
@@ -39,11 +41,15 @@ var load = sync.OnceValue(func() error {
 		return fmt.Errorf("%w: no NVIDIA driver: %w", driver.ErrUnavailable, err)
 	}
 	err = library.Resolve(map[string]*dynlib.Func{
-		"cuInit": &cu.init, "cuGetErrorName": &cu.getErrorName, "cuGetErrorString": &cu.getErrorString,
+		"cuInit": &cu.init, "cuDriverGetVersion": &cu.driverGetVersion, "cuGetErrorName": &cu.getErrorName, "cuGetErrorString": &cu.getErrorString,
 		"cuDeviceGetCount": &cu.deviceGetCount, "cuDeviceGet": &cu.deviceGet, "cuDeviceGetName": &cu.deviceGetName,
 		"cuDeviceGetUuid_v2":       &cu.deviceGetUUID, // tells the MIG instances of one gc apart
 		"cuDevicePrimaryCtxRetain": &cu.primaryCtxRetain, "cuDevicePrimaryCtxRelease_v2": &cu.primaryCtxRelease,
-		"cuCtxPushCurrent_v2": &cu.ctxPush, "cuCtxPopCurrent_v2": &cu.ctxPop, "cuCtxSynchronize": &cu.ctxSynchronize,
+		"cuCtxPushCurrent_v2": &cu.ctxPush, "cuCtxPopCurrent_v2": &cu.ctxPop,
+		"cuThreadExchangeStreamCaptureMode": &cu.exchangeCaptureMode, "cuStreamIsCapturing": &cu.streamIsCapturing,
+		"cuDeviceGetAttribute": &cu.deviceGetAttribute, "cuDeviceCanAccessPeer": &cu.canAccessPeer, "cuCtxEnablePeerAccess": &cu.enablePeerAccess,
+		"cuMemHostRegister_v2": &cu.hostRegister, "cuMemHostUnregister": &cu.hostUnregister, "cuMemGetAddressRange_v2": &cu.addressRange,
+		"cuFuncGetAttribute": &cu.funcGetAttribute, "cuFuncSetAttribute": &cu.funcSetAttribute,
 		"cuMemGetInfo_v2": &cu.memGetInfo, "cuMemAlloc_v2": &cu.memAlloc, "cuMemFree_v2": &cu.memFree,
 		"cuMemHostAlloc": &cu.memHostAlloc, "cuMemFreeHost": &cu.memFreeHost, "cuPointerGetAttributes": &cu.pointerAttribute,
 		"cuIpcGetMemHandle": &cu.ipcGet, "cuIpcOpenMemHandle_v2": &cu.ipcOpen, "cuIpcCloseMemHandle": &cu.ipcClose,
@@ -100,8 +106,10 @@ func (system) Open(ordinal int) (driver.Context, error) {
 
 // The values of CUresult that mean more than a failure.
 const (
-	outOfMemory = 2
-	notReady    = 600
+	outOfMemory              = 2
+	notReady                 = 600
+	peerAccessAlreadyEnabled = 704
+	streamCaptureImplicit    = 906
 )
 
 // check turns the CUresult of the named function into an error.

@@ -5,6 +5,7 @@ package driver
 
 import (
 	"errors"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -67,6 +68,16 @@ type Gemm struct {
 	LDA, LDB, LDC  int
 }
 
+// Tuning is the sizes that suit a kind of GPU. They are equal on all ranks of a job.
+type Tuning struct {
+	// ChunkBytes is the most that a staged call moves each way in one round.
+	ChunkBytes int
+	// ScratchBytes is the most temporary memory that a reduction takes.
+	ScratchBytes int
+	// KernelTime is far more than one of lbcomm's kernels takes, once it has started.
+	KernelTime time.Duration
+}
+
 // Driver is the GPUs that a process sees.
 type Driver interface {
 	Count() (int, error)
@@ -80,28 +91,47 @@ type Driver interface {
 type Context interface {
 	Name() string
 	UUID() uuid.UUID
+	// AddressSpace is equal for the contexts of one process.
+	AddressSpace() uuid.UUID
+	Tuning() Tuning
 	Memory() (free, total int, err error)
-	// Do runs f on one thread, on which the context is current.
+	// Do runs f on one thread, on which the context is current. Like all methods, it
+	// does not disturb a graph that another library is capturing.
 	Do(f func() error) error
 	Close() error
 
 	Alloc(bytes int) (Ptr, error)
-	// Free waits for the work that the GPU has been given.
+	// Free takes memory that no work uses and no other process has mapped. It may wait
+	// for all the work on the GPU.
 	Free(base Ptr) error
-	// Describe returns the allocation around p. It fails for freed memory and
-	// for another GPU's.
-	Describe(p Ptr) (Region, error)
+	// Describe returns the allocation around so many bytes at p. It fails unless all
+	// are this GPU's to use.
+	Describe(p Ptr, bytes int) (Region, error)
 	Export(base Ptr) (IPCHandle, error)
 	Import(h IPCHandle) (Ptr, error)
 	Unimport(base Ptr) error
 	AllocPinned(bytes int) ([]byte, error)
 	FreePinned(b []byte) error
+	// PinnedAddress returns where kernels find what AllocPinned returned.
+	PinnedAddress(b []byte) Ptr
+	// Register pins host memory from outside Go's heap, until Unregister.
+	Register(b []byte) error
+	Unregister(b []byte) error
+
+	// CheckPeer says why kernels here cannot read another GPU's memory, if they cannot.
+	CheckPeer(gpu uuid.UUID) error
+	// EnablePeer lets them read the exportable memory that this process has on that GPU.
+	// Import does the same for another process's.
+	EnablePeer(gpu uuid.UUID) error
 
 	NewStream() (Stream, error)
 	// NewPriorityStream returns a stream whose kernels go ahead of other streams'.
 	NewPriorityStream() (Stream, error)
 	// CheckStream fails if another library's stream belongs to another context.
 	CheckStream(s Stream) error
+	// Capturing reports whether work on s goes into a graph. Waiting for s, or asking
+	// whether it is done, would then destroy that graph.
+	Capturing(s Stream) (bool, error)
 	StreamDone(s Stream) (bool, error)
 	CloseStream(s Stream) error
 	NewEvent() (Event, error)
@@ -118,7 +148,9 @@ type Context interface {
 	Zero(dst Ptr, bytes int, s Stream) error
 
 	LoadModule(ptx string) (Module, error)
+	// CloseModule takes a module whose kernels have ended.
 	CloseModule(m Module) error
+	// Function allows the kernel as much shared memory as the GPU has.
 	Function(m Module, name string) (Function, error)
 	// ParamSizes returns the bytes in each of f's parameters, if the driver tells.
 	ParamSizes(f Function) (sizes []int, known bool)

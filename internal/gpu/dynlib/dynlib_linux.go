@@ -29,3 +29,6 @@ func Bind[F any](f Func) F {
 	purego.RegisterFunc(&bound, uintptr(f))
 	return bound
 }
+
+// Callback returns f, whose arguments are integers or pointers, as a C function. It is never freed.
+func Callback[F any](f F) Func { return Func(purego.NewCallback(f)) }

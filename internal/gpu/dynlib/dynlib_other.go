@@ -18,3 +18,6 @@ func (Func) Call(...uintptr) int32 { return -1 }
 
 // Bind is never reached, as no library opens.
 func Bind[F any](Func) (bound F) { return bound }
+
+// Callback is never reached, as no library opens.
+func Callback[F any](F) Func { return 0 }

@@ -6,10 +6,9 @@ package libnccl
 import (
 	"errors"
 
-	"github.com/lbcomm/lbcomm/internal/gpu/driver"
-
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 )
 
 // ID is an ncclUniqueId.
@@ -37,13 +36,14 @@ type Library interface {
 	Join(id ID, rank, ranks int) (Comm, error)
 }
 
-// Comm is a communicator that never blocks, so that it can be aborted. After
-// Join and after Queue, wait until State is no longer ErrInProgress.
+// Comm is a communicator that does not block, so that it can be aborted, unless
+// NCCL_COMM_BLOCKING=1 overrides that. After Join and after Queue, wait until State is no
+// longer ErrInProgress. All calls on it, and Join, need one thread that no other Comm uses.
 type Comm interface {
 	// Queue puts ops on s as one group.
 	Queue(ops []Op, s driver.Stream) error
 	State() error
-	// Abort ends the Comm's kernels and frees it, without waiting for its peers.
+	// Abort ends the Comm's kernels and frees it. That may wait for its peers on the node.
 	Abort() error
 }
 

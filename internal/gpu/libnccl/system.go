@@ -8,13 +8,12 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/lbcomm/lbcomm/internal/gpu/driver"
-
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 	"github.com/lbcomm/lbcomm/internal/gpu/dynlib"
 )
 
-// System is the installed library. Tests replace it.
+// System is the installed library. Tests put the fake in its place.
 var System Library = system{}
 
 type system struct{}

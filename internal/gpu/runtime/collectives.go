@@ -3,14 +3,10 @@ package runtime
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/comm"
-	"github.com/lbcomm/lbcomm/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/gpu"
 )
 
@@ -20,18 +16,13 @@ func onDevice(spec call.Spec, dst, src Extent) call.Spec {
 	return spec
 }
 
-// cloneBlocks lets the caller reuse b as soon as the call has returned.
-func cloneBlocks(b call.Blocks) call.Blocks {
-	return call.Blocks{Counts: slices.Clone(b.Counts), Offsets: slices.Clone(b.Offsets)}
-}
-
 // queuedCall is a collective between its start and its end. They are reused, as
 // allocating would be a good part of a small call.
 type queuedCall struct {
 	gpu.Call
 	holder holder
 	stream *Stream
-	group  *gpu.Group
+	group  *group
 	slot   comm.Reservation
 	ctx    context.Context
 
@@ -54,8 +45,7 @@ func newQueuedCall() *queuedCall {
 // Collective takes a slot in the communicator's order and a place on s.
 func (s *Stream) Collective(ctx context.Context, c *comm.Comm, spec call.Spec, dst, src Extent) (err error) {
 	q := newQueuedCall()
-	q.Spec = onDevice(spec, dst, src)
-	q.Spec.Send, q.Spec.Recv = cloneBlocks(spec.Send), cloneBlocks(spec.Recv)
+	spec = onDevice(spec, dst, src)
 	h := &q.holder
 	h.gpu, h.err = s.usable()
 	q.GPU, q.Dst, q.Src = h.gpu, h.hold("dst", dst), h.hold("src", src)
@@ -63,9 +53,9 @@ func (s *Stream) Collective(ctx context.Context, c *comm.Comm, spec call.Spec, d
 		q.Src = q.Dst
 	}
 	if q.group, err = s.begin(c, h); err != nil {
-		return q.end(c.Refuse(q.Spec, err))
+		return q.end(c.Refuse(spec, err))
 	}
-	if q.slot, err = c.Reserve(ctx, q.Spec); err != nil {
+	if q.slot, err = c.Reserve(ctx, spec); err != nil {
 		s.mu.Unlock()
 		return q.end(err)
 	}
@@ -73,18 +63,39 @@ func (s *Stream) Collective(ctx context.Context, c *comm.Comm, spec call.Spec, d
 	return s.pushAndUnlock(&step{work: q.work, cancelled: ctx.Done(), failed: q.Alive.Done()})
 }
 
-func (q *queuedCall) move(ctx context.Context, inner call.Runner) error {
+func (q *queuedCall) move(ctx context.Context, _ call.Runner) error {
 	if err := cmp.Or(ctx.Err(), q.Alive.Err()); err != nil {
-		return err // it may not be the stream's turn
+		return err // the stream may not have got this far
+	}
+	if err := q.stream.refuseAfterFailure(); err != nil {
+		return err
+	}
+	slot, info := q.slot.Slot(), q.group.info
+	q.Valid = slot.Reserved().Valid
+	q.Layout = q.Valid.Layout(info.Rank, len(info.Members))
+	defer startRange(q.Operation()).end()
+	if q.Layout.Ranks == 1 {
+		return q.copyAlone()
 	}
 	if err := q.stream.await(ctx, q.Alive); err != nil {
 		return err
 	}
-	err := q.group.Collective(ctx, inner, &q.Call)
-	if counts, ok := errors.AsType[*gpu.CountError](err); ok {
-		return &fault.OpError{Ranks: []int{counts.From, counts.To}, Err: fmt.Errorf("%w: %w", fault.ErrMismatch, err)}
+	return q.group.collective(ctx, slot, &q.Call)
+}
+
+// copyAlone makes the call of a rank without peers. That is a copy in the order of the
+// stream, which therefore need not drain.
+func (q *queuedCall) copyAlone() error {
+	sent, dst := q.Layout.Sent(0), q.Dst.At(q.Layout.Received(0).Offset)
+	if sent.Len == 0 || q.Src.At(sent.Offset) == dst {
+		return nil
 	}
-	return err
+	if !q.Dst.Overlaps(q.Src) {
+		return q.stream.feed(func() error { return q.GPU.Copy(dst, q.Src.At(sent.Offset), sent.Len, q.Stream) })
+	}
+	return q.GPU.WithCopy(q.Src, q.Stream, func(snapshot gpu.Buffer) error {
+		return q.GPU.Finish(q.Stream, q.GPU.Copy(dst, snapshot.At(sent.Offset), sent.Len, q.Stream))
+	})
 }
 
 func (q *queuedCall) end(outcome error) error {
@@ -95,13 +106,13 @@ func (q *queuedCall) end(outcome error) error {
 }
 
 // begin locks s for a communication call, unless something rules the call out.
-func (s *Stream) begin(c *comm.Comm, h *holder) (*gpu.Group, error) {
+func (s *Stream) begin(c *comm.Comm, h *holder) (*group, error) {
 	if h.err != nil {
 		return nil, h.err
 	}
-	group, err := gpu.GroupOf(c)
+	g, err := groupOf(c)
 	if err != nil {
 		return nil, err
 	}
-	return group, s.lock()
+	return g, s.lockUncaptured()
 }

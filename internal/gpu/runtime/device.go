@@ -9,10 +9,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/lbcomm/lbcomm/internal/gpu/driver"
-
 	"github.com/lbcomm/lbcomm/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 )
 
 var (
@@ -25,7 +24,7 @@ var (
 type Device struct {
 	gpu *gpu.Context
 
-	// life is read-locked by whatever uses the card outside a stream.
+	// life is read-locked by whatever uses the GPU outside a stream.
 	life   sync.RWMutex
 	closed bool
 
@@ -85,6 +84,7 @@ func (d *Device) Name() string {
 // Memory returns the bytes that are free on the GPU, and its total.
 func (d *Device) Memory() (free, total int, err error) {
 	err = d.use(func() (err error) {
+		d.gpu.AwaitFrees()
 		free, total, err = d.gpu.Memory()
 		return err
 	})
@@ -121,7 +121,8 @@ func (d *Device) disown(base driver.Ptr) (a *gpu.Allocation) {
 func (d *Device) free(a *gpu.Allocation) error {
 	owned := false
 	d.locked(func() {
-		if owned = d.allocations[a.Base] == a; owned {
+		owned = d.allocations[a.Base] == a
+		if owned {
 			delete(d.allocations, a.Base)
 		}
 	})
@@ -157,6 +158,10 @@ func (d *Device) Close() (err error) {
 	var freeing error
 	for _, a := range d.allocations {
 		freeing = errors.Join(freeing, a.Free())
+	}
+	d.gpu.AwaitFrees()
+	if len(d.modules) > 0 {
+		freeing = errors.Join(freeing, d.gpu.Fence())
 	}
 	for m := range d.modules {
 		freeing = errors.Join(freeing, d.gpu.CloseModule(m.handle))

@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/lbcomm/lbcomm/internal/gpu/driver"
-
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 )
 
 // Extent is a run of elements in device memory.
@@ -100,7 +99,7 @@ func (h *holder) hold(name string, e Extent) (b gpu.Buffer) {
 // release lets go of the buffers, and returns the outcome of their work.
 func (h *holder) release(outcome error) error {
 	for _, b := range h.buffers {
-		outcome = cmp.Or(outcome, b.Release())
+		b.Release()
 	}
 	if h.then != nil {
 		h.then()
@@ -126,7 +125,7 @@ func (s *Stream) Upload(dst Extent, src []byte) error {
 		return h.err
 	}
 	return h.release(s.whenIdle(context.Background(), func() error {
-		return h.gpu.Finish(s.handle, h.gpu.Upload(b.Ptr, src, s.handle))
+		return h.gpu.UploadAndWait(b.Ptr, src, s.handle)
 	}))
 }
 
@@ -145,7 +144,7 @@ func (s *Stream) Download(ctx context.Context, dst []byte, src Extent) error {
 		if err := s.pendingFailure(); err != nil || b.Len == 0 {
 			return err
 		}
-		return h.gpu.Finish(s.handle, h.gpu.Download(dst, b.Ptr, s.handle))
+		return h.gpu.DownloadAndWait(dst, b.Ptr, s.handle)
 	}))
 }
 

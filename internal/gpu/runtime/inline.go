@@ -2,10 +2,10 @@ package runtime
 
 import "time"
 
-// habit is how a stream has been used of late. Waking a thread takes longer than
-// a small call. So while the user waits right after each call, and thus runs it,
-// none is woken; a timer covers the call after which the user does not.
-type habit struct {
+// inlineHeuristic decides who runs a queued step. Waking a thread takes longer than a small
+// call. So while the user waits right after each call, and thus runs it inline, no thread
+// is woken. A timer covers the call after which the user does not wait.
+type inlineHeuristic struct {
 	pushed time.Time // of the last step; zero once it has been waited for
 	streak int       // steps in a row that were waited for promptly
 	armed  bool      // the timer is running
@@ -19,7 +19,7 @@ const (
 
 // start sees to it that a new step runs. The caller holds s.mu.
 func (s *Stream) start() {
-	h := &s.habit
+	h := &s.inline
 	if !h.pushed.IsZero() {
 		h.streak = 0
 	}
@@ -37,11 +37,12 @@ func (s *Stream) start() {
 	h.pushed = time.Now()
 }
 
-func (h *habit) noteWait() {
+func (h *inlineHeuristic) noteWait() {
 	if h.pushed.IsZero() {
 		return
 	}
-	if h.streak++; time.Since(h.pushed) > promptly {
+	h.streak++
+	if time.Since(h.pushed) > promptly {
 		h.streak = 0
 	}
 	h.pushed = time.Time{}

@@ -65,10 +65,10 @@ type end struct {
 	stream  *Stream
 	comm    *comm.Comm
 	spec    call.Spec
-	group   *gpu.Group
+	group   *group
 	holder  *holder
 	message gpu.Message
-	ticket  *gpu.Ticket
+	ticket  *ticket
 	matched *async.Request // ends when the ticket has been sent or received
 	status  call.Status
 	report  *call.Status // gets a copy of status, if set
@@ -84,18 +84,18 @@ func (s *Stream) post(ctx context.Context, c *comm.Comm, spec call.Spec, buf Ext
 	} else {
 		spec = onDevice(spec, buf, Extent{})
 	}
-	group, err := s.begin(c, h)
+	g, err := s.begin(c, h)
 	if err != nil {
 		return nil, h.release(c.Refuse(spec, err))
 	}
 	s.mu.Unlock()
-	e := &end{stream: s, comm: c, group: group, holder: h, message: gpu.Message{Peer: spec.Root, Buffer: buffer, GPU: h.gpu, Stream: s.handle}}
+	e := &end{stream: s, comm: c, group: g, holder: h, message: gpu.Message{Peer: spec.Root, Buffer: buffer, GPU: h.gpu, Stream: s.handle, Comm: c}}
 	if spec.Verb == call.Send {
-		e.ticket = group.NewTicket(buffer.Len)
-		spec.Src = e.ticket.Wire()
+		e.ticket = new(g.newTicket(buffer.Len))
+		spec.Src = gpu.BytesOf(e.ticket)
 	} else {
-		e.ticket = new(gpu.Ticket)
-		spec.Dst = e.ticket.Wire()
+		e.ticket = new(ticket)
+		spec.Dst = gpu.BytesOf(e.ticket)
 	}
 	e.spec, e.matched = spec, c.Start(ctx, &spec, &e.status)
 	if _, err := e.matched.Test(); err != nil {
@@ -140,19 +140,25 @@ func (e *end) move(ctx context.Context) error {
 	if err := e.matched.Wait(); err != nil {
 		return e.holder.release(err)
 	}
+	if e.spec.Verb == call.Send {
+		if err := e.stream.refuseAfterFailure(); err != nil {
+			return e.holder.release(e.comm.Fail(e.spec.Operation(), err))
+		}
+	}
+	defer startRange(e.spec.Operation()).end()
 	ctx, stop := gpu.Either(ctx, e.comm.Alive())
 	defer stop()
 	if err := e.stream.await(ctx, ctx); err != nil {
 		return e.finish(err)
 	}
 	if e.spec.Verb == call.Send {
-		return e.finish(e.group.Send(ctx, e.ticket, e.message))
+		return e.finish(e.group.send(ctx, *e.ticket, e.message))
 	}
 	if e.report != nil {
 		*e.report = e.status
 	}
 	e.message.Peer = e.status.Source
-	return e.finish(e.group.Receive(ctx, e.ticket, e.message))
+	return e.finish(e.group.receive(ctx, *e.ticket, e.message))
 }
 
 // finish ends a message whose ticket has gone through. If that is a failure, the

@@ -60,7 +60,7 @@ func (m *Module) Close() (err error) {
 		})
 		if loaded {
 			m.queued.Wait()
-			err = d.gpu.CloseModule(m.handle)
+			err = cmp.Or(d.gpu.Fence(), d.gpu.CloseModule(m.handle))
 		}
 		return nil
 	})

@@ -14,7 +14,7 @@ type step struct {
 	// cancelled, if not nil, closes when work would end early.
 	cancelled <-chan struct{}
 	// failed is set for a collective, and closes when its communicator fails. Once
-	// either has closed, work does not touch the GPU, and may run out of turn.
+	// either has closed, work does not touch the GPU, and may run out of order.
 	failed <-chan struct{}
 
 	waited bool // the caller takes err, and so Sync does not
@@ -49,6 +49,22 @@ func (s *Stream) lock() error {
 	return err
 }
 
+// lockUncaptured is lock for what has to wait for the GPU or for other ranks, which no
+// graph can record.
+func (s *Stream) lockUncaptured() error {
+	if err := s.lock(); err != nil || !s.shared.Load() {
+		return err
+	}
+	capturing, err := s.device.gpu.Capturing(s.handle)
+	if capturing {
+		err = errCapturing
+	}
+	if err != nil {
+		s.mu.Unlock()
+	}
+	return err
+}
+
 // usable returns s's GPU, unless s takes no work.
 func (s *Stream) usable() (*gpu.Context, error) {
 	if err := s.lock(); err != nil {
@@ -66,16 +82,11 @@ func (s *Stream) last() *step {
 	return s.queue[len(s.queue)-1]
 }
 
-func (s *Stream) pendingFailure() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.failure
-}
-
 // push queues st. The caller holds s.mu, and goes on to kick or to runHere.
 func (s *Stream) push(st *step) *step {
 	st.done = make(chan struct{})
-	if s.queue = append(s.queue, st); st.failed != nil && len(s.queue) > 1 && !s.sweeping {
+	s.queue = append(s.queue, st)
+	if st.failed != nil && len(s.queue) > 1 && !s.sweeping {
 		s.sweeping = true
 		time.AfterFunc(sweepInterval, s.sweep)
 	}
@@ -84,7 +95,7 @@ func (s *Stream) push(st *step) *step {
 
 const sweepInterval = 20 * time.Millisecond
 
-// sweep ends the queued collectives that have failed. They hold places in their
+// sweep ends the queued collectives that have failed. They hold slots in their
 // communicators, which must not wait for the stream to get to them.
 func (s *Stream) sweep() {
 	s.mu.Lock()
@@ -94,7 +105,8 @@ func (s *Stream) sweep() {
 			st.work, st.failed = async.Go(st.work).Wait, nil
 		}
 	}
-	if s.sweeping = len(s.queue) > 1; s.sweeping {
+	s.sweeping = len(s.queue) > 1
+	if s.sweeping {
 		time.AfterFunc(sweepInterval, s.sweep)
 	}
 }
@@ -117,7 +129,8 @@ func (s *Stream) kick() {
 	go func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		for s.kicked = false; len(s.queue) > 0 && !s.running; {
+		s.kicked = false
+		for len(s.queue) > 0 && !s.running {
 			s.runFirst()
 		}
 	}()
@@ -133,7 +146,8 @@ func (s *Stream) runFirst() {
 	if !st.waited {
 		s.failure = cmp.Or(s.failure, st.err)
 	}
-	if s.queue[0], s.running = nil, false; len(s.queue) == 1 {
+	s.queue[0], s.running = nil, false
+	if len(s.queue) == 1 {
 		s.queue = s.queue[:0] // keeps its room
 	} else {
 		s.queue = s.queue[1:]
@@ -152,7 +166,9 @@ func (s *Stream) runHere(cancelled <-chan struct{}) {
 
 // pushAndUnlock queues st, and on a shared stream waits for it.
 func (s *Stream) pushAndUnlock(st *step) error {
-	if s.push(st).waited = s.shared.Load(); !st.waited {
+	st.waited = s.shared.Load()
+	s.push(st)
+	if !st.waited {
 		s.start()
 		s.mu.Unlock()
 		return nil
@@ -163,20 +179,35 @@ func (s *Stream) pushAndUnlock(st *step) error {
 	return st.err
 }
 
-// submit runs enqueue, which puts work on the GPU without waiting, as soon as
-// nothing is ahead of it in the queue. It then releases h, come what may.
+// submit runs enqueue, which puts work on the GPU without waiting, as soon as nothing is
+// ahead of it in the queue. It skips the work if the stream has failed by then. It releases
+// h, come what may.
 func (s *Stream) submit(h *holder, enqueue func() error) error {
 	if err := s.lock(); err != nil {
 		return h.release(err)
 	}
-	feed := func() error {
-		defer s.fed.Add(1)
-		return enqueue()
-	}
 	if len(s.queue) > 0 {
-		return s.pushAndUnlock(&step{work: func() error { return h.release(feed()) }})
+		return s.pushAndUnlock(&step{work: func() error {
+			if s.skipAfterFailure() != nil {
+				return h.release(nil)
+			}
+			return h.release(s.feed(enqueue))
+		}})
 	}
-	err := feed()
+	var err error
+	if s.skipAfterFailureLocked() == nil {
+		err = s.feed(enqueue)
+	}
 	s.mu.Unlock()
 	return h.release(err)
+}
+
+// feed runs enqueue, which leaves work on the driver's stream.
+func (s *Stream) feed(enqueue func() error) error {
+	err := enqueue()
+	s.fed.Add(1)
+	if err == nil && s.shared.Load() {
+		err = s.device.gpu.NoteSharedWork(s.handle)
+	}
+	return err
 }

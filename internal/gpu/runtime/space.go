@@ -154,7 +154,7 @@ func (f fork) Upload(dst device.Memory, src []byte) error {
 	if h.err != nil {
 		return h.release(h.err)
 	}
-	return s.pushAndUnlock(&step{work: func() error { return h.release(h.gpu.Finish(s.handle, h.gpu.Upload(b.Ptr, kept, s.handle))) }})
+	return s.pushAndUnlock(&step{work: func() error { return h.release(h.gpu.UploadAndWait(b.Ptr, kept, s.handle)) }})
 }
 
 // Join outwaits ctx, which ends the fork's calls too.

@@ -44,7 +44,7 @@ func (s *Stream) forgetFailure() {
 	s.push(&step{work: func() error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.failure = nil
+		s.failure, s.skipped = nil, 0
 		return nil
 	}})
 	s.kick()

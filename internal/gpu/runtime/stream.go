@@ -6,14 +6,14 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/lbcomm/lbcomm/internal/gpu/driver"
-
 	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 )
 
 var (
 	errNilStream    = invalid("the Stream is nil")
 	errStreamClosed = closedError("the Stream is closed")
+	errCapturing    = invalid("the stream is capturing a graph, which cannot record communication or waiting, as they run on the host; make the call outside the capture")
 )
 
 // Stream is a sequence of work on a GPU: a CUDA stream, and in front of it a
@@ -38,8 +38,9 @@ type Stream struct {
 	running  bool // a goroutine is running the first step
 	kicked   bool // a goroutine is on its way to the queue
 	sweeping bool // a sweep is due
-	habit    habit
+	inline   inlineHeuristic
 	failure  error // the first since the last Sync
+	skipped  int   // pieces of work that did not run because of it
 }
 
 // NewStream returns a stream that is not ordered with CUDA's default stream.
@@ -100,24 +101,21 @@ func (s *Stream) Handle() uintptr {
 	if s.lock() != nil {
 		return 0
 	}
-	s.shared.Store(true)
+	again := s.shared.Swap(true)
 	last := s.last()
 	s.runHere(nil)
 	s.mu.Unlock()
 	<-last.passed()
+	if !again {
+		_ = s.device.gpu.NoteSharedWork(s.handle) // it fails only with the context, which the next call reports
+	}
 	return uintptr(s.handle)
 }
 
 // Sync waits for all that has been put on s, and returns the first failure since
 // the last Sync. If ctx ends first, the work goes on.
 func (s *Stream) Sync(ctx context.Context) error {
-	return s.whenIdle(ctx, func() error {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		failure := s.failure
-		s.failure = nil
-		return failure
-	})
+	return s.whenIdle(ctx, s.takeFailure)
 }
 
 // whenIdle runs f on this goroutine once all that has been put on s is done.
@@ -125,12 +123,12 @@ func (s *Stream) whenIdle(ctx context.Context, f func() error) error {
 	if ctx == nil {
 		return invalid("the context is nil")
 	}
-	if err := s.lock(); err != nil {
+	if err := s.lockUncaptured(); err != nil {
 		return err
 	}
 	s.users.Add(1)
 	defer s.users.Done()
-	s.habit.noteWait()
+	s.inline.noteWait()
 	last := s.last()
 	s.runHere(ctx.Done())
 	waiting := len(s.queue) > 0
@@ -207,7 +205,7 @@ func (s *Stream) Close() error {
 	s.users.Wait()
 
 	d := s.device
-	err := s.pendingFailure()
+	err := s.takeFailure()
 	if !s.wrapped { // whose owner may have destroyed it
 		err = cmp.Or(d.gpu.Finish(s.handle, err), d.gpu.CloseStream(s.handle))
 	}

@@ -3,9 +3,8 @@ package runtime
 import (
 	"cmp"
 
-	"github.com/lbcomm/lbcomm/internal/gpu/driver"
-
 	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 )
 
 // Wait makes later work on s wait for what has been put on other so far, and
@@ -19,12 +18,15 @@ func (s *Stream) Wait(other *Stream) error {
 	if err != nil {
 		return err
 	}
-	if err := s.lock(); err != nil {
+	if err := s.lockUncaptured(); err != nil {
 		<-m.step.passed()
 		return cmp.Or(err, m.close())
 	}
 	if m.step == nil && len(s.queue) == 0 {
 		defer s.mu.Unlock()
+		if s.shared.Load() { // the other library's work cannot be skipped, so its caller must know now
+			return cmp.Or(m.failure, m.holdBack(s))
+		}
 		s.failure = cmp.Or(s.failure, m.failure)
 		return m.holdBack(s)
 	}
@@ -46,7 +48,7 @@ type mark struct {
 
 // mark returns the present end of s.
 func (s *Stream) mark() (*mark, error) {
-	if err := s.lock(); err != nil {
+	if err := s.lockUncaptured(); err != nil {
 		return nil, err
 	}
 	defer s.mu.Unlock()
@@ -74,8 +76,7 @@ func (m *mark) record(s driver.Stream, failure error) {
 func (m *mark) holdBack(s *Stream) error {
 	err := m.err
 	if err == nil {
-		err = s.device.gpu.WaitEvent(s.handle, m.event)
-		s.fed.Add(1)
+		err = s.feed(func() error { return s.device.gpu.WaitEvent(s.handle, m.event) })
 	}
 	return cmp.Or(err, m.close())
 }

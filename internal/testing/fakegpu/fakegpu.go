@@ -3,7 +3,8 @@
 //
 // It is as unhelpful as the real ones may be. Work runs only when something asks
 // about it, and then one piece at a time, so a missing wait shows. Addresses are
-// reused at once, and an access outside an allocation ruins the context.
+// reused at once, and an access outside an allocation ruins the context. Writes to
+// another GPU's memory are lost.
 package fakegpu
 
 import (
@@ -12,14 +13,16 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-
-	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+	"time"
 
 	"github.com/google/uuid"
+
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 )
 
 // ProcessesPerGPU is how many ordinals in a row stand for one GPU. Each has an
-// address space of its own, as if another process had opened it.
+// address space of its own, as if another process had opened it. Ordinals that differ
+// by a multiple of it are the GPUs of one process.
 const ProcessesPerGPU = 8
 
 // Capacity is the bytes on a GPU.
@@ -29,6 +32,12 @@ const Capacity = 32 << 20
 type Machine struct {
 	// Unexportable and Unmappable make the two halves of IPC fail.
 	Unexportable, Unmappable bool
+	// NoPeerAccess keeps the GPUs from reading each other. With BrokenPeerAccess they may,
+	// and get zeros.
+	NoPeerAccess, BrokenPeerAccess bool
+	// BlockingNCCL makes Queue wait until its communicator is aborted, and makes Abort wait
+	// until the channel is closed.
+	BlockingNCCL chan struct{}
 	// HangNCCL keeps NCCL's kernels running until they are aborted.
 	HangNCCL bool
 	// Kernels are the functions of every module, besides lbcomm's own.
@@ -36,6 +45,8 @@ type Machine struct {
 
 	mu       sync.Mutex // guards everything here, and in the contexts
 	serial   uint64
+	paused   bool
+	threads  map[int]bool // those that NCCL communicators have
 	blocks   map[uint64]*block
 	counts   Counts
 	contexts []*context
@@ -44,10 +55,15 @@ type Machine struct {
 
 // Counts is what has happened on a Machine, and what is left on it.
 type Counts struct {
-	Launches, Imports, BytesDownloaded, BytesUploaded, NCCLReductions int
+	Launches, Imports, BytesDownloaded, BytesUploaded, NCCLReductions, NCCLJoins int
+	// FreedWhileMapped counts what a driver leaves undefined.
+	FreedWhileMapped int
 	// Live counts the open contexts, allocations, mappings, streams, events,
 	// modules and NCCL communicators.
 	Live int
+	// Misuses counts calls on an NCCL communicator from the wrong thread, and changes of
+	// memory while NCCL kernels of the process wait for their peers.
+	Misuses int
 	// BytesInUse includes freed memory that another process still maps.
 	BytesInUse int
 }
@@ -56,6 +72,16 @@ type Counts struct {
 func (m *Machine) Counts() Counts {
 	defer m.lock()()
 	return m.counts
+}
+
+// Pause keeps all work from running, until resume.
+func (m *Machine) Pause() (resume func()) {
+	defer m.lock()()
+	m.paused = true
+	return func() {
+		defer m.lock()()
+		m.paused = false
+	}
 }
 
 func (m *Machine) lock() (unlock func()) {
@@ -78,10 +104,10 @@ func (m *Machine) Open(ordinal int) (driver.Context, error) {
 	defer m.lock()()
 	m.create()
 	if m.blocks == nil {
-		m.blocks, m.groups = map[uint64]*block{}, map[uint64]*ncclGroup{}
+		m.blocks, m.groups, m.threads = map[uint64]*block{}, map[uint64]*ncclGroup{}, map[int]bool{}
 	}
 	c := &context{
-		Machine: m, gpu: ordinal / ProcessesPerGPU,
+		Machine: m, gpu: ordinal / ProcessesPerGPU, process: ordinal % ProcessesPerGPU, peers: map[int]bool{},
 		streams: map[driver.Stream]*stream{0: {}}, events: map[driver.Event]*mark{},
 	}
 	m.contexts = append(m.contexts, c)
@@ -90,10 +116,11 @@ func (m *Machine) Open(ordinal int) (driver.Context, error) {
 
 // block is physical memory.
 type block struct {
-	id    uint64
-	owner *context
-	data  []byte
-	views int
+	id     uint64
+	owner  *context
+	data   []byte
+	views  int
+	pinned bool
 }
 
 // view is a block in an address space.
@@ -104,16 +131,38 @@ type view struct {
 
 type context struct {
 	*Machine
-	gpu     int
-	views   []view // by address
-	streams map[driver.Stream]*stream
-	events  map[driver.Event]*mark
-	kernels []Kernel
-	ruined  error
+	gpu, process int
+	peers        map[int]bool // the GPUs to which access is enabled
+	ncclKernels  int          // that have not ended
+	views        []view       // by address
+	streams      map[driver.Stream]*stream
+	events       map[driver.Event]*mark
+	kernels      []Kernel
+	ruined       error
 }
 
 func (*context) Name() string      { return "fake GPU" }
 func (c *context) UUID() uuid.UUID { return uuid.UUID{0: 1, 1: byte(c.gpu)} }
+
+func (c *context) AddressSpace() uuid.UUID { return uuid.UUID{0: 2, 1: byte(c.process)} }
+
+// Tuning has small sizes, so that short calls take many rounds.
+func (*context) Tuning() driver.Tuning {
+	return driver.Tuning{ChunkBytes: 16 << 10, ScratchBytes: 8 << 10, KernelTime: 20 * time.Millisecond}
+}
+
+func (c *context) CheckPeer(uuid.UUID) error {
+	if c.NoPeerAccess {
+		return errors.New("no peer access")
+	}
+	return nil
+}
+
+func (c *context) EnablePeer(gpu uuid.UUID) error {
+	defer c.lock()()
+	c.peers[int(gpu[1])] = true
+	return nil
+}
 
 func (*context) Do(f func() error) error { return f() }
 
@@ -133,7 +182,7 @@ func (c *context) Memory() (free, total int, err error) {
 // attach puts b at the lowest free address.
 func (c *context) attach(b *block) driver.Ptr {
 	const align = 512
-	base, i := driver.Ptr(1<<40), 0
+	base, i := driver.Ptr(1+c.gpu)<<40, 0
 	for ; i < len(c.views) && base+driver.Ptr(len(b.data)) > c.views[i].base; i++ {
 		base = (c.views[i].base + driver.Ptr(len(c.views[i].data)) + align) &^ (align - 1)
 	}
@@ -153,7 +202,11 @@ func (c *context) detach(base driver.Ptr, own bool) error {
 	if own {
 		delete(c.blocks, b.id)
 	}
-	if b.views--; b.views == 0 {
+	b.views--
+	if own && b.views > 0 {
+		c.counts.FreedWhileMapped++
+	}
+	if b.views == 0 && !b.pinned {
 		c.counts.BytesInUse -= len(b.data)
 	}
 	return nil
@@ -173,15 +226,34 @@ func (c *context) find(p driver.Ptr) (view, bool) {
 // bytes returns device memory, to work that is running.
 func (c *context) bytes(p driver.Ptr, n int) []byte {
 	v, ok := c.find(p)
-	if offset := int(p - v.base); ok && offset+n <= len(v.data) {
-		return v.data[offset : offset+n]
+	for _, other := range c.contexts {
+		if !ok && other.process == c.process && c.peers[other.gpu] {
+			v, ok = other.find(p)
+		}
 	}
-	c.ruined = fmt.Errorf("illegal access to %d bytes at %#x", n, p)
+	offset := int(p - v.base)
+	switch {
+	case !ok || offset+n > len(v.data):
+		c.ruined = fmt.Errorf("illegal access to %d bytes at %#x", n, p)
+	case v.owner.gpu == c.gpu:
+		return v.data[offset : offset+n]
+	case !c.BrokenPeerAccess:
+		return slices.Clone(v.data[offset : offset+n])
+	}
 	return make([]byte, n)
+}
+
+// changingMemory notes an allocation or a free, which a real driver may make wait for the
+// kernels of the whole process.
+func (c *context) changingMemory() {
+	if slices.ContainsFunc(c.contexts, func(o *context) bool { return o.process == c.process && o.ncclKernels > 0 }) {
+		c.counts.Misuses++
+	}
 }
 
 func (c *context) Alloc(bytes int) (driver.Ptr, error) {
 	defer c.lock()()
+	c.changingMemory()
 	if bytes > Capacity-c.counts.BytesInUse {
 		return 0, driver.ErrOutOfMemory
 	}
@@ -192,22 +264,25 @@ func (c *context) Alloc(bytes int) (driver.Ptr, error) {
 }
 
 func (c *context) Free(base driver.Ptr) error {
-	c.synchronize()
 	defer c.lock()()
+	c.changingMemory()
 	return c.detach(base, true)
 }
 
-func (c *context) Describe(p driver.Ptr) (driver.Region, error) {
+func (c *context) Describe(p driver.Ptr, bytes int) (driver.Region, error) {
 	defer c.lock()()
 	v, ok := c.find(p)
 	if !ok {
 		return driver.Region{}, fmt.Errorf("address %#x is not device memory, or has been freed", p)
 	}
+	if room := len(v.data) - int(p-v.base); bytes > room {
+		return driver.Region{}, fmt.Errorf("%d bytes at %#x overrun their allocation, which has %d from there", bytes, p, room)
+	}
 	return driver.Region{Base: v.base, Size: len(v.data), ID: v.id, Exportable: !c.Unexportable}, nil
 }
 
 func (c *context) Export(base driver.Ptr) (h driver.IPCHandle, err error) {
-	region, err := c.Describe(base)
+	region, err := c.Describe(base, 1)
 	h.Words[0] = region.ID
 	return h, err
 }
@@ -215,7 +290,7 @@ func (c *context) Export(base driver.Ptr) (h driver.IPCHandle, err error) {
 func (c *context) Import(h driver.IPCHandle) (driver.Ptr, error) {
 	defer c.lock()()
 	b := c.blocks[h.Words[0]]
-	if c.Unmappable || b == nil || b.owner == c || b.owner.gpu != c.gpu {
+	if c.Unmappable || b == nil || b.owner == c || b.owner.gpu != c.gpu && c.NoPeerAccess {
 		return 0, errors.New("invalid IPC handle")
 	}
 	c.create()
@@ -230,8 +305,26 @@ func (c *context) Unimport(base driver.Ptr) error {
 
 func (c *context) AllocPinned(bytes int) ([]byte, error) {
 	defer c.lock()()
-	c.create()
-	return make([]byte, bytes), nil
+	b := &block{id: c.create(), owner: c, data: make([]byte, bytes), pinned: true}
+	c.attach(b)
+	return b.data, nil
 }
 
-func (c *context) FreePinned([]byte) error { return c.destroy() }
+func (c *context) PinnedAddress(b []byte) driver.Ptr {
+	defer c.lock()()
+	return c.views[slices.IndexFunc(c.views, func(v view) bool { return &v.data[0] == &b[0] })].base
+}
+
+func (c *context) Register([]byte) error {
+	defer c.lock()()
+	c.create()
+	return nil
+}
+
+func (c *context) Unregister([]byte) error { return c.destroy() }
+
+func (c *context) FreePinned(b []byte) error {
+	base := c.PinnedAddress(b)
+	defer c.lock()()
+	return c.detach(base, true)
+}

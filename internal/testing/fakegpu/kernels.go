@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
-
-	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+	"sync/atomic"
 
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 	"github.com/lbcomm/lbcomm/internal/kernel/reduce"
 )
 
@@ -31,7 +31,17 @@ var ownKernels = func() map[string]Kernel {
 	return kernels
 }()
 
+func word(memory Memory, address uint64) *uint32 {
+	return &elem.Slice[uint32](memory(driver.Ptr(address), 4))[0]
+}
+
 func combine(memory Memory, t elem.Type, b *gpu.Batch, jobs int) {
+	for _, guard := range b.Words[len(b.Words)-int(b.Guards):] {
+		if *word(memory, guard) == 0 {
+			atomic.AddUint32(word(memory, b.Refusals), 1)
+			return
+		}
+	}
 	listed := b.Sources
 	if b.Pitch != 0 {
 		listed = 1
@@ -55,22 +65,18 @@ func combine(memory Memory, t elem.Type, b *gpu.Batch, jobs int) {
 	}
 }
 
-// fold reduces sources in order.
+// fold reduces sources in order. An average is divided by ranks.
 func fold(t elem.Type, op elem.Op, sources [][]byte, ranks int) []byte {
 	result := bytes.Clone(sources[0])
-	if len(sources) == 1 && op == elem.Avg {
-		sources = append(sources, make([]byte, len(result)))
+	if len(sources) == 1 && op != elem.Avg {
+		return result
 	}
-	kernel := reduce.For(t, op)
-	partial := make([]byte, len(result)/t.Size()*kernel.PartialSize)
-	left, form := sources[0], reduce.Form(0)
-	for k := 1; k < len(sources)-1; k++ {
-		kernel.Combine(partial, left, sources[k], form|reduce.PartialOut, ranks)
-		left, form = partial, reduce.PartialA
+	kernel, zeros := reduce.For(t, op), make([]byte, len(result))
+	if len(sources) == 1 {
+		kernel.Combine(result, result, zeros, 0, ranks)
+		return result
 	}
-	if len(sources) > 1 {
-		kernel.Combine(result, left, sources[len(sources)-1], form, ranks)
-	}
+	kernel.Fold(result, make([]byte, len(result)/t.Size()*kernel.PartialSize), ranks, func(rank int) []byte { return sources[rank] })
 	return result
 }
 

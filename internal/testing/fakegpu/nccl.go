@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-
-	"github.com/lbcomm/lbcomm/internal/gpu/driver"
+	"time"
 
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
 )
 
@@ -23,6 +23,8 @@ type ncclComm struct {
 	*Machine
 	group   *ncclGroup
 	rank    int
+	thread  int
+	blocked bool // in Queue
 	aborted bool
 	err     error
 }
@@ -48,12 +50,26 @@ func (m *Machine) Join(id libnccl.ID, rank, ranks int) (libnccl.Comm, error) {
 	}
 	m.create()
 	g.ranks, g.joined = ranks, g.joined+1
-	return &ncclComm{Machine: m, group: g, rank: rank}, nil
+	m.counts.NCCLJoins++
+	thread := threadID()
+	if thread != 0 && m.threads[thread] {
+		m.counts.Misuses++
+	}
+	m.threads[thread] = true
+	return &ncclComm{Machine: m, group: g, rank: rank, thread: thread}, nil
+}
+
+// checkThread stands for the thread-local storage of NCCL before version 2.27.
+func (n *ncclComm) checkThread() {
+	if threadID() != n.thread || n.aborted {
+		n.counts.Misuses++
+	}
 }
 
 func (n *ncclComm) State() error {
 	runtime.Gosched()
 	defer n.lock()()
+	n.checkThread()
 	if n.group.joined < n.group.ranks {
 		return libnccl.ErrInProgress
 	}
@@ -61,15 +77,41 @@ func (n *ncclComm) State() error {
 }
 
 func (n *ncclComm) Abort() error {
-	defer n.lock()()
+	n.mu.Lock()
+	if !n.blocked { // only another thread can end a call that blocks
+		n.checkThread()
+	}
 	n.aborted = true
+	n.mu.Unlock()
+	if n.BlockingNCCL != nil {
+		<-n.BlockingNCCL
+	}
+	defer n.lock()()
+	delete(n.threads, n.thread)
 	n.counts.Live--
 	return nil
 }
 
+// block returns once n has been aborted.
+func (n *ncclComm) block() error {
+	for aborted := false; !aborted; time.Sleep(time.Millisecond) {
+		n.mu.Lock()
+		n.blocked, aborted = true, n.aborted
+		n.mu.Unlock()
+	}
+	return errors.New("NCCL was aborted")
+}
+
 // Queue makes a kernel that mails its input to the peers, and waits for theirs.
 func (n *ncclComm) Queue(ops []libnccl.Op, s driver.Stream) error {
+	if n.BlockingNCCL != nil {
+		return n.block()
+	}
 	c := n.ownerOf(s)
+	n.mu.Lock()
+	n.checkThread()
+	c.ncclKernels++
+	n.mu.Unlock()
 	mailed := false
 	return c.queue(s, func() bool {
 		if !mailed {
@@ -81,7 +123,11 @@ func (n *ncclComm) Queue(ops []libnccl.Op, s driver.Stream) error {
 		for !n.HangNCCL && len(ops) > 0 && n.receive(c, ops[0]) {
 			ops = ops[1:]
 		}
-		return len(ops) == 0 || n.aborted
+		if len(ops) > 0 && !n.aborted {
+			return false
+		}
+		c.ncclKernels--
+		return true
 	})
 }
 
@@ -131,7 +177,8 @@ func (n *ncclComm) receive(c *context, op libnccl.Op) bool {
 	var blocks [][]byte
 	for _, key := range keys {
 		block := n.group.mail[key][0]
-		if blocks, n.group.mail[key] = append(blocks, block), n.group.mail[key][1:]; len(block) != op.Count*op.Type.Size() {
+		blocks, n.group.mail[key] = append(blocks, block), n.group.mail[key][1:]
+		if len(block) != op.Count*op.Type.Size() {
 			n.err = fmt.Errorf("%v got %d bytes", op, len(block))
 			return false
 		}

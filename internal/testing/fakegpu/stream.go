@@ -11,8 +11,9 @@ import (
 type work func() (done bool)
 
 type stream struct {
-	pending  []work
-	finished int
+	pending   []work
+	finished  int
+	capturing bool
 }
 
 // mark is a place in a stream.
@@ -31,6 +32,36 @@ func (k *mark) reached() bool {
 		s.pending, s.finished = s.pending[1:], s.finished+1
 	}
 	return false
+}
+
+// advance is reached, unless the machine is paused.
+func (m *Machine) advance(k *mark) bool {
+	if m.paused {
+		return k.stream == nil || k.stream.finished >= k.at
+	}
+	return k.reached()
+}
+
+// Capture begins or ends a graph capture on a stream.
+func (m *Machine) Capture(s driver.Stream, on bool) {
+	c := m.ownerOf(s)
+	defer m.lock()()
+	c.streams[s].capturing = on
+}
+
+func (c *context) Capturing(s driver.Stream) (bool, error) {
+	if err := c.CheckStream(s); err != nil {
+		return false, err
+	}
+	defer c.lock()()
+	return c.streams[s].capturing, nil
+}
+
+// disturb is for what destroys a capture on s.
+func (c *context) disturb(s driver.Stream) {
+	if c.streams[s].capturing {
+		c.ruined = fmt.Errorf("the capture on stream %#x is destroyed", s)
+	}
 }
 
 func (s *stream) end() *mark { return &mark{s, s.finished + len(s.pending)} }
@@ -57,7 +88,7 @@ func (c *context) synchronize() {
 		ends = append(ends, s.end())
 	}
 	for _, k := range ends {
-		for !k.reached() {
+		for !c.advance(k) {
 			c.mu.Unlock()
 			runtime.Gosched()
 			c.mu.Lock()
@@ -88,7 +119,8 @@ func (c *context) StreamDone(s driver.Stream) (bool, error) {
 	}
 	runtime.Gosched() // the work may be waiting for a rank that needs this core
 	defer c.lock()()
-	done := c.streams[s].end().reached()
+	c.disturb(s)
+	done := c.advance(c.streams[s].end())
 	return done, c.ruined
 }
 
@@ -108,13 +140,14 @@ func (c *context) NewEvent() (driver.Event, error) {
 
 func (c *context) Record(e driver.Event, s driver.Stream) error {
 	defer c.lock()()
+	c.disturb(s)
 	c.events[e] = c.streams[s].end()
 	return c.ruined
 }
 
 func (c *context) EventDone(e driver.Event) (bool, error) {
 	defer c.lock()()
-	done := c.events[e].reached()
+	done := c.advance(c.events[e])
 	return done, c.ruined
 }
 

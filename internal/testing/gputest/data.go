@@ -38,12 +38,15 @@ var dataParts = []part{
 	}},
 	{"several chunks", func(r *Rank) {
 		for verb := call.Broadcast; verb < call.Send; verb++ {
-			count := (2*gpu.ChunkBytes + 4096) / 8
+			count := (2*r.chunkBytes() + 4096) / 8
 			if verb > call.AllReduce {
 				count = count/r.Comm.Size() + 1
 			}
 			compare[int64](r, trial{verb, engine.Avg, count, inPlace})
 		}
+		// So many that every slot of the staging memory is used again.
+		compare[engine.BFloat16](r, trial{call.AllReduce, engine.Sum, 5*r.chunkBytes()/2 + 7, skewed})
+		compare[int64](r, trial{call.AllGatherV, engine.Sum, 5*r.chunkBytes()/8 + 7, aligned})
 	}},
 }
 
@@ -158,13 +161,24 @@ func (t trial) offsets(s shape, rank int) (dst, src, arena int) {
 	return dst, src, max(dst+s.dst, src+s.src) + guard
 }
 
+// arena returns the address of so many bytes. Trials reuse them, since the peers take long
+// to map new memory.
+func (r *Rank) arena(bytes int) uintptr {
+	if r.reused.Len() < bytes {
+		require.NoError(r, r.reused.Free())
+		r.reused = Put(r, make([]byte, bytes))
+	}
+	return r.reused.Ptr()
+}
+
 func compare[T engine.Number](r *Rank, t trial) {
 	c, typ := r.Comm, elem.TypeOf[T]()
 	s := t.shape(c.Rank(), c.Size())
 	dstAt, srcAt, length := t.offsets(s, c.Rank())
 	want := make([]T, length)
 	randomize(elem.Bytes(want), typ, uint64(c.Rank()), (*comm.Comm)(c).Info().Reproducible || !t.verb.Reduces())
-	arena := Put(r, want)
+	arena := cuda.Wrap[T](r.Device, r.arena(length*typ.Size()), length)
+	require.NoError(r, cuda.Upload(arena, want, r.Stream))
 	dst, src := want[dstAt:][:s.dst], want[srcAt:][:s.src]
 	onDst, onSrc := arena.Slice(dstAt, dstAt+s.dst), arena.Slice(srcAt, srcAt+s.src)
 
@@ -176,7 +190,6 @@ func compare[T engine.Number](r *Rank, t trial) {
 	after := c.Stats()
 
 	got := Get(r, arena)
-	require.NoError(r, arena.Free())
 	if !bytes.Equal(elem.Bytes(got), elem.Bytes(want)) {
 		for i := range got {
 			if a, b := elem.Bytes(got[i:i+1]), elem.Bytes(want[i:i+1]); !bytes.Equal(a, b) && (!t.verb.Reduces() || !sameButForNaNs(a, b, typ)) {

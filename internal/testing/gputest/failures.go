@@ -85,6 +85,23 @@ var failureParts = []part{
 			r.requireFailure(cuda.AllReduce(ctx, r.Comm, x, x, engine.Sum, r.Stream), context.DeadlineExceeded, "")
 		}
 	})},
+	{"work behind a failure", withPeers(func(r *Rank) {
+		x, y, other := r.Filled(10, 1), r.Filled(10, 1), r.Dup()
+		defer other.Close()
+		if r.isLast() {
+			r.Comm.Abort(errors.New("on purpose"))
+			r.requireFailure(cuda.AllReduce(r.Ctx, other, y, y, engine.Sum, r.Stream), engine.ErrAborted, "on purpose")
+			return
+		}
+		require.NoError(r, cuda.AllReduce(r.Ctx, r.Comm, x, x, engine.Sum, r.Stream))
+		r.Scale(y, 2, r.Stream)
+		require.NoError(r, cuda.AllReduce(r.Ctx, other, x, x, engine.Sum, r.Stream))
+		require.ErrorIs(r, cuda.Download(make([]float32, 10), y, r.Stream), engine.ErrAborted)
+		r.Scale(y, 2, r.Stream) // once the failure is there
+		r.requireFailure(nil, engine.ErrAborted, "later work on the stream did not run")
+		r.Scale(y, 3, r.Stream)
+		r.RequireAll(y, 3)
+	})},
 	{"cancelled receive", func(r *Rank) {
 		x := r.Filled(10, r.Own())
 		ctx, cancel := context.WithTimeout(r.Ctx, time.Millisecond)

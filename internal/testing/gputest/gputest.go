@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -17,9 +18,9 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
-	"github.com/lbcomm/lbcomm/internal/gpu"
 	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
+	"github.com/lbcomm/lbcomm/internal/jobenv"
 	"github.com/lbcomm/lbcomm/internal/testing/fakegpu"
 	"github.com/lbcomm/lbcomm/internal/testing/procs"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
@@ -33,14 +34,15 @@ func NeedGPU(t testing.TB) {
 }
 
 // UseFake replaces the driver and NCCL for the length of a test, which must
-// leave nothing behind on them. Chunks become small, so that short calls have many.
+// leave nothing behind on them.
 func UseFake(t testing.TB) *fakegpu.Machine {
 	m := &fakegpu.Machine{Kernels: fakeKernels}
-	system, nccl, chunk := cudriver.System, libnccl.System, gpu.ChunkBytes
-	cudriver.System, libnccl.System, gpu.ChunkBytes = m, m, 16<<10
+	system, nccl := cudriver.System, libnccl.System
+	cudriver.System, libnccl.System = m, m
 	t.Cleanup(func() {
-		cudriver.System, libnccl.System, gpu.ChunkBytes = system, nccl, chunk
+		cudriver.System, libnccl.System = system, nccl
 		assert.Zero(t, m.Counts().Live, "objects left on the GPU")
+		assert.Zero(t, m.Counts().Misuses, "misuses of NCCL")
 	})
 	return m
 }
@@ -53,9 +55,10 @@ type Rank struct {
 	Device *cuda.Device
 	Stream *cuda.Stream
 
-	ordinal  int
+	place    Place
 	cleanups []func() error
 	module   *cuda.Module
+	reused   cuda.Slice[byte]
 	mu       sync.Mutex // guards failed
 	failed   []error
 }
@@ -74,8 +77,8 @@ func (r *Rank) Cleanup(f func() error) { r.cleanups = append(r.cleanups, f) }
 func (r *Rank) FailNow() { panic(r) }
 
 // serve joins a job, and runs test on a GPU.
-func serve(ctx context.Context, cfg engine.Config, ordinal int, test func(*Rank)) (err error) {
-	r := &Rank{Ctx: ctx, ordinal: ordinal}
+func serve(ctx context.Context, cfg engine.Config, place Place, test func(*Rank)) (err error) {
+	r := &Rank{Ctx: ctx, place: place}
 	world, err := engine.Init(ctx, cfg)
 	if err != nil {
 		return err
@@ -95,8 +98,7 @@ func serve(ctx context.Context, cfg engine.Config, ordinal int, test func(*Rank)
 		err = errors.Join(err, r.Device.Close())
 	}()
 	r.Comm = world
-	r.Device, err = cuda.Open(ordinal)
-	require.NoError(r, err)
+	r.Device = r.open(r.driver())
 	r.Stream = r.NewStream()
 	r.module, err = r.Device.LoadPTX(PTX)
 	require.NoError(r, err)
@@ -105,7 +107,11 @@ func serve(ctx context.Context, cfg engine.Config, ordinal int, test func(*Rank)
 }
 
 // Place is where a goroutine rank runs.
-type Place struct{ Node, Ordinal int }
+type Place struct {
+	Node, Ordinal int
+	// Posed has the first GPU pose as the one with that ordinal, perhaps without peer access.
+	Posed, NoPeerAccess bool
+}
 
 // Goroutines runs test on one goroutine rank for each place.
 func Goroutines(t testing.TB, cfg engine.Config, places []Place, test func(*Rank)) {
@@ -116,7 +122,7 @@ func Goroutines(t testing.TB, cfg engine.Config, places []Place, test func(*Rank
 	for rank, place := range places {
 		cfg := cfg
 		cfg.Rank, cfg.HostID = rank, "node"+strconv.Itoa(place.Node)
-		ranks.Go(func() { errs[rank] = serve(ctx, cfg, place.Ordinal, test) })
+		ranks.Go(func() { errs[rank] = serve(ctx, cfg, place, test) })
 	}
 	ranks.Wait()
 	require.NoError(t, errors.Join(errs...))
@@ -124,7 +130,18 @@ func Goroutines(t testing.TB, cfg engine.Config, places []Place, test func(*Rank
 
 // Program defines a test whose ranks are processes on GPU 0.
 func Program(name string, test func(*Rank)) procs.Program {
-	return procs.Define(name, func(ctx context.Context, _ []string) error { return serve(ctx, engine.Config{}, 0, test) })
+	return procs.Define(name, func(ctx context.Context, _ []string) error { return serve(ctx, engine.Config{}, Place{}, test) })
+}
+
+// PosedProgram is Program for processes that pose as having GPUs of their own.
+func PosedProgram(name string, test func(*Rank)) procs.Program {
+	return procs.Define(name, func(ctx context.Context, _ []string) error {
+		rank, err := strconv.Atoi(os.Getenv(jobenv.Rank))
+		if err != nil {
+			return err
+		}
+		return serve(ctx, engine.Config{}, Place{Ordinal: rank, Posed: true}, test)
+	})
 }
 
 // Processes starts a Program with one process for each of nodes, and with further variables.

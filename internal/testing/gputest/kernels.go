@@ -4,12 +4,11 @@ import (
 	_ "embed"
 	"time"
 
-	"github.com/lbcomm/lbcomm/internal/gpu/driver"
-
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine/cuda"
 	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 	"github.com/lbcomm/lbcomm/internal/testing/fakegpu"
 )
 

@@ -12,7 +12,6 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
-	"github.com/lbcomm/lbcomm/internal/gpu"
 )
 
 var orderParts = []part{
@@ -113,7 +112,7 @@ func oppositeOrders(r *Rank) {
 	})
 	comms, streams := []*engine.Comm{r.Comm, r.Dup()}, []*cuda.Stream{r.Stream, r.NewStream()}
 	defer comms[1].Close()
-	n := 2 * gpu.ChunkBytes // 32 MiB on a GPU
+	n := 2 * r.chunkBytes() // 32 MiB on a GPU
 	for range 3 {
 		buffers := []cuda.Slice[float32]{r.Filled(n, r.Own()), r.Filled(n, -r.Own())}
 		for k := range 2 {
@@ -129,19 +128,18 @@ func oppositeOrders(r *Rank) {
 }
 
 // reusedAddresses frees each buffer and gets its address again. The peers must
-// not use a stale mapping, nor keep the memory alive with it.
+// not use a stale mapping, nor keep the memory alive with it until their next call.
 func reusedAddresses(r *Rank) {
-	small := r.Filled(1, 0)
 	free := func() int {
-		r.sum(r.Comm, small, r.Stream) // tells the peers what has been freed
-		require.NoError(r, r.Stream.Sync(r.Ctx))
+		_, _, err := r.Device.Memory() // which waits for this rank's frees
+		require.NoError(r, err)
 		require.NoError(r, r.Comm.Barrier(r.Ctx))
 		free, _, err := r.Device.Memory()
 		require.NoError(r, err)
 		require.NoError(r, r.Comm.Barrier(r.Ctx))
 		return free
 	}
-	large, before := 2*gpu.ChunkBytes, 0
+	large, before := 2*r.chunkBytes(), 0
 	for round, n := range []int{large, 10, 10, 10, large, large, large / 2, 300, large, large} {
 		x, err := cuda.Alloc[float32](r.Device, n)
 		require.NoError(r, err)
@@ -157,7 +155,7 @@ func reusedAddresses(r *Rank) {
 	require.Less(r, before-free(), 4*large, "memory still in use")
 }
 
-// reusedForeignAddresses is for memory whose frees no call reports.
+// reusedForeignAddresses is for memory whose frees nobody reports.
 func reusedForeignAddresses(r *Rank) {
 	for round, n := range []int{100, 100, 1 << 19, 1 << 19, 100} {
 		whole, free := r.Foreign(n)
@@ -181,7 +179,7 @@ func split(r *Rank) {
 func ring(r *Rank) {
 	c, n := r.Comm, r.Comm.Size()
 	left, right := (c.Rank()+n-1)%n, (c.Rank()+1)%n
-	for _, count := range []int{1, 1000, gpu.ChunkBytes/2 + 3} {
+	for _, count := range []int{1, 1000, r.chunkBytes()/2 + 3} {
 		values := func(rank int) []float32 {
 			v := make([]float32, count)
 			for i := range v {

@@ -286,6 +286,9 @@ type Span struct {
 	start    time.Duration
 	track    int
 	ended    atomic.Bool
+
+	profiler Profiler // nil unless one is attached
+	rangeID  uint64
 }
 
 // Begin starts a span on the lowest free track, which for nested spans is their depth.
@@ -305,7 +308,13 @@ func (r *Recorder) Begin(name string) *Span {
 
 // End records the span, once.
 func (s *Span) End() {
-	if r := s.recorder; r != nil && !s.ended.Swap(true) {
+	if s.ended.Swap(true) {
+		return
+	}
+	if s.profiler != nil {
+		s.profiler.End(s.rangeID)
+	}
+	if r := s.recorder; r != nil {
 		r.add(&record{Call: Call{Op: s.name, Start: s.start, End: Now()}, isSpan: true, track: s.track})
 		r.mu.Lock()
 		defer r.mu.Unlock()

@@ -1,0 +1,121 @@
+package nccl
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/lbcomm/lbcomm/internal/backend"
+	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
+)
+
+func (c *communicator) Collective(ctx context.Context, slot backend.Slot, k *gpu.Call) error {
+	if k.Verb.Reduces() && !gpu.HasKernel(k.Type, k.Op) {
+		return c.builtin.Collective(ctx, slot, k)
+	}
+	if k.Longest == 0 {
+		return gpu.Barrier(ctx, slot)
+	}
+	p := &plan{Call: k}
+	switch {
+	case !k.Verb.Reduces():
+		p.move()
+	case c.reducesItself(k):
+		p.reduce()
+	default:
+		// The memory comes first: allocating may wait for a kernel that waits for this rank.
+		return k.GPU.WithScratch(k.Layout.Ranks*p.pitch(), func(rows gpu.Buffer) error {
+			p.reduceByKernel(rows)
+			return c.run(ctx, slot, p)
+		})
+	}
+	return c.run(ctx, slot, p)
+}
+
+// reducesItself reports whether NCCL's own reduction keeps the number rules.
+func (c *communicator) reducesItself(k *gpu.Call) bool {
+	t := gpu.Component(k.Type)
+	switch {
+	case k.Verb == call.ReduceScatterV:
+		return false
+	case t.IsInteger():
+		return libnccl.Reduces(t, k.Op)
+	default:
+		return !c.info.Reproducible && (k.Op == elem.Sum || k.Op == elem.Avg) && libnccl.Reduces(t, elem.Sum)
+	}
+}
+
+// run tries until all ranks get their locks at once. If one is busy, the others give theirs
+// up again, as its call may need them.
+func (c *communicator) run(ctx context.Context, slot backend.Slot, p *plan) error {
+	const shortestPause, longestPause = 50 * time.Microsecond, 2 * time.Millisecond
+	ctx, stop := gpu.Either(ctx, p.Alive)
+	defer stop()
+	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
+		// Nobody may hold its lock while it waits for a late rank.
+		if err := gpu.Barrier(ctx, slot); err != nil {
+			return err
+		}
+		ran, err := c.try(ctx, slot, p)
+		if err != nil {
+			return err
+		}
+		if ran { // a kernel can end before its data has left the host, and Close would drop that
+			return gpu.Barrier(ctx, slot)
+		}
+		if c.info.Rank == 0 { // so as not to stay in step with a rival
+			time.Sleep(rand.N(pause))
+		}
+	}
+}
+
+func (c *communicator) try(ctx context.Context, slot backend.Slot, p *plan) (ran bool, err error) {
+	locked, err := c.lock.tryLock(ctx)
+	if err != nil {
+		return false, err
+	}
+	if !locked {
+		_, _, err := agree(ctx, slot, false, 0)
+		return false, err
+	}
+	defer c.lock.unlock()
+	key := linkKey{p.GPU, c.members, c.info.Rank}
+	s := c.share(key)
+	defer func() { err = s.finish(p.GPU, p.Stream, err) }()
+	allLocked, linked, err := agree(ctx, slot, true, s.id())
+	if err != nil || !allLocked {
+		return false, err
+	}
+	if !linked {
+		if err := c.connect(ctx, slot, key, s); err != nil {
+			return false, err
+		}
+	}
+	return true, s.link.run(ctx, p.Stream, p.steps)
+}
+
+// agree reports whether all ranks have their locks, and whether all have the same link.
+func agree(ctx context.Context, slot backend.Slot, locked bool, link uint64) (allLocked, linked bool, _ error) {
+	least := []uint64{0, link, ^link}
+	if locked {
+		least[0] = 1
+	}
+	_, err := slot.Run(ctx, call.Spec{Verb: call.AllReduce, Type: elem.Uint64, Op: elem.Min, Dst: elem.Bytes(least), Src: elem.Bytes(least)})
+	return least[0] == 1, least[1] != 0 && least[1] == ^least[2], err
+}
+
+func (c *communicator) connect(ctx context.Context, slot backend.Slot, key linkKey, s *sharedLink) (err error) {
+	var id libnccl.ID
+	if key.rank == 0 {
+		if id, err = newID(key.gpu); err != nil {
+			return err
+		}
+	}
+	if _, err := slot.Run(ctx, call.Spec{Verb: call.Broadcast, Type: elem.Uint8, Dst: gpu.BytesOf(&id)}); err != nil {
+		return err
+	}
+	return s.replace(ctx, key, id, len(c.info.Members))
+}

@@ -1,0 +1,5 @@
+package fakegpu
+
+import "syscall"
+
+func threadID() int { return syscall.Gettid() }
