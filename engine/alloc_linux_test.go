@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/testing/procs"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
@@ -136,6 +137,9 @@ var printsTransports = defineRank("prints transports", func(ctx context.Context,
 	ranks := []int{c.Rank(), c.Rank(), c.Rank()}
 	if err := engine.AllToAll(ctx, c, ranks, ranks); err != nil || !slices.Equal(ranks, []int{0, 1, 2}) {
 		return errors.Join(err, fmt.Errorf("got %v", ranks))
+	}
+	if err := async.WaitAll(c.IBarrier(ctx), c.IBarrier(ctx), c.IBarrier(ctx)); err != nil { // their frames are coalesced
+		return err
 	}
 	for route := range c.Stats().Wire {
 		fmt.Printf("%s to %d\n", route.Transport, route.Peer)

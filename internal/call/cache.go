@@ -8,9 +8,11 @@ import (
 )
 
 const (
-	// A Cache forgets all its calls once it has maxEntries, or their plans weigh maxWeight.
-	maxEntries = 4096
-	maxWeight  = 1 << 16
+	// A Cache forgets all its calls once it has maxEntries, or their plans weigh maxWeight
+	// and weightPerRank for each rank, since a plan can have steps for every peer.
+	maxEntries    = 4096
+	maxWeight     = 1 << 16
+	weightPerRank = 256
 )
 
 // A Cache keeps one communicator's valid calls, each with the plan P that its user
@@ -122,7 +124,7 @@ func (e *Entry[P]) hasLabels(s *Spec) bool {
 
 // check is Acquire for a call that is not in the table.
 func (c *Cache[P]) check(s *Spec, k *key) (*Entry[P], error) {
-	if c.entries >= maxEntries || c.weight > maxWeight {
+	if c.entries >= maxEntries || c.isHeavy() {
 		c.forget()
 	}
 	var e *Entry[P]
@@ -165,6 +167,8 @@ func (c *Cache[P]) insert(e *Entry[P]) {
 	c.table[i&mask] = e
 }
 
+func (c *Cache[P]) isHeavy() bool { return c.weight > maxWeight+weightPerRank*c.Size }
+
 // forget empties the table. It keeps the entries for reuse, unless their plans are heavy.
 func (c *Cache[P]) forget() {
 	for _, e := range c.table {
@@ -176,7 +180,7 @@ func (c *Cache[P]) forget() {
 			c.spare = append(c.spare, e)
 		}
 	}
-	if c.weight > maxWeight {
+	if c.isHeavy() {
 		c.spare = nil
 	}
 	clear(c.table)

@@ -93,7 +93,7 @@ func TestCacheIsBoundedAndSparesEntriesInUse(t *testing.T) {
 	assert.LessOrEqual(t, cache.entries+len(cache.spare), maxEntries)
 	assert.Zero(t, held.Count)
 
-	cache.SetPlanned(acquire(1), maxWeight+1)
+	cache.SetPlanned(acquire(1), 2*maxWeight)
 	acquire(2)
 	assert.Equal(t, 1, cache.entries+len(cache.spare), "heavy plans are let go")
 }

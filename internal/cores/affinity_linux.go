@@ -44,3 +44,19 @@ func Bound(cpus []int, start func() error) error {
 	err := start()
 	return errors.Join(err, os.NewSyscallError("sched_setaffinity", unix.SchedSetaffinity(0, &before)))
 }
+
+// unboundThreads returns how many hardware threads the process could use if it were not bound.
+// The kernel cuts a mask of all of them down to the cpuset.
+func unboundThreads() int {
+	var all unix.CPUSet
+	all.Fill()
+	cpus := make([]int, all.Count())
+	for cpu := range cpus {
+		cpus[cpu] = cpu
+	}
+	var mask unix.CPUSet
+	if Bound(cpus, func() error { return unix.SchedGetaffinity(0, &mask) }) != nil {
+		return runtime.NumCPU()
+	}
+	return mask.Count()
+}

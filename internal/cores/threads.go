@@ -1,7 +1,6 @@
 package cores
 
 import (
-	"path/filepath"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -48,8 +47,5 @@ func Threads() int {
 }
 
 // ShareMachine is SetShare for a process that knows only how many run ranks on its node. One that
-// its launcher has bound sees too few hardware threads to divide, so it divides the machine's.
-func ShareMachine(processes int) {
-	all, _ := filepath.Glob("/sys/devices/system/cpu/cpu[0-9]*") // the pattern is valid, and only Linux has them
-	SetShare(max(1, max(len(all), runtime.NumCPU())/processes))
-}
+// its launcher has bound sees too few hardware threads to divide, so it divides those of its cpuset.
+func ShareMachine(processes int) { SetShare(max(1, unboundThreads()/processes)) }

@@ -88,7 +88,7 @@ func (f *Future) Channel() <-chan struct{} {
 
 // Done is Channel for a goroutine that will not drive the work.
 func (f *Future) Done() <-chan struct{} {
-	if s := f.state.Load(); !s.isComplete() && s.Driver != nil && s.done == nil {
+	if s := f.state.Load(); !s.isComplete() && s.Driver != nil {
 		s.Driver.Expedite()
 	}
 	return f.Channel()

@@ -62,7 +62,7 @@ func (c *Channel) NewFrame(kind uint8, payload []byte) *transport.Frame {
 
 // Send sends the new frame, and reports whether there was room. It takes the credit of a
 // Window that admits the frame, unless w is nil. After a frame with the hint More, the
-// caller calls Table.FlushHeld before it releases the lock.
+// caller calls Table.Uncork before it releases the lock.
 func (c *Channel) Send(w *Window) bool {
 	l := c.Link
 	t, f := l.table, &l.table.frame
@@ -105,8 +105,8 @@ func (c *Channel) sentOverTCP(hasPayload, more bool) {
 	switch l := c.Link; {
 	case !more:
 		l.flush()
-	case !l.held:
-		l.held, l.table.held = true, append(l.table.held, l)
+	case !l.corked:
+		l.corked, l.table.corked = true, append(l.table.corked, l)
 	}
 }
 

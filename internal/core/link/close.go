@@ -15,15 +15,15 @@ const (
 	lingerWait, shortLingerWait = 30 * time.Second, time.Second
 )
 
-// Owe makes Table.Linger answer for all that c has sent.
-func (c *Channel) Owe() { c.Link.owed = max(c.Link.owed, c.sentUpTo) }
+// MustDeliver makes Table.Linger answer for all that c has sent.
+func (c *Channel) MustDeliver() { c.Link.deliverUpTo = max(c.Link.deliverUpTo, c.sentUpTo) }
 
-// Doubt notes that the peer has kept a call waiting too long, so that closing does
+// Suspect notes that the peer has kept a call waiting too long, so that closing does
 // not wait as long for it. That holds until the next frame is sent.
-func (l *Link) Doubt() { l.doubtedAt = 1 + l.sent }
+func (l *Link) Suspect() { l.suspectedAt = 1 + l.sent }
 
 func (l *Link) isGivenUp(waitingSince time.Time) bool {
-	return l.doubtedAt > l.sent && time.Since(waitingSince) > shortLingerWait
+	return l.suspectedAt > l.sent && time.Since(waitingSince) > shortLingerWait
 }
 
 // Retry repeats attempt under the lock until it succeeds or the limit has passed. It
@@ -85,23 +85,23 @@ func (t *Table) Linger() *fault.Fault {
 	defer t.owner.Unlock()
 	behind := make(map[*Link]uint64)
 	for _, l := range t.links {
-		if l.owed > 0 && (l.state != up || !l.conn.Shutdown()) {
+		if l.deliverUpTo > 0 && (l.state != up || !l.conn.Shutdown()) {
 			behind[l] = l.shortfall()
 		}
 	}
 	return t.undelivered(behind)
 }
 
-// shortfall returns how many of the bytes that are owed to the peer may not have reached it.
+// shortfall returns how many of the bytes that must be delivered to the peer may not have reached it.
 func (l *Link) shortfall() uint64 {
-	if l.owed == 0 {
+	if l.deliverUpTo == 0 {
 		return 0
 	}
 	sent, acknowledged := l.tcp.Progress()
 	if l.state == dead { // a reset carries no acknowledgement of what was read before it
-		return excess(l.owed, sent)
+		return excess(l.deliverUpTo, sent)
 	}
-	return excess(l.owed, acknowledged)
+	return excess(l.deliverUpTo, acknowledged)
 }
 
 func excess(a, b uint64) uint64 { return a - min(a, b) }
@@ -116,7 +116,7 @@ func (t *Table) undelivered(bytes map[*Link]uint64) *fault.Fault {
 			continue
 		}
 		ranks, total = append(ranks, l.Peer), total+n
-		l.Doubt()
+		l.Suspect()
 		if l.state == dead {
 			kind, why = fault.PeerLost, "a link broke: "+l.err.Error()
 		}

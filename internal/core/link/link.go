@@ -37,14 +37,14 @@ type Link struct {
 	shm   *shm.Link      // conn if that is shared memory; not cleared when it dies
 	tcp   *tcp.Link      // likewise, if it is TCP
 
-	recent                  *Channel // the last frame's, which spares most a look-up
-	listeners               int
-	polled, held, unflushed bool // it is in the table's list of that name
+	recent                    *Channel // the last frame's, which spares most a look-up
+	listeners                 int
+	polled, corked, unflushed bool // it is in the table's list of that name
 
 	sent, received uint64 // frames
 	newBytes       int64  // sent since TakeTraffic
-	owed           uint64 // the position in tcp's output up to which Close must deliver
-	doubtedAt      uint64 // 1 + sent when the peer was last in doubt
+	deliverUpTo    uint64 // the position in tcp's output up to which Close must deliver
+	suspectedAt    uint64 // 1 + sent when the peer was last suspected
 }
 
 // Transport returns "shm" or "tcp".

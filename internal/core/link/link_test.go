@@ -170,7 +170,7 @@ func TestFramesKeepTheirOrderWhenCoalescedAndCreditWraps(t *testing.T) {
 			for n := len(sent); n < 400 && out.trySend(uint32(n), sizes[n%len(sizes)], n%13 > 0); n++ {
 				sent = append(sent, uint32(n))
 			}
-			p.a.table.FlushHeld()
+			p.a.table.Uncork()
 			return len(in.tags) == 400
 		})
 		assert.Equal(p, sent, in.tags)

@@ -54,7 +54,7 @@ type Table struct {
 	polled      []*Link    // those with a listener, or that had one at the last Poll
 	listeners   int        // on any link
 	allPolled   int        // listeners on every link
-	held        []*Link    // those whose last frame had the hint More
+	corked      []*Link    // those whose last frame had the hint More
 	unflushed   []*Link    // those that had no room for their output
 	creditDue   []*Channel // those that had no room to return credit
 	activity    uint64
@@ -150,25 +150,29 @@ func (t *Table) Drain() {
 // Flush sends the credit and the output that there was no room for earlier.
 func (t *Table) Flush() {
 	for i := len(t.creditDue) - 1; i >= 0; i-- {
-		if c := t.creditDue[i]; c.stopped || c.Link.state == dead || c.sendCredit() {
+		c := t.creditDue[i]
+		done := c.stopped || c.Link.state == dead || c.sendCredit()
+		if done {
 			c.creditDue, t.creditDue = false, list.DropAt(t.creditDue, i)
 		}
 	}
 	for i := len(t.unflushed) - 1; i >= 0; i-- {
-		if l := t.unflushed[i]; l.state != up || l.conn.Flush() {
+		l := t.unflushed[i]
+		done := l.state != up || l.conn.Flush()
+		if done {
 			l.unflushed, t.unflushed = false, list.DropAt(t.unflushed, i)
 			t.activity++
 		}
 	}
 }
 
-// FlushHeld sends the frames that had the hint More.
-func (t *Table) FlushHeld() {
-	for _, l := range t.held {
-		l.held = false
+// Uncork sends the frames that had the hint More.
+func (t *Table) Uncork() {
+	for _, l := range t.corked {
+		l.corked = false
 		l.flush()
 	}
-	t.held = t.held[:0]
+	t.corked = t.corked[:0]
 }
 
 // Arm has the next event on any link call Wake. The caller looks again before it sleeps.

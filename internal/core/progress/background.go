@@ -16,14 +16,14 @@ const (
 	// only for as long as it has just spent moving data, within these limits. That covers
 	// the gap between two frames of a peer that is moving data too.
 	minPoll, maxPoll = 2 * time.Microsecond, 200 * time.Microsecond
-	// minPass is what a pass is taken to last where the clock is too coarse to tell.
-	minPass = 100 * time.Nanosecond
+	// minSweep is what a sweep is taken to last where the clock is too coarse to tell.
+	minSweep = 100 * time.Nanosecond
 )
 
 // background is the state of the goroutine that advances operations while nobody waits.
 type background struct {
 	wakeBackground chan struct{}
-	expedited      atomic.Bool // a goroutine is about to block on a request's channel
+	expedited      atomic.Bool // a goroutine has taken a request's channel, and no call has followed
 	takeOver       *time.Timer
 	takeOverIsDue  bool
 	calls          callRate
@@ -37,7 +37,8 @@ type callRate struct {
 	high  bool
 }
 
-func (r *callRate) isHigh() bool {
+// measure starts a new period if one has passed, and reports whether the rate was high in the last.
+func (r *callRate) measure() bool {
 	const highCount = 8 // in takeOverAfter
 	if r.count < highCount && !r.high {
 		return false
@@ -59,8 +60,11 @@ func (e *Endpoint) unlock() {
 }
 
 func (e *Endpoint) handOver() {
-	if len(e.ready) > 0 && e.polling == 0 && e.blocked.Load() > 0 {
+	if len(e.runnable) > 0 && e.polling == 0 && e.blocked.Load() > 0 {
 		signal(e.wakeWaiter)
+	}
+	if e.expedited.Load() {
+		e.expedited.Store(false)
 	}
 	e.scheduleTakeOver()
 }
@@ -78,17 +82,17 @@ func (e *Endpoint) runBackground() {
 	defer ticker.Stop()
 	defer e.takeOver.Stop()
 	for {
-		tookOver := false
 		select {
 		case <-e.watch.Context.Done():
 			return
 		case <-e.wakeBackground:
 		case <-e.takeOver.C:
-			tookOver = true
+			e.noteTakeOver()
 		case <-ticker.C:
 			e.inspect()
 		}
-		for poll := minPoll; e.backgroundPass(&poll, tookOver); tookOver = false {
+		for poll, again := minPoll, true; again; {
+			poll, again = e.backgroundSweep(poll)
 			select {
 			case <-ticker.C:
 				e.inspect()
@@ -98,32 +102,36 @@ func (e *Endpoint) runBackground() {
 	}
 }
 
-// backgroundPass takes the lock for one pass, and reports whether to make another. poll
-// is how long it may still go on while nothing moves.
-func (e *Endpoint) backgroundPass(poll *time.Duration, tookOver bool) bool {
+// noteTakeOver takes the lock.
+func (e *Endpoint) noteTakeOver() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if tookOver {
-		e.takeOverIsDue = false
-	}
+	e.takeOverIsDue = false
+}
+
+// backgroundSweep takes the lock for one sweep, and reports whether to make another. poll
+// is how long the background may still go on while nothing moves.
+func (e *Endpoint) backgroundSweep(poll time.Duration) (_ time.Duration, again bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	e.watchContexts()
 	if e.polling > 0 || !e.hasWork() { // a waiter hands over again when it leaves
-		return false
+		return 0, false
 	}
+	highRate := e.calls.measure()
+	arm := !highRate || e.expedited.Load()
 	start := trace.Now()
-	moved := e.pass()
+	moved := e.sweep()
 	took := trace.Now() - start
 	switch {
 	case moved:
-		*poll = min(max(*poll, 0)+took, maxPoll)
-	case e.calls.isHigh() && !e.expedited.Load():
+		return min(max(poll, 0)+took, maxPoll), true
+	case !arm:
 		e.scheduleTakeOver()
-		return false
-	case *poll > 0:
-		*poll -= max(took, minPass)
-	case !e.lastPass(true):
-		e.expedited.Store(false)
-		return false
+		return minPoll, e.fullSweep()
+	case poll > 0:
+		return poll - max(took, minSweep), true
+	default:
+		return minPoll, !e.prepareSleep(true)
 	}
-	return true
 }

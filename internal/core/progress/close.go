@@ -11,8 +11,8 @@ import (
 
 const (
 	closeOp = "close"
-	// farewellWait bounds the wait for peers to note that this rank is leaving.
-	farewellWait = time.Second
+	// leaveWait bounds the wait for peers to note that this rank is leaving.
+	leaveWait = time.Second
 )
 
 // Close ends the group's operations and releases it, and with the last group
@@ -26,7 +26,7 @@ func (g *Group) Release() error { return g.close(false) }
 // close takes the lock.
 func (g *Group) close(flush bool) error {
 	e := g.e
-	e.links.Retry(farewellWait, func() bool {
+	e.links.Retry(leaveWait, func() bool {
 		if len(g.sendingTo) > 0 {
 			e.advance()
 		}
@@ -85,11 +85,11 @@ func (g *Group) beginClose(flush bool) (c closing) {
 	if g.isConnected() && g.failure() == nil && len(g.Members) > 1 {
 		c.flush = flush
 		for _, p := range g.peers {
-			p.Owe()
+			p.MustDeliver()
 			c.channels = append(c.channels, &p.Channel)
 		}
 		concerned := g.concernedByClose()
-		g.watcher.TellLastCalls(&g.recorder, g.finished(), concerned)
+		g.watcher.TellLastCalls(&g.recorder, g.ended, concerned)
 		g.markClosed(&c)
 		if flush || e.cause.first != nil { // a program may drop a group on its error
 			e.monitor.SetClosed(g.ID(), len(e.groups), concerned)
@@ -113,6 +113,7 @@ func (g *Group) markClosed(c *closing) {
 	g.failLocally(closed)
 	g.closed, g.fault, g.err = true, closed, nil
 	g.valid.Clear()
+	e.spareOps = slices.DeleteFunc(e.spareOps, func(o *op) bool { return o.group == g }) // they would keep it in memory
 	g.planner, g.topology = planner{}, nil
 	delete(e.groups, g.context)
 	delete(e.groupsByID, g.ID())
@@ -134,7 +135,7 @@ func (g *Group) concernedByClose() []int {
 func (e *Endpoint) shutDown() *fault.Fault {
 	e.stopStatus()
 	e.closeTrace()
-	ctx, cancel := context.WithTimeout(e.watch.Context, farewellWait)
+	ctx, cancel := context.WithTimeout(e.watch.Context, leaveWait)
 	defer cancel()
 	e.monitor.Leave(ctx)
 	lost := e.links.Linger()

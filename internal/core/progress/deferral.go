@@ -16,14 +16,6 @@ type deferral struct {
 	deadline time.Time
 }
 
-// finished returns the number of the last collective that has ended.
-func (g *Group) finished() uint64 {
-	if o := g.calls.Front(); o != nil {
-		return o.seq - 1
-	}
-	return g.started
-}
-
 // deferFailure fails the group with another rank's fault, once the collectives up to the
 // given number have had their chance. The first fault stands.
 func (g *Group) deferFailure(f *fault.Fault, upTo uint64) {
@@ -31,13 +23,13 @@ func (g *Group) deferFailure(f *fault.Fault, upTo uint64) {
 		return
 	}
 	if g.deferred.fault == nil {
-		// By the deadline, a rank that the calls wait for is not merely slow to answer.
+		// The calls get longer than a rank has to answer, so only a frozen peer makes them miss the deadline.
 		g.deferred = deferral{f, g.started, time.Now().Add(g.e.watch.Patience.Answer * 5 / 2)}
 	}
 	g.deferred.upTo = min(g.deferred.upTo, upTo)
 	g.advanceCalls()
 	g.reviewDeferral()
-	g.makeReady()
+	g.makeRunnable()
 	g.e.wake()
 }
 

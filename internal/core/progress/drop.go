@@ -2,9 +2,9 @@ package progress
 
 import "time"
 
-// drops is the groups that the garbage collector has closed, by their owners. When
-// it does so is chance, so a peer's messages must not notice: a receive that listens
-// for one that need never come waits on, as if the group were open.
+// drops is the contexts of the groups that the garbage collector has closed, by their owners. When
+// it does so is chance, and must not change what a peer sees. So a peer's receive on such a group,
+// which may be waiting for a message that is only sent now and then, goes on waiting.
 type drops map[uint32]contextSet
 
 // A contextSet takes a bit for each context, by words of 64.

@@ -56,8 +56,8 @@ type Endpoint struct {
 	cause       cause
 	checks      watch.Budget
 
-	ready           []*Group // those that the next pass advances
-	moved           bool     // the current pass has changed an operation
+	runnable        []*Group // those that the next sweep advances
+	progressed      bool     // the current sweep has changed an operation
 	backendRequests int      // payloads that a back end is moving
 	unwatched       []*op    // requests whose context is not being watched yet
 	waiters

@@ -48,19 +48,23 @@ func (g *Group) execute(o *op) bool {
 			}
 			m = &g.later
 		}
+		made := true
 		switch {
 		case m.peer == nil:
 			g.compute(o, m, nil)
-		case m.action == schedule.Send && g.send(o, m):
-		case m.action != schedule.Send && g.receive(o, m):
+		case m.action == schedule.Send:
+			made = g.send(o, m)
 		default:
+			made = g.receive(o, m)
+		}
+		if !made {
 			o.blockedOn = m.peer
 			return false
 		}
 	}
 	o.blockedOn = nil
 	if o.pass+1 < plan.passes {
-		o.pass, o.step, g.e.moved = o.pass+1, 0, true
+		o.pass, o.step, g.e.progressed = o.pass+1, 0, true
 		return false
 	}
 	return len(g.readers) == 0 || g.awaitReaders(o)
@@ -82,19 +86,19 @@ func (g *Group) begin(o *op) {
 	o.begun = true
 }
 
-// sendInput makes the sends with which o's plan starts, also before its turn, and reports
-// whether it has none left.
-func (g *Group) sendInput(o *op) bool {
+// sendInput makes the sends with which o's plan starts, even before its turn.
+func (g *Group) sendInput(o *op) {
 	plan := &o.entry.Plan
 	if !o.entry.Planned {
 		g.makePlan(o)
 	}
 	o.ahead = true
-	for o.pass == 0 && o.step < plan.firstSends && g.send(o, &plan.moves[o.step]) {
-		o.step++
+	for ; o.pass == 0 && o.step < plan.firstSends; o.step++ {
+		if !g.send(o, &plan.moves[o.step]) {
+			break
+		}
 	}
 	o.ahead = false
-	return o.hasSentAll()
 }
 
 func (o *op) hasSentAll() bool {
@@ -156,7 +160,7 @@ func (g *Group) awaitReaders(o *op) bool {
 			o.blockedOn, o.needsFrame = p, false
 			return false
 		}
-		g.readers, g.e.moved = list.DropAt(g.readers, last), true
+		g.readers, g.e.progressed = list.DropAt(g.readers, last), true
 	}
 	return true
 }

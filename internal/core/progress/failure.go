@@ -33,7 +33,7 @@ func (g *Group) failure() *fault.Fault {
 
 // halt stops all of the group's traffic, for good.
 func (g *Group) halt() {
-	g.halted, g.e.moved = true, true // its frames may stand before other groups' on a link
+	g.halted, g.e.progressed = true, true // discarding its frames can unblock other groups that share a link
 	for _, p := range g.readers {
 		p.Revoke()
 	}
@@ -56,7 +56,7 @@ func (g *Group) failLocally(f *fault.Fault) {
 	if f.Kind == fault.TimedOut {
 		for _, l := range g.e.links.Open() {
 			if slices.Contains(f.Ranks, l.Peer) {
-				l.Doubt()
+				l.Suspect()
 			}
 		}
 	}
@@ -90,7 +90,7 @@ func (g *Group) fail(f *fault.Fault) {
 	}
 	if len(g.Members) > 1 {
 		news := *cmp.Or(g.deferred.fault, f)
-		news.Finished = g.finished()
+		news.Finished = g.ended
 		if news.Seq > 0 {
 			news.Finished = min(news.Finished, news.Seq-1)
 		}

@@ -2,6 +2,7 @@ package progress
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/lbcomm/lbcomm/internal/backend"
@@ -33,10 +34,10 @@ type Group struct {
 	context uint32           // how frames address the group at this rank
 	backend backend.Messages // nil if the links carry large messages too
 
-	peers    map[*link.Link]*peer
-	byRank   []*peer // filled on first use
-	isReady  bool    // it is in e.ready
-	children uint64
+	peers      map[*link.Link]*peer
+	byRank     []*peer // filled on first use
+	isRunnable bool    // it is in e.runnable
+	children   uint64
 
 	valid call.Cache[plan]
 	meter meter.Meter
@@ -116,7 +117,7 @@ func (g *Group) Connect(contexts []uint32, b backend.Messages) {
 	defer g.e.mu.Unlock()
 	g.watcher.Contexts, g.backend = contexts, b
 	for _, p := range g.peers {
-		g.identify(p)
+		g.identify(p, slices.Index(g.Members, p.Link.Peer))
 	}
 	if g.fault != nil && !g.closed && b != nil {
 		b.Failed()

@@ -42,7 +42,7 @@ func (g *Group) expire(o *op, why string) {
 		return
 	}
 	if o.peer != nil {
-		o.peer.Link.Doubt()
+		o.peer.Link.Suspect()
 	}
 	if o.Verb == call.Send && o.committed {
 		name, other := o.Operation(), o.peer.Link.Peer

@@ -33,21 +33,21 @@ type op struct {
 
 	request
 
-	lingers bool // the fields of lingering may be set
-	lingering
+	hasExtras bool // the fields of extras may be set
+	extras
 	site       callsite.Site
 	incomplete future.State  // of its requests
 	wake       chan struct{} // signalled when a blocking call ends in its sleep
 }
 
-// lingering is what an op needs only if it is exclusive or nested, or has had to wait for long. It is zero otherwise.
-type lingering struct {
-	exclusive  bool // it is a Slot, and done means that its turn has come
-	immediate  bool // that was so when it was reserved
-	deserted   bool // the other ranks have been told that this one closed during its Slot
-	outer      *op  // the Slot that it is nested in
-	paired     bool // it is the send of an Exchange
-	cancelling bool // it has failed, and waits only for the back end to let go of its buffer
+// extras is what an op needs only if it is exclusive or nested, or has had to wait for long. It is zero otherwise.
+type extras struct {
+	exclusive   bool // it is a Slot, and done means that its turn has come
+	immediate   bool // that was so when it was reserved
+	toldOfClose bool // the other ranks have been told that this one closed during its Slot
+	outer       *op  // the Slot that it is nested in
+	paired      bool // it is the send of an Exchange
+	cancelling  bool // it has failed, and waits only for the back end to let go of its buffer
 
 	blockers, sleepers int // of its waiters, those past their quick tries, and those asleep
 	awaitedAt          int // its index in e.awaited, while it has blockers
@@ -102,8 +102,8 @@ func (o *op) copySrc() {
 func (e *Endpoint) recycle(o *op) {
 	o.group.valid.Release(o.entry)
 	o.Dst, o.Src = nil, nil
-	if o.lingers {
-		o.lingers, o.lingering = false, lingering{}
+	if o.hasExtras {
+		o.hasExtras, o.extras = false, extras{}
 		o.site.Forget()
 	}
 	if len(e.spareOps) < maxSpareOps {
@@ -113,21 +113,21 @@ func (e *Endpoint) recycle(o *op) {
 
 // publish gives an op's result to whoever waits for it. f is nil for success.
 func (g *Group) publish(o *op, f *fault.Fault) {
-	o.done, o.fault, g.e.moved = true, f, true
+	o.done, o.fault, g.e.progressed = true, f, true
 	switch {
-	case f == nil && !o.timing.IsTimed() && o.Name == "" && g.e.cause.first == nil: // all that record would do
+	case f == nil && !o.timing.IsTimed() && o.Name == "" && g.e.cause.first == nil: // the common case, without a call
 		g.meter.RecordUntimed(o.Valid, o.received)
 	case f != nil || !o.exclusive:
 		g.record(o, f)
 	}
-	if o.lingers || o.future != nil {
+	if o.hasExtras || o.future != nil {
 		o.notify()
 	}
 }
 
 func (o *op) notify() {
 	e := o.e
-	if o.lingers && o.sleepers > 0 {
+	if o.hasExtras && o.sleepers > 0 {
 		e.woken += o.sleepers
 		signal(o.wake)
 	}

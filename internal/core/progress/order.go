@@ -3,9 +3,11 @@ package progress
 import (
 	"context"
 
+	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/core/list"
 	"github.com/lbcomm/lbcomm/internal/core/schedule"
 	"github.com/lbcomm/lbcomm/internal/core/watch"
+	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/fault"
 )
 
@@ -15,7 +17,8 @@ import (
 type collectives struct {
 	calls   list.Queue[*op] // those that have not ended
 	started uint64          // the number of the newest
-	sentAll uint64          // that of the newest which sendAhead has seen send its last frame
+	ended   uint64          // the number of the newest that has succeeded
+	sentAll uint64          // all up to this number have sent their last frame, as far as sendAhead knows
 	burst   burst
 	early   int // steps that its peers have set aside
 
@@ -52,6 +55,9 @@ func (g *Group) enqueue(ctx context.Context, o *op) {
 
 // finishCollective ends a collective that is not in the queue. f is nil for success.
 func (g *Group) finishCollective(o *op, f *fault.Fault) {
+	if f == nil {
+		g.ended = o.seq
+	}
 	g.recorder.Add(o.seq, o.Valid)
 	g.e.releaseScratch(o)
 	g.publish(o, f)
@@ -96,38 +102,53 @@ func (g *Group) sendAhead() {
 	calls := g.calls.All()
 	for i := max(0, int(g.sentAll+1-calls[0].seq)); i < min(len(calls), maxAhead); i++ {
 		o := calls[i]
-		if o.exclusive || !o.isSmall() || !g.sendInput(o) {
+		if o.exclusive || !o.isSmall() || o.readsOutputOf(calls[:i]) {
+			break
+		}
+		g.sendInput(o)
+		if !o.hasSentAll() {
 			break
 		}
 		g.sentAll = o.seq
 	}
-	if g.usesTCP {
-		g.e.links.FlushHeld()
-	}
+	g.e.links.Uncork()
 }
 
-// resumeCalls has the next pass look at the collectives. It follows a frame that the running
-// one may have been waiting for, and any advanceCalls outside a pass.
+// readsOutputOf reports whether o's input may be what an earlier call has yet to write.
+func (o *op) readsOutputOf(earlier []*op) bool {
+	input := o.Src
+	if o.Verb == call.Broadcast {
+		input = o.Dst
+	}
+	for _, e := range earlier {
+		if _, overlap := elem.Distance(input, e.Dst); overlap {
+			return true
+		}
+	}
+	return false
+}
+
+// resumeCalls has the next sweep look at the collectives. It follows a frame that the running
+// one may have been waiting for, and any advanceCalls outside a sweep.
 func (g *Group) resumeCalls() {
 	if g.calls.Len() > 0 && !g.slotIsHeld || g.nested != nil || g.listensTo != nil {
-		g.makeReady()
+		g.makeRunnable()
 	}
 }
 
-// restCalls follows advanceCalls, and reports whether nothing but a frame can let the
-// collectives go on. It then has the right link read.
-func (g *Group) restCalls() bool {
+// callsWaitForFrame follows advanceCalls, and reports whether nothing but a frame can let the collectives go on.
+func (g *Group) callsWaitForFrame() bool {
 	o := g.running()
-	switch {
-	case o == nil || o.exclusive && g.slotIsHeld:
+	return o == nil || o.exclusive || o.blockedOn != nil && o.needsFrame
+}
+
+// listenToBlocker has sweeps read the link of the peer that the running collective waits for. That is
+// needed even if it waits for room, since the peer may not read until its own frames have been read.
+func (g *Group) listenToBlocker() {
+	if o := g.running(); o == nil || o.exclusive || g.halted {
 		g.listenTo(nil)
-		return true
-	case o.blockedOn != nil && o.needsFrame:
+	} else {
 		g.listenTo(o.blockedOn)
-		return true
-	default:
-		g.listenTo(o.blockedOn) // a peer that waits for room may keep this rank from getting any
-		return false
 	}
 }
 

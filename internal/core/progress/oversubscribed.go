@@ -54,11 +54,11 @@ func (g *Group) spinOversubscribed(o *op) {
 }
 
 func (e *Endpoint) hasOtherWork(g *Group) bool {
-	return len(e.ready) > 1 || len(e.ready) == 1 && !g.isReady
+	return len(e.runnable) > 1 || len(e.runnable) == 1 && !g.isRunnable
 }
 
 // needsOwnCore reports whether o lacks a frame from a rank that may be waiting for
-// this core. So it does if it lacks room for one, which no poll would find.
+// this core. It also does if o is waiting to send, since polling for frames cannot find room.
 func (o *op) needsOwnCore() bool {
 	moves := o.entry.Plan.moves[o.step:]
 	if len(moves) > 0 && moves[0].action == schedule.Send {

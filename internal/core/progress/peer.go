@@ -36,27 +36,38 @@ func (g *Group) peerAt(rank int) *peer {
 }
 
 func (g *Group) addPeer(rank int) *peer {
-	g.byRank[rank] = g.peerOver(g.e.links.To(g.Members[rank], g.TCPOnly))
-	return g.byRank[rank]
+	l := g.e.links.To(g.Members[rank], g.TCPOnly)
+	p := g.peers[l]
+	if p == nil {
+		p = g.newPeer(l)
+		g.identify(p, rank)
+	}
+	g.byRank[rank] = p
+	return p
 }
 
 func (g *Group) peerOver(l *link.Link) *peer {
 	p := g.peers[l]
-	if p != nil {
-		return p
+	if p == nil {
+		p = g.newPeer(l)
+		g.identify(p, slices.Index(g.Members, l.Peer))
 	}
-	p = &peer{group: g}
+	return p
+}
+
+func (g *Group) newPeer(l *link.Link) *peer {
+	p := &peer{group: g}
 	p.Channel = link.NewChannel(l, g.context, p)
 	g.peers[l] = p
-	g.identify(p)
 	if g.halted {
 		p.Stop()
 	}
 	return p
 }
 
-func (g *Group) identify(p *peer) {
-	p.rank = slices.Index(g.Members, p.Link.Peer)
+// identify gives a peer its rank, which is -1 until the group is open.
+func (g *Group) identify(p *peer, rank int) {
+	p.rank = rank
 	if p.rank >= 0 && g.isConnected() {
 		p.Remote = g.watcher.Contexts[p.rank]
 		g.usesTCP = g.usesTCP || !p.Link.IsNear()

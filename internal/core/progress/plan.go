@@ -1,6 +1,7 @@
 package progress
 
 import (
+	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/core/schedule"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/kernel/reduce"
@@ -13,7 +14,7 @@ type plan struct {
 	passes, stride int
 	scratch        int
 	mutual, swaps  bool
-	// The first pass starts with firstSends moves that send the caller's buffers, and
+	// The first pass starts with firstSends moves that send the call's input, and
 	// no move from sendsEnd on sends.
 	firstSends, sendsEnd int
 }
@@ -49,7 +50,7 @@ func (g *Group) makePlan(o *op) {
 	for i := range p.moves {
 		if m := &p.moves[i]; m.action == schedule.Send {
 			p.sendsEnd = i + 1
-			if i == p.firstSends && m.a.space != schedule.Scratch {
+			if i == p.firstSends && (m.a.space == schedule.Src || o.Verb == call.Broadcast && m.a.space == schedule.Dst) {
 				p.firstSends++
 			}
 		}

@@ -25,7 +25,7 @@ func (g *Group) record(o *op, f *fault.Fault) {
 
 // now reads the clock for the counters. Small requests come in bursts, and share readings.
 func (o *op) now() time.Duration {
-	if o.future != nil && !o.lingers && o.isSmall() && o.e.tracer == nil {
+	if o.future != nil && !o.hasExtras && o.isSmall() && o.e.tracer == nil {
 		return max(o.e.clock.Recent(), o.timing.Began)
 	}
 	return trace.Now()

@@ -111,6 +111,8 @@ func (d *driver) Poll(f *future.Future) {
 }
 
 func (d *driver) Expedite() {
-	d.e.expedited.Store(true)
-	signal(d.e.wakeBackground)
+	if e := d.e; !e.expedited.Load() {
+		e.expedited.Store(true)
+		signal(e.wakeBackground)
+	}
 }

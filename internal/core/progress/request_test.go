@@ -49,6 +49,22 @@ func TestQueuedRequestsSendBeforeTheirTurn(t *testing.T) {
 	}
 }
 
+func TestRequestIsNotSentAheadOfOneThatWritesItsInput(t *testing.T) {
+	a, b := linked(t, false)
+	ctx := testkit.Context(t)
+	sums := [][]byte{{1}, {1}}
+	var requests []*future.Future
+	for rank, g := range []*Group{a, b} {
+		for _, verb := range []call.Verb{call.AllReduce, call.AllReduce, call.Broadcast} {
+			requests = append(requests, g.Start(ctx, bytesCall(verb, 0, sums[rank]), nil))
+		}
+	}
+	for _, r := range requests {
+		assert.NoError(t, r.Wait())
+	}
+	assert.Equal(t, [][]byte{{4}, {4}}, sums)
+}
+
 func TestHeldFramesLeaveWithoutAnotherCall(t *testing.T) {
 	a, b := linked(t, true)
 	ctx := testkit.Context(t)
@@ -63,7 +79,7 @@ func TestHeldFramesLeaveWithoutAnotherCall(t *testing.T) {
 	assert.Equal(t, []byte{1, 2}, got)
 }
 
-func TestPassVisitsNoGroupThatOnlyWaits(t *testing.T) {
+func TestSweepVisitsNoGroupThatOnlyWaits(t *testing.T) {
 	a, b := linked(t, false)
 	ctx := testkit.Context(t)
 	var requests []*future.Future
@@ -79,12 +95,12 @@ func TestPassVisitsNoGroupThatOnlyWaits(t *testing.T) {
 		others = append(others, pair[1])
 	}
 	assert.NoError(t, run(ctx, b, bytesCall(call.Send, 0, nil)))
-	for resting := false; !resting; { // the barriers' own frames wait for room at first
+	for waiting := false; !waiting; { // the barriers' own frames wait for room at first
 		require.NoError(t, ctx.Err())
 		for _, g := range []*Group{b, a} {
 			g.e.mu.Lock()
-			g.e.lastPass(false)
-			resting = len(g.e.ready) == 0
+			g.e.fullSweep()
+			waiting = len(g.e.runnable) == 0
 			g.e.mu.Unlock()
 		}
 	}

@@ -22,7 +22,7 @@ func (g *Group) Reserve(ctx context.Context, s *call.Spec) (*Slot, error) {
 		e.mu.Unlock()
 		return nil, g.Refuse(s.Verb, s.Operation(), err)
 	}
-	o.lingers, o.exclusive = true, true
+	o.hasExtras, o.exclusive = true, true
 	o.site.Record()
 	g.meter.Begin(&o.timing, o.Verb, false)
 	g.number(o)
@@ -59,11 +59,14 @@ func (s *Slot) Reserved() *call.Call { return &s.Call }
 
 // advanceSlot is advanceCalls for a Slot that is first in the queue.
 func (g *Group) advanceSlot(o *op) {
-	switch {
-	case !g.slotIsHeld:
+	if !g.slotIsHeld {
 		g.slotIsHeld = true
 		g.publish(o, nil)
-	case g.nested != nil && g.execute(g.nested):
+	}
+	if g.nested == nil {
+		return
+	}
+	if g.execute(g.nested) {
 		g.finishNested(nil)
 	}
 }
@@ -85,7 +88,7 @@ func (s *Slot) Run(ctx context.Context, spec call.Spec) (call.Status, error) {
 		e.mu.Unlock()
 		return call.Status{}, g.Refuse(spec.Verb, spec.Operation(), err)
 	}
-	o.lingers, o.outer = true, (*op)(s)
+	o.hasExtras, o.outer = true, (*op)(s)
 	o.seq, o.digest, o.cursor = s.seq, call.Mix(s.digest, o.Digest), cursor{}
 	g.nested = o
 	if g.fault != nil {
@@ -114,6 +117,7 @@ func (s *Slot) End(cause error) (err error) {
 	}
 	g.record(o, f)
 	if g.calls.Front() == o {
+		g.ended = o.seq
 		g.recorder.Add(o.seq, g.calls.Take(0).Valid)
 	}
 	g.slotIsHeld = false
@@ -136,9 +140,9 @@ func (s *Slot) Stalled(ctx context.Context, rank int) (failed bool) {
 	o, g, e := (*op)(s), s.group, s.e
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if g.closed && !o.deserted {
+	if g.closed && !o.toldOfClose {
 		// The others may yet take up a call that this rank is about to leave.
-		o.deserted = true
+		o.toldOfClose = true
 		f := fault.New(fault.PeerLost, g.self(), "rank %d has closed the communicator", e.job.Rank).After(e.cause.first)
 		e.monitor.Announce(g.ID(), o.blame(f))
 	}

@@ -73,7 +73,7 @@ func (g *Group) submit(ctx context.Context, o *op, mayHold bool) {
 		g.resumeCalls()
 		return
 	}
-	// While the lock is held nobody can ask after the call, so it joins the queue only if it must wait.
+	// Most small calls end at once, so a call joins the queue only if it must wait.
 	if g.execute(o) {
 		g.finishCollective(o, nil)
 	} else {
@@ -101,7 +101,7 @@ func (g *Group) Exchange(ctx context.Context, send, recv *call.Spec) (call.Statu
 	g.submit(ctx, in, false)
 	g.submit(ctx, out, false)
 	if !out.done {
-		out.lingers, out.paired = true, true
+		out.hasExtras, out.paired = true, true
 		e.await(ctx, out)
 	}
 	if out.fault != nil && !in.done {

@@ -47,7 +47,7 @@ func (g *Group) traceEvent(o *op, succeeded bool) trace.Call {
 func (g *Group) traceUnfinished(o *op) {
 	if g.traces(o) && !o.traced && o.timing.IsTimed() {
 		c := g.traceEvent(o, false)
-		c.Unfinished, o.lingers, o.traced = true, true, true
+		c.Unfinished, o.hasExtras, o.traced = true, true, true
 		g.e.tracer.Call(&c)
 	}
 }

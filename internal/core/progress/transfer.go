@@ -32,11 +32,11 @@ type transfers struct {
 	sending   list.Queue[*op] // sends that have been cleared
 	readySent uint32
 
-	partial   *op             // the receive that an eager frame is being read into
-	clearing  list.Queue[*op] // receives whose ClearToSend is still to be sent
-	receiving list.Queue[*op] // receives in the order of their clearing, which the data follows
-	readySeen uint32
-	readyHeld int
+	partial        *op             // the receive that an eager frame is being read into
+	clearing       list.Queue[*op] // receives whose ClearToSend is still to be sent
+	receiving      list.Queue[*op] // receives in the order of their clearing, which the data follows
+	readySeen      uint32
+	readyUnmatched int
 }
 
 func (p *peer) eagerLimit() int {
@@ -53,9 +53,11 @@ func (p *peer) isEager(o *op) bool {
 
 func (p *peer) submitSend(o *op, mayHold bool) {
 	hold := mayHold && !p.Link.IsNear() && p.burst.holds(o)
-	if !hold && p.outbox.Len() == 0 && p.isEager(o) && p.sendEager(o, false) {
-		p.group.publish(o, nil)
-		return
+	if !hold && p.outbox.Len() == 0 && p.isEager(o) {
+		if p.sendEager(o, false) {
+			p.group.publish(o, nil)
+			return
+		}
 	}
 	o.data = o.Src
 	p.group.addPending(o)
@@ -71,11 +73,11 @@ func (p *peer) hasOutput() bool {
 	return p.outbox.Len()|p.clearing.Len()|p.sending.Len() != 0 || p.group.backend != nil && p.receiving.Len() > 0
 }
 
-// resumeTransfers has passes visit the peer, if it has something to send.
+// resumeTransfers has sweeps visit the peer, if it has something to send.
 func (p *peer) resumeTransfers() {
 	if g := p.group; !p.isSending && !g.halted && p.hasOutput() {
 		p.isSending, g.sendingTo = true, append(g.sendingTo, p)
-		g.makeReady()
+		g.makeRunnable()
 	}
 }
 
@@ -95,7 +97,7 @@ func (p *peer) advanceTransfers() {
 		g.testOnBackend(&p.sending)
 		return
 	}
-	// A window's worth in one pass leaves other calls their share.
+	// A window's worth in one sweep leaves other calls their share.
 	for limit := p.Traffic.BytesSent + link.WindowSize; p.sending.Len() > 0 && p.Traffic.BytesSent < limit; {
 		if !p.sendData(p.sending.Front()) {
 			break
@@ -104,13 +106,15 @@ func (p *peer) advanceTransfers() {
 }
 
 func (p *peer) emptyOutbox() {
-	for p.outbox.Len() > 0 && p.announce(p.outbox.Front()) {
+	for sent := true; sent && p.outbox.Len() > 0; {
+		sent = p.sendOldest()
 	}
-	p.group.e.links.FlushHeld()
+	p.group.e.links.Uncork()
 }
 
-// announce sends the oldest message of the outbox, or says that it is ready.
-func (p *peer) announce(o *op) bool {
+// sendOldest sends the oldest message of the outbox, or says that it is ready.
+func (p *peer) sendOldest() bool {
+	o := p.outbox.Front()
 	size, more := len(o.data), p.outbox.Len() > 1
 	eager := size <= p.eagerLimit() && (p.Messages.Admits(size) || p.AwaitCredit(&p.Messages, size))
 	switch {
@@ -164,7 +168,7 @@ func (p *peer) sendData(o *op) bool {
 func (p *peer) clearToSend(o *op, number uint32) {
 	g := p.group
 	o.number = number
-	p.readyHeld--
+	p.readyUnmatched--
 	p.clearing.Push(o)
 	if g.backend != nil {
 		o.moving, o.ticket = g.backend.Receive(p.Link.Peer, o.data)
@@ -209,8 +213,8 @@ func (p *peer) keepEager(h *transport.Header) (more bool, err error) {
 func (p *peer) receiveReadyToSend(h *transport.Header) (more bool, err error) {
 	g, number := p.group, p.readySeen
 	p.readySeen++
-	p.readyHeld++
-	if p.readyHeld > maxReady {
+	p.readyUnmatched++
+	if p.readyUnmatched > maxReady {
 		return false, errors.New("too many messages are ready to be sent")
 	}
 	if o := g.claim(p, h); o == nil {
@@ -240,7 +244,7 @@ func (p *peer) receiveClearToSend(h *transport.Header) (more bool, err error) {
 	return true, nil
 }
 
-// receiveData takes one frame in a pass, which lets this rank's own sends keep pace.
+// receiveData takes one frame in a sweep, which lets this rank's own sends keep pace.
 func (p *peer) receiveData(h *transport.Header) (more bool, err error) {
 	o, size := p.receiving.Front(), int(h.Len)
 	if o == nil || o.number != h.Seq || size > len(o.data) {
@@ -257,18 +261,12 @@ func (p *peer) receiveData(h *transport.Header) (more bool, err error) {
 	return false, nil
 }
 
-// forget takes a committed message out of the peer's queues.
-func (p *peer) forget(o *op) {
-	if p.ready[o.number] == o {
-		delete(p.ready, o.number)
-	}
-	if p.partial == o {
-		p.partial = nil
-		p.Stop() // the rest of the frame has nowhere to go
-	}
-	p.sending.Remove(o)
-	p.clearing.Remove(o)
-	p.receiving.Remove(o)
+// dropTransfers forgets the committed messages of a peer from which nothing more can come.
+// They stay pending until the watchdog ends them.
+func (p *peer) dropTransfers() {
+	p.Stop()
+	p.ready, p.partial = nil, nil
+	p.sending, p.clearing, p.receiving = list.Queue[*op]{}, list.Queue[*op]{}, list.Queue[*op]{}
 }
 
 // testOnBackend ends the messages of q whose payload the back end has moved.
@@ -297,7 +295,7 @@ func (g *Group) finishOnBackend(o *op, f *fault.Fault) {
 		g.publish(o, nil)
 		return
 	}
-	o.lingers, o.cancelling = true, true
+	o.hasExtras, o.cancelling = true, true
 	g.cancelling.Go(func() {
 		moving.Cancel()
 		g.e.mu.Lock()

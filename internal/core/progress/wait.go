@@ -27,8 +27,9 @@ func signal(ch chan<- struct{}) {
 	}
 }
 
-// wake gets somebody to make a pass: a waiter if there is one, and otherwise the
-// background. It needs no lock. A waiter that it misses by leaving calls it again.
+// wake gets somebody to make a sweep: a waiter if there is one, and otherwise the
+// background. It needs no lock. A waiter that leaves without having seen the signal
+// wakes the next waiter, or sets the timer.
 func (e *Endpoint) wake() {
 	if e.blocked.Load() > 0 {
 		signal(e.wakeWaiter)
@@ -59,8 +60,8 @@ func (g *Group) spin(o *op) bool {
 			return true
 		}
 	}
-	for range e.backoff.QuickPasses() {
-		if o.peer != nil && len(e.ready) == 0 && !e.backoff.IsOversubscribed() {
+	for range e.backoff.QuickSweeps() {
+		if o.peer != nil && len(e.runnable) == 0 && !e.backoff.IsOversubscribed() {
 			o.peer.Link.Expect()
 		}
 		e.advance()
@@ -78,7 +79,7 @@ func (g *Group) spinOnStep(o *op) {
 		g.spinOversubscribed(o)
 		return
 	}
-	for tries := g.e.backoff.QuickPasses(); tries > 0 && o.isInFirstPass(); tries-- {
+	for tries := g.e.backoff.QuickSweeps(); tries > 0 && o.isInFirstPass(); tries-- {
 		o.blockedOn.Link.Expect()
 		g.advanceCalls()
 	}
@@ -88,7 +89,7 @@ func (o *op) isInFirstPass() bool {
 	return !o.done && o.pass == 0 && o.blockedOn != nil && !o.group.halted
 }
 
-// block is await once the quick tries are over. It releases the lock between passes.
+// block is await once the quick tries are over. It releases the lock between sweeps.
 func (e *Endpoint) block(ctx context.Context, o *op) {
 	began := trace.Now()
 	o.group.meter.EndHead(&o.timing, o.Verb, began)
@@ -101,11 +102,11 @@ func (e *Endpoint) block(ctx context.Context, o *op) {
 		if o.done {
 			return
 		}
-		moved := e.waitingPass(o)
+		moved := e.waitingSweep(o)
 		if !moved && shouldSleep {
 			moved = !e.sleep(ctx, o, began)
 		}
-		if moved && !e.isLeftToTimer(began) {
+		if moved && !e.shouldNotArm(began) {
 			idle = backoff.Idleness{}
 		}
 		if !o.done && ctx.Err() != nil {
@@ -116,7 +117,7 @@ func (e *Endpoint) block(ctx context.Context, o *op) {
 }
 
 func (e *Endpoint) addWaiter(o *op) {
-	o.lingers = true
+	o.hasExtras = true
 	if at := cmp.Or(o.outer, o); !at.site.IsKnown() {
 		at.site.Record()
 	}
@@ -136,7 +137,7 @@ func (e *Endpoint) removeWaiter(o *op) {
 		e.awaited = list.DropAt(e.awaited, o.awaitedAt)
 	}
 	e.polling--
-	if e.blocked.Add(-1) > 0 && !e.calls.isHigh() {
+	if e.blocked.Add(-1) > 0 && !e.calls.measure() {
 		signal(e.wakeWaiter)
 	}
 }
@@ -149,11 +150,11 @@ func (e *Endpoint) pause(idle *backoff.Idleness) (shouldSleep bool) {
 	return e.backoff.Pause(idle, others)
 }
 
-// waitingPass is pass on behalf of o, for which it counts as waiting if nothing moves.
-func (e *Endpoint) waitingPass(o *op) (moved bool) {
+// waitingSweep is a sweep on behalf of o, for which it counts as waiting if nothing moves.
+func (e *Endpoint) waitingSweep(o *op) (moved bool) {
 	now := trace.Now()
 	o.timing.Resume(now)
-	moved = e.pass()
+	moved = e.sweep()
 	if o.done {
 		return true
 	}
@@ -164,16 +165,17 @@ func (e *Endpoint) waitingPass(o *op) (moved bool) {
 	return moved
 }
 
-// isLeftToTimer reports whether a waiter that blocked at a moment should keep out of the way
+// shouldNotArm reports whether a waiter that blocked at a moment should keep out of the way
 // of other goroutines' calls. Were it to arm the links, each of their frames would wake it.
-func (e *Endpoint) isLeftToTimer(began time.Duration) bool {
-	return e.calls.isHigh() && trace.Now()-began > 2*takeOverAfter
+func (e *Endpoint) shouldNotArm(began time.Duration) bool {
+	return e.calls.measure() && trace.Now()-began > 2*takeOverAfter
 }
 
 // sleep waits for something to happen, without the lock meanwhile, and reports whether it had to.
 func (e *Endpoint) sleep(ctx context.Context, o *op, began time.Duration) bool {
-	arm := !e.isLeftToTimer(began)
-	if e.lastPass(arm) || o.done {
+	arm := !e.shouldNotArm(began)
+	maySleep := e.prepareSleep(arm)
+	if !maySleep || o.done {
 		return false
 	}
 	if !arm {

@@ -39,7 +39,8 @@ func (s *subject) HasFailed() bool {
 func (e *Endpoint) inspect() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.lastPass(false) && e.hasWork() {
+	moved := e.fullSweep()
+	if moved && e.hasWork() {
 		e.wake()
 	}
 	e.traceTraffic()
@@ -64,7 +65,7 @@ func (g *Group) observe(o *op, milestone int, now time.Time) (stalled bool) {
 	if !o.notes.Since.IsZero() {
 		g.traceUnfinished(o)
 	}
-	o.lingers = true
+	o.hasExtras = true
 	stalled = o.notes.Observe(milestone, now)
 	if g.Timeout > 0 && now.Sub(o.notes.Since) >= g.Timeout {
 		g.expire(o, watch.TimedOutAfter(g.Timeout))
@@ -79,7 +80,7 @@ func (g *Group) strayStep() (seq uint64, from *peer) {
 	if g.early == 0 {
 		return 0, nil
 	}
-	o, oldest := g.calls.Front(), g.finished()+1
+	o, oldest := g.calls.Front(), g.ended+1
 	for _, p := range g.peers {
 		u := p.early.Front()
 		if u == nil {
@@ -126,7 +127,7 @@ func (g *Group) inspectMessages(now time.Time) {
 		if !g.observe(o, len(o.data), now) {
 			continue
 		}
-		if f := g.hopeless(o); f != nil {
+		if f := g.noPartnerLeft(o); f != nil {
 			g.abandonAlone(o, f)
 		} else {
 			stalled = append(stalled, o)
@@ -181,8 +182,8 @@ func (g *Group) awaitedBy(o *op) []int {
 	return nil
 }
 
-// hopeless returns a fault if no rank is left that could end a message.
-func (g *Group) hopeless(o *op) *fault.Fault {
+// noPartnerLeft returns a fault if no rank is left that could end a message.
+func (g *Group) noPartnerLeft(o *op) *fault.Fault {
 	if o.peer != nil {
 		return o.peer.unreachable()
 	}
@@ -205,7 +206,7 @@ func (g *Group) abandonAlone(o *op, f *fault.Fault) {
 			g.fail(o.blame(f))
 			return
 		}
-		o.peer.forget(o)
+		o.peer.dropTransfers()
 	}
 	g.finishMessage(o, f)
 }

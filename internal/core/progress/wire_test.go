@@ -60,7 +60,7 @@ func TestCountersWrap(t *testing.T) {
 				defer g.Close()
 				g.e.mu.Lock()
 				p := g.peerAt(1 - g.Rank)
-				g.started, p.readySent, p.readySeen = boundary-20, uint32(boundary-3), uint32(boundary-3)
+				g.started, g.ended, p.readySent, p.readySeen = boundary-20, boundary-20, uint32(boundary-3), uint32(boundary-3)
 				g.e.mu.Unlock()
 				groups = append(groups, g)
 			}
@@ -150,7 +150,7 @@ func FuzzProtocol(f *testing.F) {
 				h.Len, h.Context = h.Len%(transport.MaxPayload+1), h.Context%2+FirstContext
 				e.mu.Lock()
 				peer.frames = append(peer.frames, h)
-				for e.lastPass(true) {
+				for e.fullSweep() {
 				}
 				read, held := len(peer.frames) == 0 || s.Link.Err() != nil, 0
 				for _, u := range s.early.All() {

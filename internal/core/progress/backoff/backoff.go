@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// quickPasses is how many passes a waiter makes before it first lets go of the
+	// quickSweeps is how many sweeps a waiter makes before it first lets go of the
 	// lock. They cover the usual wait of a small call.
-	quickPasses = 32
-	// spins is how many idle passes a waiter makes before it yields.
+	quickSweeps = 32
+	// spins is how many idle sweeps a waiter makes before it yields.
 	spins = 128
 	// It then yields for yieldFor before it sleeps, and at least minYields times,
 	// since one turn of the other ranks on its core can take longer than that.
@@ -58,28 +58,28 @@ func (b *Backoff) IsOversubscribed() bool { return b.contended.Load() > 0 }
 // MayYield reports whether a yield is likely to return soon.
 func (b *Backoff) MayYield(now time.Duration) bool { return int64(now) >= b.noYieldUntil.Load() }
 
-// QuickPasses returns how many passes a waiter makes before its first Pause.
-func (b *Backoff) QuickPasses() int {
+// QuickSweeps returns how many sweeps a waiter makes before its first Pause.
+func (b *Backoff) QuickSweeps() int {
 	if b.IsOversubscribed() {
 		return 1
 	}
-	return quickPasses
+	return quickSweeps
 }
 
 // Idleness is how long one waiter has seen nothing move. The zero value is no time at all.
 type Idleness struct {
-	passes, yields int
+	sweeps, yields int
 	sleepAfter     time.Duration // by trace.Now; 0 until the first yield
 }
 
-// Pause waits a moment between two passes, and reports whether it is time to sleep.
+// Pause waits a moment between two sweeps, and reports whether it is time to sleep.
 // others says that other goroutines of this rank want to run too.
 func (b *Backoff) Pause(idle *Idleness, others bool) (shouldSleep bool) {
-	idle.passes++
-	if idle.passes <= spins && !others && !b.IsOversubscribed() {
+	idle.sweeps++
+	if idle.sweeps <= spins && !others && !b.IsOversubscribed() {
 		return false
 	}
-	if b.hasSpareCores && !others && idle.passes%(4*spins) != 0 {
+	if b.hasSpareCores && !others && idle.sweeps%(4*spins) != 0 {
 		return false // goroutines that yield without a break fight over the scheduler's lock
 	}
 	now := trace.Now()
