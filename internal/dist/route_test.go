@@ -46,9 +46,10 @@ func TestIntersectionOfCycles(t *testing.T) {
 	})
 }
 
-func peers(blocks []block, but int) (ranks []int) {
+// peersOf3 returns the other ends of rank 3's blocks.
+func peersOf3(blocks []block) (ranks []int) {
 	for _, b := range blocks {
-		if b.peer != but {
+		if b.peer != 3 {
 			ranks = append(ranks, b.peer)
 		}
 	}
@@ -86,8 +87,8 @@ func TestRoutesAreElementalsCollectives(t *testing.T) {
 		r := routes[0]
 		assert.Equal(t, test.verb, r.verb, name)
 		assert.Equal(t, test.to == nil && test.from == nil, r.local, name)
-		assert.Equal(t, test.to, peers(r.sends, 3), name)
-		assert.Equal(t, test.from, peers(r.receives, 3), name)
+		assert.Equal(t, test.to, peersOf3(r.sends), name)
+		assert.Equal(t, test.from, peersOf3(r.receives), name)
 		assert.Len(t, slices.CompactFunc(r.sends, func(a, b block) bool { return a.share == b.share }), test.blocks, name)
 	}
 }
@@ -189,8 +190,8 @@ func TestOrthogonalRoutesHaveNoPeerInCommon(t *testing.T) {
 		for _, other := range routes {
 			if r.isOrthogonalTo(&other) {
 				orthogonal++
-				for _, peer := range peers(slices.Concat(r.sends, r.receives), rank) {
-					require.NotContains(t, peers(slices.Concat(other.sends, other.receives), rank), peer)
+				for _, peer := range peersOf3(slices.Concat(r.sends, r.receives)) {
+					require.NotContains(t, peersOf3(slices.Concat(other.sends, other.receives)), peer)
 				}
 			}
 		}
