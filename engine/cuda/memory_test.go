@@ -187,3 +187,19 @@ func TestNoSuccessOnABufferThatWasTakenBack(t *testing.T) {
 		})
 	}
 }
+
+func TestDroppedCommunicatorGivesItsMemoryBack(t *testing.T) {
+	machine := gputest.UseFake(t)
+	gputest.Goroutines(t, reproducible, oneNode(0, 1), func(r *gputest.Rank) {
+		x := alloc(r, 1)
+		sum(r, x)
+		before := countsOnAll(r, machine)
+		require.NoError(r, r.Outcome(cuda.AllReduce(r.Ctx, r.Dup(), x, x, engine.Sum, r.Stream)))
+		require.NoError(r, r.Comm.Barrier(r.Ctx))
+		for machine.Counts().BytesInUse > before.BytesInUse {
+			require.NoError(r, r.Ctx.Err())
+			runtime.GC()
+		}
+		require.NoError(r, r.Comm.Barrier(r.Ctx))
+	})
+}

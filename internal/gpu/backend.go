@@ -35,7 +35,7 @@ type Call struct {
 	Dst, Src Buffer
 	GPU      *Context
 	Stream   driver.Stream
-	// Alive ends when the communicator fails, which only calls on it notice unaided.
+	// Alive ends when the communicator fails. Waits for anything but a call on it must watch this.
 	Alive context.Context
 
 	Layout call.Layout

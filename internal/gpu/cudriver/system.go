@@ -43,7 +43,7 @@ var load = sync.OnceValue(func() error {
 	err = library.Resolve(map[string]*dynlib.Func{
 		"cuInit": &cu.init, "cuDriverGetVersion": &cu.driverGetVersion, "cuGetErrorName": &cu.getErrorName, "cuGetErrorString": &cu.getErrorString,
 		"cuDeviceGetCount": &cu.deviceGetCount, "cuDeviceGet": &cu.deviceGet, "cuDeviceGetName": &cu.deviceGetName,
-		"cuDeviceGetUuid_v2":       &cu.deviceGetUUID, // tells the MIG instances of one gc apart
+		"cuDeviceGetUuid_v2":       &cu.deviceGetUUID, // tells the MIG instances of one card apart
 		"cuDevicePrimaryCtxRetain": &cu.primaryCtxRetain, "cuDevicePrimaryCtxRelease_v2": &cu.primaryCtxRelease,
 		"cuCtxPushCurrent_v2": &cu.ctxPush, "cuCtxPopCurrent_v2": &cu.ctxPop,
 		"cuThreadExchangeStreamCaptureMode": &cu.exchangeCaptureMode, "cuStreamIsCapturing": &cu.streamIsCapturing,

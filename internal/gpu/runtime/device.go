@@ -44,12 +44,12 @@ func Open(from driver.Driver, ordinal int) (*Device, error) {
 	if ordinal < 0 || ordinal >= n {
 		return nil, invalid("there is no GPU %d: the process sees %d, counted from 0", ordinal, n)
 	}
-	gc, err := gpu.Open(from, ordinal)
+	opened, err := gpu.Open(from, ordinal)
 	if err != nil {
 		return nil, err
 	}
 	return &Device{
-		gpu: gc, streams: map[*Stream]struct{}{}, allocations: map[driver.Ptr]*gpu.Allocation{}, modules: map[*Module]struct{}{},
+		gpu: opened, streams: map[*Stream]struct{}{}, allocations: map[driver.Ptr]*gpu.Allocation{}, modules: map[*Module]struct{}{},
 	}, nil
 }
 

@@ -71,8 +71,8 @@ type holder struct {
 }
 
 func (s *Stream) newHolder() *holder {
-	gc, err := s.usable()
-	return &holder{gpu: gc, err: err}
+	on, err := s.usable()
+	return &holder{gpu: on, err: err}
 }
 
 func (h *holder) hold(name string, e Extent) (b gpu.Buffer) {

@@ -33,7 +33,8 @@ var Nobody = Address{Rank: -1}
 func NewSlot() *Slot { return &Slot{c: C.lb_new_slot()} }
 
 func (s *Slot) hold(buf []byte) *C.char {
-	if s.pending = true; len(buf) == 0 {
+	s.pending = true
+	if len(buf) == 0 {
 		return nil
 	}
 	s.buf = buf
