@@ -135,6 +135,10 @@ func (s *fakeStream) Apply(f device.Formula, dst, a, b device.View) error {
 	return s.enqueue(func() error { return device.Host.Apply(f, s.onHost(dst), s.onHost(a), s.onHost(b)) })
 }
 
+func (*fakeStream) ScaleAll([]device.View, float64, []device.View) error {
+	return errors.ErrUnsupported // only gradient sync uses it
+}
+
 func (s *fakeStream) Gemm(p device.Product) error {
 	return s.enqueue(func() error {
 		p.A, p.B, p.C = s.onHost(p.A), s.onHost(p.B), s.onHost(p.C)

@@ -1,104 +1,156 @@
 package trainer
 
 import (
-	"context"
-	"reflect"
+	"cmp"
+	"errors"
+	"fmt"
 	"slices"
 
-	"github.com/lbcomm/lbcomm/async"
-	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/device"
+	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/matrix"
+)
+
+// sizes are the defaults that depend on where the gradients are.
+type sizes struct {
+	bucketBytes  int
+	inPlaceBytes int // from which a gradient travels in place, if it may
+}
+
+// Beside a copy, a call costs far more on a device than on the host.
+var (
+	hostSizes   = sizes{bucketBytes: 1 << 20, inPlaceBytes: 64 << 10}
+	deviceSizes = sizes{bucketBytes: 25 << 20, inPlaceBytes: 1 << 20}
 )
 
 // A bucket is the gradients that travel in one allreduce.
 type bucket[T float] struct {
-	slots   []*slot[T]
-	len     int  // in elements
-	inPlace bool // the one gradient travels in its own memory
-	buffer  buffer[T]
-	missing int // slots that are not yet ready in this step
+	gradients []*gradient[T]
+	len       int           // in elements
+	inPlace   bool          // its only gradient travels in its own memory
+	memory    device.Memory // the bucket's own, unless it is inPlace
+	missing   int           // gradients that are not yet ready in this step
 }
 
-// A slot is a gradient's place in its bucket.
-type slot[T float] struct {
-	grad   *matrix.Dense[T]
-	index  int // as registered
-	bucket *bucket[T]
-	offset int
-	ready  bool
-
-	// twin has grad's shape, and lies where the buffer does. It is nil if the
-	// buffer works on grad itself.
-	twin *matrix.Dense[T]
+// A gradient is a registered matrix, and its place in a bucket.
+type gradient[T float] struct {
+	matrix     *matrix.Dense[T]
+	index      int // as registered
+	rows, cols int
+	bucket     *bucket[T]
+	offset     int
+	ready      bool
 }
 
-// A buffer is a bucket's memory.
-type buffer[T float] interface {
-	// Pack sets the slot to weight times its gradient, which a weight of 0 does not read.
-	Pack(ctx context.Context, s *slot[T], weight T) error
-	// Start begins to average the buffer over the ranks.
-	Start(ctx context.Context) *async.Request
-	Unpack(ctx context.Context, s *slot[T]) error
-	Free() error
-}
-
-// leastInPlaceBytes is the size from which a gradient travels in place, if it may.
-const leastInPlaceBytes = 64 << 10
-
-// fuse fills buckets from the last gradient to the first, the order in which a
-// backward pass finishes them.
-func fuse[T float](grads []*matrix.Dense[T], cfg SyncConfig) (buckets []*bucket[T]) {
-	elementBytes := int(reflect.TypeFor[T]().Size())
-	if cfg.BFloat16 {
-		elementBytes = 2
-	}
-	fused := new(bucket[T]) // which joins the list when it is full, and so holds up none before it
-	for index, grad := range slices.Backward(grads) {
-		rows, cols := grad.Dims()
+// fuse fills buckets from the last gradient to the first, the order in which a backward
+// pass finishes them. The result depends on shapes alone, so it is the same on all ranks.
+func fuse[T float](grads []*matrix.Dense[T], elementBytes int, limits sizes, inPlace bool) (buckets []*bucket[T]) {
+	fused := new(bucket[T]) // it joins the list only when it is full, so that no in-place bucket waits for it
+	for index, m := range slices.Backward(grads) {
+		rows, cols := m.Dims()
 		b := fused
 		switch {
-		case cfg.InPlace && !cfg.BFloat16 && rows*cols*elementBytes >= min(leastInPlaceBytes, cfg.BucketBytes):
-			b = &bucket[T]{inPlace: true}
+		case inPlace && rows*cols*elementBytes >= min(limits.inPlaceBytes, limits.bucketBytes):
+			_, stride := m.Ptr()
+			b = &bucket[T]{inPlace: rows == 1 || stride == cols} // padded rows need a copy after all
 			buckets = append(buckets, b)
-		case fused.len > 0 && (fused.len+rows*cols)*elementBytes > cfg.BucketBytes:
+		case fused.len > 0 && (fused.len+rows*cols)*elementBytes > limits.bucketBytes:
 			b = new(bucket[T])
 			buckets, fused = append(buckets, fused), b
 		}
-		b.slots = append(b.slots, &slot[T]{grad: grad, index: index, bucket: b, offset: b.len})
+		b.gradients = append(b.gradients, &gradient[T]{matrix: m, index: index, rows: rows, cols: cols, bucket: b, offset: b.len})
 		b.len += rows * cols
 	}
-	if len(fused.slots) > 0 {
+	if len(fused.gradients) > 0 {
 		buckets = append(buckets, fused)
 	}
 	return buckets
 }
 
-func (b *bucket[T]) allocate(c *engine.Comm, cfg SyncConfig) (err error) {
-	switch stream := b.slots[0].grad.Stream(); {
-	case b.inPlace:
-		b.buffer = inPlaceBuffer[T]{c, b.slots[0].grad}
-	case cfg.BFloat16:
-		b.buffer, err = newHostBuffer(c, b, narrow[T], widen[T])
-	case stream == nil:
-		b.buffer, err = newHostBuffer(c, b, scale[T], func(dst, src []T) { copy(dst, src) })
-	default:
-		b.buffer, err = newDeviceBuffer(c, b, stream)
-	}
-	return err
-}
-
 func (b *bucket[T]) reset() {
-	b.missing = len(b.slots)
-	for _, s := range b.slots {
-		s.ready = false
+	b.missing = len(b.gradients)
+	for _, g := range b.gradients {
+		g.ready = false
 	}
 }
 
-func (b *bucket[T]) unpack(ctx context.Context) error {
-	for _, s := range b.slots {
-		if err := b.buffer.Unpack(ctx, s); err != nil {
-			return err
+// allReduce returns the call that averages the bucket, whose elements have type wire.
+func (b *bucket[T]) allReduce(space device.Space, wire elem.Type) (device.Call, error) {
+	memory := b.memory
+	if b.inPlace {
+		own, err := b.gradients[0].view()
+		if err != nil {
+			return device.Call{}, err
+		}
+		memory = own.Memory
+	}
+	return device.NewCall(space, call.Spec{Verb: call.AllReduce, Op: elem.Avg, Type: wire}, memory, memory), nil
+}
+
+// view returns where the gradient lies. It is looked up for each use, since the program
+// may have freed or resized the matrix.
+func (g *gradient[T]) view() (device.View, error) {
+	rows, cols := g.matrix.Dims()
+	addr, stride := g.matrix.Ptr()
+	v := device.View{Type: elem.TypeOf[T](), Rows: rows, Cols: cols, RowStep: max(1, stride), ColStep: 1}
+	var err error
+	switch {
+	case rows != g.rows || cols != g.cols:
+		err = fmt.Errorf("is %d×%d, and was registered as %d×%d", rows, cols, g.rows, g.cols)
+	case v.Empty():
+	case g.matrix.Stream() == nil:
+		data, _ := g.matrix.Raw()
+		v.Memory = device.HostMemory(elem.Bytes(data))
+	case addr == 0:
+		err = errors.New("has been freed")
+	default:
+		v.Memory = device.Memory{Addr: addr, Len: ((rows-1)*stride + cols) * v.Type.Size()}
+	}
+	if err != nil {
+		return v, invalid(opSync, "gradient %d %v", g.index, err)
+	}
+	return v, nil
+}
+
+// A copyList collects copies between gradients and buckets, so that a device makes them
+// all in one launch.
+type copyList[T float] struct {
+	space         device.Space
+	wire          elem.Type
+	grads, packed []device.View
+	err           error // the first of add
+}
+
+// add lists the gradients. One that travels in place is its own place in the bucket, and
+// is left out unless it needs scaling.
+func (l *copyList[T]) add(scaled bool, grads ...*gradient[T]) {
+	for _, g := range grads {
+		own, err := g.view()
+		switch size := l.wire.Size(); {
+		case l.err != nil || err != nil:
+			l.err = cmp.Or(l.err, err)
+		case own.Empty():
+		case !g.bucket.inPlace:
+			memory := g.bucket.memory.Slice(g.offset*size, g.rows*g.cols*size)
+			l.grads, l.packed = append(l.grads, own), append(l.packed, device.Packed(memory, l.wire, g.rows, g.cols))
+		case scaled:
+			l.grads, l.packed = append(l.grads, own), append(l.packed, own)
 		}
 	}
-	return nil
+}
+
+// pack copies weight times the listed gradients to their buckets, and empties the list.
+func (l *copyList[T]) pack(weight T) error { return l.flush(l.packed, float64(weight), l.grads) }
+
+// unpack copies the listed gradients back from their buckets, and empties the list.
+func (l *copyList[T]) unpack() error { return l.flush(l.grads, 1, l.packed) }
+
+func (l *copyList[T]) flush(dst []device.View, alpha float64, src []device.View) error {
+	err := l.err
+	if err == nil && len(dst) > 0 {
+		err = l.space.ScaleAll(dst, alpha, src)
+	}
+	l.grads, l.packed, l.err = l.grads[:0], l.packed[:0], nil
+	return err
 }

@@ -3,44 +3,125 @@ package trainer
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"github.com/lbcomm/lbcomm/async"
-	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/matrix"
+	"github.com/lbcomm/lbcomm/internal/comm"
+	"github.com/lbcomm/lbcomm/internal/device"
 )
 
-// deviceBuffer is one row of device memory, on the gradients' stream. A slot's
-// twin is its part of that row.
-type deviceBuffer[T float] struct {
-	comm *engine.Comm
-	row  *matrix.Dense[T]
+// deviceReducer keeps buckets in device memory. A step's allreduces go on a second
+// stream, so that the backward pass runs beside them, and the gradients' stream waits
+// for that one at the end of the step. The host waits for neither.
+type deviceReducer struct {
+	comm  *comm.Comm
+	space device.Space // the gradients' stream
+
+	// These belong to the step in progress.
+	started int
+	fork    device.Fork // nil until the first allreduce
+	ctx     detachable
+
+	last atomic.Pointer[async.Request] // ends with the allreduces of the last finished step
 }
 
-func newDeviceBuffer[T float](c *engine.Comm, b *bucket[T], stream matrix.Stream) (buffer[T], error) {
-	row, err := matrix.NewDenseOn[T](stream, 1, b.len)
-	if err != nil {
-		return nil, err
+func (d *deviceReducer) alloc(bytes int) (device.Memory, error) { return device.Alloc(d.space, bytes) }
+
+func (d *deviceReducer) free(m device.Memory) (err error) {
+	device.Free(d.space, m, &err)
+	return err
+}
+
+func (d *deviceReducer) start(ctx context.Context, allReduces []device.Call) error {
+	d.started += len(allReduces)
+	if d.comm.Size() == 1 { // the buckets hold the mean already
+		return d.comm.Err()
 	}
-	for _, s := range b.slots {
-		rows, cols := s.grad.Dims()
-		start, _ := row.Slice(0, 1, s.offset, s.offset+rows*cols).Ptr()
-		if s.twin, err = matrix.WrapDense[T](stream, start, rows, cols, cols); err != nil {
-			return nil, errors.Join(err, row.Free())
+	if err := d.follow(ctx); err != nil {
+		return err
+	}
+	for _, allReduce := range allReduces {
+		if err := d.fork.Run(d.ctx, d.comm, allReduce, nil); err != nil {
+			return err
 		}
 	}
-	return &deviceBuffer[T]{c, row}, nil
+	return nil
 }
 
-func (d *deviceBuffer[T]) Pack(_ context.Context, s *slot[T], weight T) error {
-	return weigh(s.twin, weight, s.grad)
+// follow makes later work on the fork wait for what is on the gradients' stream.
+func (d *deviceReducer) follow(ctx context.Context) error {
+	if d.fork != nil {
+		return d.fork.Wait(d.space)
+	}
+	fork, err := d.space.Fork()
+	if err == nil {
+		d.fork, d.ctx = fork, newDetachable(ctx)
+	}
+	return err
 }
 
-func (d *deviceBuffer[T]) Start(ctx context.Context) *async.Request {
-	return matrix.IAllReduce(ctx, d.comm, d.row, engine.Avg)
+// finish hands a failure of the allreduces to the gradients' stream, which then skips the
+// unpacking and all that the program queues behind it.
+func (d *deviceReducer) finish(unpack func(from, to int) error) error {
+	defer d.abandon()
+	if d.fork != nil {
+		if err := d.space.Wait(d.fork); err != nil {
+			return d.comm.Fail(opSync, err) // so that abandon need not wait for peers
+		}
+	}
+	if err := unpack(0, d.started); err != nil || d.fork == nil {
+		return err
+	}
+	fork, ctx := d.fork, d.ctx
+	ctx.detach()
+	d.fork = nil
+	d.last.Store(async.Go(func() error {
+		defer ctx.release()
+		return fork.Join(ctx)
+	}))
+	return nil
 }
 
-func (d *deviceBuffer[T]) Unpack(ctx context.Context, s *slot[T]) error {
-	return matrix.Copy(ctx, s.grad, s.twin)
+func (d *deviceReducer) abandon() {
+	if d.fork != nil {
+		_ = d.fork.Join(d.ctx) // the communicator has the error
+		d.ctx.release()
+	}
+	d.started, d.fork = 0, nil
 }
 
-func (d *deviceBuffer[T]) Free() error { return d.row.Free() }
+func (d *deviceReducer) flush() {
+	if last := d.last.Load(); last != nil {
+		_ = last.Wait() // the gradients' stream has the error
+	}
+}
+
+// detachable is the context of allreduces that may outlast Wait. It keeps the deadline of
+// the step's context, but is cancelled with it only until detach, so that a program can
+// cancel that context as soon as Wait has returned.
+type detachable struct {
+	context.Context
+	detach  func() bool
+	release func()
+}
+
+func newDetachable(step context.Context) detachable {
+	var ctx context.Context
+	var cancel context.CancelFunc
+	if deadline, ok := step.Deadline(); ok {
+		ctx, cancel = context.WithDeadline(context.WithoutCancel(step), deadline)
+	} else {
+		ctx, cancel = context.WithCancel(context.WithoutCancel(step))
+	}
+	follow := func() {
+		if errors.Is(step.Err(), context.Canceled) { // a deadline ends ctx itself, with the right error
+			cancel()
+		}
+	}
+	follow() // AfterFunc would get there only later
+	stop := context.AfterFunc(step, follow)
+	return detachable{Context: ctx, detach: stop, release: func() {
+		stop()
+		cancel()
+	}}
+}

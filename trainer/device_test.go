@@ -70,9 +70,16 @@ func (a *arena) Apply(f device.Formula, dst, x, y device.View) error {
 	return device.Host.Apply(f, a.view(dst), a.view(x), a.view(y))
 }
 
-func (a *arena) Run(ctx context.Context, port *comm.Comm, c device.Call, status *call.Status) error {
+func (a *arena) ScaleAll(dst []device.View, alpha float64, src []device.View) (err error) {
+	for i := range dst {
+		err = errors.Join(err, device.Host.ScaleAll([]device.View{a.view(dst[i])}, alpha, []device.View{a.view(src[i])}))
+	}
+	return err
+}
+
+func (a *arena) Run(ctx context.Context, on *comm.Comm, c device.Call, status *call.Status) error {
 	c.Spec.Device = false
-	return device.Host.Run(ctx, port, device.NewCall(device.Host, c.Spec, a.at(c.Dst), a.at(c.Src)), status)
+	return device.Host.Run(ctx, on, device.NewCall(device.Host, c.Spec, a.at(c.Dst), a.at(c.Src)), status)
 }
 
 func TestWeightedMeanOnADevice(t *testing.T) {

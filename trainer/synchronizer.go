@@ -7,32 +7,31 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/comm"
+	"github.com/lbcomm/lbcomm/internal/device"
+	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/matrix"
 )
 
-const (
-	defaultBucketBytes = 1 << 20
-	opSync             = "gradient sync"
-)
+const opSync = "gradient sync"
 
 type float interface{ float32 | float64 }
 
 // SyncConfig tunes a [Synchronizer]. All ranks pass the same.
 type SyncConfig struct {
-	// BucketBytes is how many bytes of gradients travel in one allreduce; 0 means
-	// 1 MiB. A larger gradient travels alone. Smaller buckets start sooner.
+	// BucketBytes is how many bytes of gradients travel in one allreduce; 0 means 1 MiB on
+	// the host, and 25 MiB on a device. A larger gradient travels alone. Smaller buckets
+	// start sooner.
 	BucketBytes int
 	// BFloat16 sends gradients in 16 bits, of which 8 are precision. They are still
-	// summed in float32. Device gradients are converted on the host, so Ready waits
-	// for their stream: that pays only where the network is what limits a step.
+	// summed in float32.
 	BFloat16 bool
 	// InPlace lets gradients travel in their own memory, which saves two copies a step
 	// and the buckets' memory. From Ready to Wait a gradient is then the Synchronizer's,
-	// and the program must neither read nor write it. Gradients below 64 KiB are still
-	// fused, since a copy costs them less than a call of their own. BFloat16 must
-	// convert, and so overrides it.
+	// and the program must neither read nor write it. Gradients below 64 KiB, or 1 MiB on
+	// a device, are still fused, since a copy costs them less than a call of their own.
+	// BFloat16 must convert, and so overrides it.
 	InPlace bool
 }
 
@@ -49,15 +48,21 @@ type SyncConfig struct {
 // for concurrent use.
 type Synchronizer[T float32 | float64] struct {
 	comm    *engine.Comm
-	buckets []*bucket[T] // in the order in which they start
-	slots   map[*matrix.Dense[T]]*slot[T]
+	reducer reducer
+	inPlace bool
 
-	mu       sync.Mutex      // guards what follows, and the buckets and slots
-	ctx      context.Context // the step's; nil between steps
-	weight   T               // of this rank's gradients, where the mean weight is 1
-	requests []*async.Request
-	counts   []int
-	closed   bool
+	mu        sync.Mutex   // guards what follows, and the reducer
+	buckets   []*bucket[T] // in the order in which they start
+	gradients map[*matrix.Dense[T]]*gradient[T]
+	copies    copyList[T]
+	calls     []device.Call // scratch for the allreduces that start together
+	counts    []int         // of each rank's samples
+	closed    bool
+
+	ctx     context.Context // the step's; nil between steps
+	weight  T               // of this rank's gradients, where the mean weight is 1
+	started int             // buckets
+	failure error           // the step's first
 }
 
 // NewSynchronizer registers the gradients of a model's parameters, in the order of
@@ -65,40 +70,77 @@ type Synchronizer[T float32 | float64] struct {
 // they do not, or an argument is invalid, all get the same error and c stays sound.
 // Gradients may be views, and may be empty, but must not overlap.
 func NewSynchronizer[T float32 | float64](ctx context.Context, c *engine.Comm, grads []*matrix.Dense[T], cfg SyncConfig) (*Synchronizer[T], error) {
-	cfg.BucketBytes = cmp.Or(cfg.BucketBytes, defaultBucketBytes)
 	mine := matrix.Propose("grads", grads)
+	space, limits := device.Host, hostSizes
+	if mine.Invalid == nil {
+		space, mine.Invalid = checkSync(grads, cfg)
+	}
+	if space != device.Host {
+		limits = deviceSizes
+	}
+	cfg.BucketBytes = cmp.Or(cfg.BucketBytes, limits.bucketBytes)
+	limits.bucketBytes = cfg.BucketBytes
 	mine.Args = append(mine.Args, fmt.Sprintf("%+v", cfg))
-	if cfg.BucketBytes < 0 {
-		mine.Invalid = fmt.Errorf("BucketBytes is %d; it must be positive, or 0 for the default", cfg.BucketBytes)
-	}
-	for i, g := range grads {
-		if mine.Invalid == nil && g.Stream() != grads[0].Stream() {
-			mine.Invalid = fmt.Errorf("gradients 0 and %d are in different places; all must be on the host, or on one stream", i)
-		}
-	}
-	if i, j, found := matrix.FindOverlap(grads); found && mine.Invalid == nil {
-		mine.Invalid = fmt.Errorf("grads[%d] and grads[%d] share memory; register tied weights' gradient once", i, j)
-	}
 	if err := c.Agree(ctx, opSync, mine); err != nil {
 		return nil, err
 	}
-	comm, err := c.Dup(ctx, engine.WithName("gradients"))
+
+	own, err := c.Dup(ctx, engine.WithName("gradients"))
 	if err != nil {
 		return nil, err
 	}
-	s := &Synchronizer[T]{comm: comm, slots: map[*matrix.Dense[T]]*slot[T]{}, counts: make([]int, c.Size())}
-	for _, b := range fuse(grads, cfg) {
-		if err := b.allocate(comm, cfg); err != nil {
-			err = comm.Fail(opSync, err)
-			_ = s.Close() // the first failure says more
-			return nil, err
-		}
-		s.buckets = append(s.buckets, b)
-		for _, slot := range b.slots {
-			s.slots[slot.grad] = slot
-		}
+	s := &Synchronizer[T]{
+		comm: own, reducer: &hostReducer{comm: (*comm.Comm)(own)}, inPlace: cfg.InPlace && !cfg.BFloat16,
+		gradients: map[*matrix.Dense[T]]*gradient[T]{},
+		copies:    copyList[T]{space: space, wire: elem.TypeOf[T]()},
+		counts:    make([]int, c.Size()),
+	}
+	if space != device.Host {
+		s.reducer = &deviceReducer{comm: (*comm.Comm)(own), space: space}
+	}
+	if cfg.BFloat16 {
+		s.copies.wire = elem.BFloat16
+	}
+	if err := s.allocate(fuse(grads, s.copies.wire.Size(), limits, s.inPlace)); err != nil {
+		err = own.Fail(opSync, err)
+		_ = s.Close() // the first failure says more
+		return nil, err
 	}
 	return s, nil
+}
+
+// checkSync returns the Space of the gradients, none of which is nil, unless an argument is invalid.
+func checkSync[T float](grads []*matrix.Dense[T], cfg SyncConfig) (device.Space, error) {
+	if cfg.BucketBytes < 0 {
+		return nil, fmt.Errorf("BucketBytes is %d; it must be positive, or 0 for the default", cfg.BucketBytes)
+	}
+	for i, g := range grads {
+		if g.Stream() != grads[0].Stream() {
+			return nil, fmt.Errorf("gradients 0 and %d are in different places; all must be on the host, or on one stream", i)
+		}
+	}
+	if i, j, found := matrix.FindOverlap(grads); found {
+		return nil, fmt.Errorf("grads[%d] and grads[%d] share memory; register tied weights' gradient once", i, j)
+	}
+	if len(grads) == 0 || grads[0].Stream() == nil {
+		return device.Host, nil
+	}
+	return grads[0].Stream().Space()
+}
+
+func (s *Synchronizer[T]) allocate(buckets []*bucket[T]) (err error) {
+	for _, b := range buckets {
+		if !b.inPlace {
+			if b.memory, err = s.reducer.alloc(b.len * s.copies.wire.Size()); err != nil {
+				return err
+			}
+		}
+		s.buckets = append(s.buckets, b)
+		for _, g := range b.gradients {
+			s.gradients[g.matrix] = g
+		}
+	}
+	return nil
 }
 
 // Begin starts a step in which this rank's gradients are those of the mean loss
@@ -118,7 +160,8 @@ func (s *Synchronizer[T]) Begin(ctx context.Context, samples int) (total int, er
 		return 0, err
 	}
 	for rank, n := range s.counts {
-		if total += n; n < 0 || total < 0 {
+		total += n
+		if n < 0 || total < 0 {
 			refusal := invalid(opSync, "rank %d passed %d samples; none may be negative, and their sum must fit an int", s.comm.WorldRank(rank), n)
 			refusal.Ranks = []int{s.comm.WorldRank(rank)}
 			return 0, refusal
@@ -133,22 +176,22 @@ func (s *Synchronizer[T]) Begin(ctx context.Context, samples int) (total int, er
 }
 
 // Ready marks a registered gradient as final for this step, and starts the buckets
-// that it completes. It does not wait for other ranks. Unless InPlace is set, the
-// gradient has been copied, and stays as it is until Wait.
+// that it completes. It waits neither for other ranks nor for a device. Unless InPlace is
+// set, the gradient has been copied, and stays as it is until Wait.
 func (s *Synchronizer[T]) Ready(grad *matrix.Dense[T]) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.checkInStep("Ready"); err != nil {
 		return err
 	}
-	switch slot := s.slots[grad]; {
-	case slot == nil:
+	g := s.gradients[grad]
+	switch {
+	case g == nil:
 		return invalid(opSync, "Ready of a matrix that is not registered; pass a pointer that NewSynchronizer was given")
-	case slot.ready:
-		return invalid(opSync, "Ready of gradient %d twice in one step", slot.index)
-	default:
-		return s.readyLocked(slot)
+	case g.ready:
+		return invalid(opSync, "Ready of gradient %d twice in one step", g.index)
 	}
+	return s.markReady(g)
 }
 
 func (s *Synchronizer[T]) checkInStep(method string) error {
@@ -162,64 +205,105 @@ func (s *Synchronizer[T]) checkInStep(method string) error {
 	}
 }
 
-func (s *Synchronizer[T]) readyLocked(slot *slot[T]) error {
-	slot.ready = true
-	if err := slot.bucket.buffer.Pack(s.ctx, slot, s.weight); err != nil {
-		return s.comm.Fail(opSync, err) // or peers would wait for the bucket
+// markReady marks those of the gradients that are not yet ready, and starts the buckets
+// whose turn has come. It returns the step's failure.
+func (s *Synchronizer[T]) markReady(grads ...*gradient[T]) error {
+	if s.failure != nil {
+		return s.failure
 	}
-	slot.bucket.missing--
-	for _, next := range s.buckets[len(s.requests):] {
-		if next.missing > 0 {
+	for _, g := range grads {
+		if g.ready {
+			continue
+		}
+		g.ready = true
+		g.bucket.missing--
+		if !s.inPlace { // the program may reuse the gradient, so its copy cannot wait for the bucket
+			s.copies.add(s.weight != 1, g)
+		}
+	}
+	if err := s.startBuckets(); err != nil {
+		s.failure = s.comm.Fail(opSync, err) // or peers would wait for the bucket
+	}
+	return s.failure
+}
+
+func (s *Synchronizer[T]) startBuckets() error {
+	s.calls = s.calls[:0]
+	for _, b := range s.buckets[s.started:] {
+		if b.missing > 0 {
 			break
 		}
-		s.requests = append(s.requests, next.buffer.Start(s.ctx))
+		if s.inPlace {
+			s.copies.add(s.weight != 1, b.gradients...)
+		}
+		allReduce, err := b.allReduce(s.copies.space, s.copies.wire)
+		if err != nil {
+			return err
+		}
+		s.calls = append(s.calls, allReduce)
 	}
-	return nil
+	if err := s.copies.pack(s.weight); err != nil || len(s.calls) == 0 {
+		return err
+	}
+	s.started += len(s.calls)
+	return s.reducer.start(s.ctx, s.calls)
 }
 
 // Wait ends the step. It takes the gradients that were not marked as they are, and
 // replaces every gradient by the mean over all ranks' samples, the same bits on
-// each rank; by zeros if there were none. On a device the results are in the order
-// of the stream. After an error the gradients' content is undefined.
+// each rank; by zeros if there were none. After an error the gradients' content is
+// undefined.
+//
+// On a device, Wait is ordered on the gradients' stream like the calls of engine/cuda: it
+// returns at once, and later work on the stream sees the results. If the step then fails,
+// that work does not run, and both the stream's Sync and the next Begin report the failure.
+// The deadline of the step's context still applies, but cancelling it no longer does. On
+// a stream that is shared with another library, Wait blocks and returns the failure itself.
 func (s *Synchronizer[T]) Wait() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.checkInStep("Wait"); err != nil {
 		return err
 	}
-	var err error
-	for _, b := range s.buckets {
-		for _, slot := range b.slots {
-			if err == nil && !slot.ready {
-				err = s.readyLocked(slot)
-			}
-		}
+	err := s.failure
+	for i := s.started; i < len(s.buckets) && err == nil; i++ {
+		err = s.markReady(s.buckets[i].gradients...)
 	}
-	for i, request := range s.requests {
-		err = cmp.Or(err, request.Wait()) // even after a failure, so that all let go of their memory
-		if err == nil {
-			err = s.buckets[i].unpack(s.ctx)
-		}
+	if err == nil {
+		err = s.reducer.finish(s.unpack)
+	} else {
+		s.reducer.abandon()
 	}
-	if err == nil && len(s.requests) < len(s.buckets) {
-		err = s.comm.Err() // a Ready has failed
-	}
-	s.ctx, s.requests = nil, s.requests[:0]
+	s.ctx, s.started, s.failure = nil, 0, nil
 	return err
 }
 
+// unpack copies the results of a range of buckets to their gradients.
+func (s *Synchronizer[T]) unpack(from, to int) error {
+	for _, b := range s.buckets[from:to] {
+		s.copies.add(false, b.gradients...)
+	}
+	if err := s.copies.unpack(); err != nil {
+		return s.comm.Fail(opSync, err)
+	}
+	return nil
+}
+
 // Close frees the buckets and the communicator. It is local, and may be repeated.
-// A step in progress fails.
+// A step in progress fails. On a device it first waits for the allreduces of a step
+// whose Wait has returned.
 func (s *Synchronizer[T]) Close() error {
-	// This comes before the lock, which a Begin or Wait holds while it blocks.
+	// These come before the lock, which a Begin or Wait holds while it blocks.
+	s.reducer.flush()
 	errs := []error{s.comm.Close()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	_ = async.WaitAll(s.requests...) // they have only to let go of the buckets
+	s.reducer.flush() // a Wait may have returned meanwhile
+	s.reducer.abandon()
 	for _, b := range s.buckets {
-		errs = append(errs, b.buffer.Free())
+		errs = append(errs, s.reducer.free(b.memory))
 	}
-	s.closed, s.ctx, s.buckets, s.slots, s.requests = true, nil, nil, nil, nil
+	s.closed, s.ctx, s.buckets, s.gradients = true, nil, nil, nil
 	return errors.Join(errs...)
 }
 

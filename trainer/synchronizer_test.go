@@ -220,7 +220,7 @@ func TestInPlaceTakesNoMemory(t *testing.T) {
 			return err
 		}
 		used := stream.(*arena).used
-		s, err := trainer.NewSynchronizer(ctx, c, []*dense{grad}, trainer.SyncConfig{InPlace: true})
+		s, err := trainer.NewSynchronizer(ctx, c, []*dense{grad}, trainer.SyncConfig{BucketBytes: 64 << 10, InPlace: true})
 		if err != nil {
 			return err
 		}

@@ -39,6 +39,13 @@ type Space interface {
 	// not use is the zero View. dst may be exactly a or b. A step of b may be 0.
 	Apply(f Formula, dst, a, b View) error
 
+	// ScaleAll sets each dst[i] to alpha·src[i], or to zeros without reading src if alpha
+	// is 0. A device does many in one launch. The two have one shape, are row-major and
+	// not empty, and are the same or apart. All pairs have the same types: Float32 or
+	// Float64 on both sides, or BFloat16 on one. A product is rounded to float32 before
+	// it becomes a BFloat16. A BFloat16 src needs an alpha of 1. The slices may be reused at once.
+	ScaleAll(dst []View, alpha float64, src []View) error
+
 	// Gemm computes a product.
 	Gemm(p Product) error
 

@@ -18,11 +18,13 @@ import (
 
 	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 	"github.com/lbcomm/lbcomm/internal/gpu/ipc"
+	"github.com/lbcomm/lbcomm/internal/gpu/pack"
 )
 
 // Context is a GPU as one process sees it. All ranks of the process share it.
 type Context struct {
 	driver.Context
+	Pack *pack.Module
 
 	key      contextKey
 	id       uuid.UUID // equal for ranks that use the same Context
@@ -88,6 +90,10 @@ func (c *Context) open() (err error) {
 		return err
 	}
 	undo(func() error { return c.CloseModule(c.matrix.module) })
+	if c.Pack, err = pack.Load(c.Context); err != nil {
+		return err
+	}
+	undo(c.Pack.Close)
 	if c.kernels.refusals, err = c.AllocPinned(4); err != nil {
 		return err
 	}
