@@ -168,12 +168,15 @@ func (s *Stream) giveUp(ctx context.Context) error {
 	return cmp.Or(failure, ctx.Err())
 }
 
+// knownIdle reports, without asking the driver, that the GPU has done all that is on s.handle.
+func (s *Stream) knownIdle() bool { return s.fed.Load() == s.drained.Load() && !s.shared.Load() }
+
 // await waits until the GPU has done what is on s.handle, or either context ends.
 func (s *Stream) await(ctx, alive context.Context) error {
-	fed := s.fed.Load()
-	if fed == s.drained.Load() && !s.shared.Load() {
+	if s.knownIdle() {
 		return nil
 	}
+	fed := s.fed.Load()
 	err := gpu.Poll(ctx, func() (bool, error) {
 		if done, err := s.device.gpu.StreamDone(s.handle); done || err != nil {
 			return done, err

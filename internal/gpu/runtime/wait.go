@@ -41,7 +41,7 @@ type mark struct {
 	gpu  *gpu.Context
 	step *step // sets the rest, or nil if they were set at once
 
-	event   driver.Event // 0 if none could be made
+	event   driver.Event // 0 if none was needed, or none could be made
 	err     error        // of recording it
 	failure error        // the stream's, up to there
 }
@@ -54,28 +54,31 @@ func (s *Stream) mark() (*mark, error) {
 	defer s.mu.Unlock()
 	m := &mark{gpu: s.device.gpu}
 	if len(s.queue) == 0 {
-		m.record(s.handle, s.failure)
+		m.record(s, s.failure)
 		return m, nil
 	}
 	m.step = s.push(&step{work: func() error {
-		m.record(s.handle, s.pendingFailure())
+		m.record(s, s.pendingFailure())
 		return nil
 	}})
 	s.kick()
 	return m, nil
 }
 
-func (m *mark) record(s driver.Stream, failure error) {
+func (m *mark) record(s *Stream, failure error) {
 	m.failure = failure
+	if s.knownIdle() { // an event would cost the next call on the waiting stream more than the call itself
+		return
+	}
 	if m.event, m.err = m.gpu.NewEvent(); m.err == nil {
-		m.err = m.gpu.Record(m.event, s)
+		m.err = m.gpu.Record(m.event, s.handle)
 	}
 }
 
 // holdBack makes the GPU's later work on s wait for m, which it closes.
 func (m *mark) holdBack(s *Stream) error {
 	err := m.err
-	if err == nil {
+	if err == nil && m.event != 0 {
 		err = s.feed(func() error { return s.device.gpu.WaitEvent(s.handle, m.event) })
 	}
 	return cmp.Or(err, m.close())
