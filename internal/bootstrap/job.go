@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"runtime"
 	"sync"
 
 	"github.com/google/uuid"
@@ -24,6 +25,7 @@ type Peer struct {
 	Node    int       // dense, in the order of each node's first rank
 	Host    string    // the host name, for messages
 	PID     int
+	Threads int // the hardware threads of its cpuset, whether or not it is bound to fewer
 
 	stack uuid.UUID    // see socket.Machine
 	addrs []netip.Addr // none if loopback connects the whole job
@@ -74,7 +76,7 @@ func Local(n int, o Options) ([]*Job, error) {
 	id, machine := uuid.New(), socket.ThisMachine()
 	jobs, peers := make([]*Job, n), make([]Peer, n)
 	for rank := range n {
-		peers[rank] = Peer{ID: peerID(id, rank), Process: thisProcess, Host: machine.Name, PID: os.Getpid(), stack: machine.Stack}
+		peers[rank] = Peer{ID: peerID(id, rank), Process: thisProcess, Host: machine.Name, PID: os.Getpid(), Threads: runtime.NumCPU(), stack: machine.Stack}
 		jobs[rank] = newJob(id, rank, o.loggingAs(rank))
 		jobs[rank].Peers = peers
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/lbcomm/lbcomm/internal/bootstrap/iface"
 	"github.com/lbcomm/lbcomm/internal/bootstrap/rendezvous"
 	"github.com/lbcomm/lbcomm/internal/bootstrap/socket"
+	"github.com/lbcomm/lbcomm/internal/cores"
 	"github.com/lbcomm/lbcomm/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/jobenv"
 	"github.com/lbcomm/lbcomm/internal/settings"
@@ -122,7 +123,7 @@ func meet(ctx context.Context, point rendezvous.Point, o Options) (*Job, error) 
 	table, err := rendezvous.Join(ctx, rendezvous.Meeting{
 		Point: point, Token: o.Token, WarnAfter: o.WarnAfter, Logger: o.Logger, Exits: exits, Instance: o.instance, HandshakeLimit: o.handshakeLimit,
 		Self: rendezvous.Registration{
-			Rank: o.Rank, Size: o.Size, Machine: machine, Process: thisProcess, PID: os.Getpid(), JobID: o.jobID, Agreed: o.Agreed,
+			Rank: o.Rank, Size: o.Size, Machine: machine, Process: thisProcess, PID: os.Getpid(), Threads: cores.Unbound(), JobID: o.jobID, Agreed: o.Agreed,
 		},
 		Listen: func(p rendezvous.Plan) (rendezvous.Contact, error) {
 			j = newJob(p.Job, o.Rank, o)
@@ -139,7 +140,7 @@ func meet(ctx context.Context, point rendezvous.Point, o Options) (*Job, error) 
 	for rank, m := range table.Members {
 		host := table.Hosts[m.Host]
 		j.Peers[rank] = Peer{
-			ID: peerID(j.ID, rank), Process: m.Process, Node: host.Node, Host: host.Name, PID: m.PID,
+			ID: peerID(j.ID, rank), Process: m.Process, Node: host.Node, Host: host.Name, PID: m.PID, Threads: m.Threads,
 			stack: host.Stack, addrs: host.Addrs, port: m.Port,
 		}
 	}

@@ -75,7 +75,7 @@ func shareCores(job *bootstrap.Job) {
 		}
 	}
 	if len(processes) > 1 {
-		cores.ShareMachine(len(processes))
+		cores.SetShare(max(1, job.Peers[job.Rank].Threads/len(processes)))
 	}
 }
 

@@ -45,9 +45,9 @@ func Bound(cpus []int, start func() error) error {
 	return errors.Join(err, os.NewSyscallError("sched_setaffinity", unix.SchedSetaffinity(0, &before)))
 }
 
-// unboundThreads returns how many hardware threads the process could use if it were not bound.
+// Unbound returns how many hardware threads the process could use if it were not bound.
 // The kernel cuts a mask of all of them down to the cpuset.
-func unboundThreads() int {
+func Unbound() int {
 	var all unix.CPUSet
 	all.Fill()
 	cpus := make([]int, all.Count())

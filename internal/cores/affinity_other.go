@@ -10,4 +10,5 @@ func Find() Machine { return nil }
 // Bound calls start.
 func Bound(_ []int, start func() error) error { return start() }
 
-func unboundThreads() int { return runtime.NumCPU() }
+// Unbound returns how many hardware threads the process can use.
+func Unbound() int { return runtime.NumCPU() }

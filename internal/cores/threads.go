@@ -45,7 +45,3 @@ func Threads() int {
 	}
 	return n
 }
-
-// ShareMachine is SetShare for a process that knows only how many run ranks on its node. One that
-// its launcher has bound sees too few hardware threads to divide, so it divides those of its cpuset.
-func ShareMachine(processes int) { SetShare(max(1, unboundThreads()/processes)) }

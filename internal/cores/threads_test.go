@@ -14,10 +14,13 @@ func TestReservedProcessorIsNotForComputing(t *testing.T) {
 	assert.Equal(t, []int{before + 1, before, threads}, []int{runtime.GOMAXPROCS(0), Processors(), Threads()})
 }
 
-func TestProcessesOfANodeShareItsThreads(t *testing.T) {
-	defer SetShare(0)
-	ShareMachine(1 << 20)
-	assert.Equal(t, 1, Threads())
-	ShareMachine(1)
-	assert.Equal(t, min(Processors(), runtime.NumCPU()), Threads())
+func TestBindingDoesNotHideTheCpuset(t *testing.T) {
+	unbound := Unbound()
+	assert.GreaterOrEqual(t, unbound, runtime.NumCPU())
+	for _, node := range Find() {
+		assert.NoError(t, Bound(node[0], func() error {
+			assert.Equal(t, unbound, Unbound())
+			return nil
+		}))
+	}
 }

@@ -29,6 +29,7 @@ type Registration struct {
 	Machine    socket.Machine
 	Process    uuid.UUID
 	PID        int
+	Threads    int    // the hardware threads of its cpuset
 	JobID      string // the launcher's; a rank that has none may join any job
 	Agreed     []Setting
 }
@@ -69,6 +70,7 @@ type Member struct {
 	Host    int // an index into Hosts
 	Process uuid.UUID
 	PID     int
+	Threads int
 	Port    uint16
 }
 

@@ -90,7 +90,9 @@ func (g *Group) Context() uint32 { return g.context }
 func (g *Group) Open(m Membership) {
 	e := g.e
 	nodes := make([]int, len(m.Members)) // equal for the ranks that share memory
+	threads := 0
 	for rank, world := range m.Members {
+		threads = max(threads, e.job.Peers[world].Threads)
 		nodes[rank] = e.job.Peers[world].Node
 		if m.TCPOnly {
 			nodes[rank] = world
@@ -101,6 +103,7 @@ func (g *Group) Open(m Membership) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	g.Membership, g.topology, g.isNode, g.byRank = m, topology, isNode, make([]*peer, len(m.Members))
+	g.oversubscribed = len(m.Members) >= 3*threads
 	g.valid.Rank, g.valid.Size, g.watcher.Members = m.Rank, len(m.Members), m.Members
 	g.startTracing()
 	if f := e.monitor.Fault(g.ID()); f != nil { // the news may be older than the group

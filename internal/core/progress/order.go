@@ -30,6 +30,7 @@ type collectives struct {
 	readers   []*peer // those that may still read its buffers
 
 	topology        *schedule.Topology
+	oversubscribed  bool // by what all ranks know, unlike the backoff's measure
 	isNode, usesTCP bool
 	planner
 	later move // the current one, in a pass after the first

@@ -31,7 +31,7 @@ func (g *Group) makePlan(o *op) {
 	p.kernel = reduce.For(o.Type, o.Op)
 	*request = schedule.Request{
 		Verb: o.Verb, Root: o.Root, Count: o.Own, ElemSize: max(o.Type.Size(), 1),
-		Sparse: o.Sparse, Send: o.Send, Recv: o.Recv, Algorithm: g.Algorithm,
+		Sparse: o.Sparse, Send: o.Send, Recv: o.Recv, Algorithm: g.Algorithm, Oversubscribed: g.oversubscribed,
 	}
 	request.PartialSize = request.ElemSize
 	if p.kernel != nil {

@@ -88,6 +88,9 @@ func (b *builder) choose() choice {
 	if b.t.size == 2 && b.t.nodes() == 1 && b.Verb == call.AllReduce && d.total*b.ElemSize >= pairSplitBytes {
 		methods = []method{split}
 	}
+	if b.savesWork(d) {
+		methods = []method{nomial}
+	}
 	if b.t.size <= 2 && b.t.nodes() == 1 || len(methods) == 1 { // no other has fewer rounds or bytes
 		c, _ := b.size(methods[0], false, d)
 		return c
@@ -104,6 +107,16 @@ func (b *builder) choose() choice {
 		}
 	}
 	return best
+}
+
+// savesWork reports whether an AllReduce should go through one root. On an oversubscribed node a call
+// costs the work of all ranks together, of which that has the least, until the root's part outgrows
+// its core's. The root folds in rank order, as direct and split do, so the bits are the same.
+func (b *builder) savesWork(d data) bool {
+	const fewestBytes, mostBytes = 3 << 10, 96 << 10
+	bytes := d.total * b.ElemSize
+	return b.Oversubscribed && b.Verb == call.AllReduce && b.t.nodes() == 1 && 2 < b.t.size && b.t.size <= sharedMemory.radix &&
+		fewestBytes <= bytes && bytes <= mostBytes && !b.Ordered
 }
 
 // advisable rules out methods for costs that the model does not see.

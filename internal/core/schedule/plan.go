@@ -25,6 +25,8 @@ type Request struct {
 	ElemSize, PartialSize int
 	// Ordered asks for a reduction that folds ranks 0…n−1 from the left.
 	Ordered bool
+	// Oversubscribed says that there are at least three ranks for each hardware thread.
+	Oversubscribed bool
 	// Sparse lets AllToAllV skip empty blocks.
 	Sparse bool
 	// Send and Recv place the blocks of a V form in Src and Dst. Offsets are

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/internal/call"
@@ -342,5 +343,24 @@ func BenchmarkBuild(b *testing.B) {
 				p.Build(topology, &Request{Verb: call.AllReduce, Count: 2, ElemSize: 4, PartialSize: 4})
 			}
 		})
+	}
+}
+
+// The number of cores must not change a result, so the root has to fold as the other methods on a node do.
+func TestOversubscribedNodeFoldsInRankOrder(t *testing.T) {
+	for n := 3; n <= 16; n++ {
+		r := Request{Verb: call.AllReduce, Count: 8 << 10, ElemSize: 4, PartialSize: 4, Oversubscribed: true}
+		var root, leaf Plan
+		root.Build(NewTopology(0, oneNode(n)), &r)
+		leaf.Build(NewTopology(n-1, oneNode(n)), &r)
+		assert.Equal(t, 1, peersOf(&leaf))
+		next := 1
+		for _, step := range root.Steps {
+			if step.Action == Combine {
+				assert.Equal(t, []int{next, int(Wire)}, []int{step.Peer, int(step.B.Space)})
+				next++
+			}
+		}
+		assert.Equal(t, n, next)
 	}
 }
