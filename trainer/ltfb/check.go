@@ -41,7 +41,7 @@ func (t *tournament[T]) proposeState() engine.Proposal {
 	state := matrix.Propose("State", t.State)
 	state.Group = t.m.RankInTrainer()
 	if i, j, found := matrix.FindOverlap(t.State); found && state.Invalid == nil {
-		state.Invalid = fmt.Errorf("State[%d] and State[%d] share memory; list tied weights once", i, j)
+		state.Invalid = fmt.Errorf("matrices %d and %d of State share memory; list tied weights once", i, j)
 	}
 	return state
 }

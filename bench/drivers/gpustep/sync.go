@@ -11,7 +11,7 @@ import (
 )
 
 // timeSync sends 64 gradients of 4 MiB through a Synchronizer, and the same bytes
-// through one allreduce.
+// through plain allreduces.
 func (r *rank) timeSync() error {
 	const gradients, side, rounds = 64, 1024, 101
 	values := slices.Repeat([]float32{float32(r.comm.Rank())}, side*side)
@@ -22,6 +22,12 @@ func (r *rank) timeSync() error {
 	flat := r.newTensor(gradients*side, side, nil).elements
 	bare := r.median(rounds, 1, func() { r.check(cuda.AllReduce(r.ctx, r.comm, flat, flat, engine.Avg, r.stream)) })
 	r.printf("%-24s %8.3f ms\n", "one allreduce", bare.Seconds()*1e3)
+	each := r.median(rounds, 1, func() {
+		for _, grad := range grads {
+			r.check(matrix.AllReduce(r.ctx, r.comm, grad, engine.Avg))
+		}
+	})
+	r.printf("%-24s %8.3f ms\n", "one for each gradient", each.Seconds()*1e3)
 
 	for _, mode := range []struct {
 		name string
