@@ -9,7 +9,7 @@ struct Callbacks {
   int (*getModule)(int module, Function ***table, unsigned *size);
 };
 
-enum { CallbacksTable = 1, CoreModule = 1, RangeStartA = 5, RangeEnd = 7 };
+enum { CallbacksTable = 1, CoreModule = 1, RangeStartA = 5, RangeEnd = 7, CoreSize = 16 };
 
 static uint64_t start(const char *name) {
   static unsigned ranges;
@@ -23,7 +23,7 @@ int InitializeInjectionNvtx2(const void *(*getTable)(uint32_t)) {
   const struct Callbacks *callbacks = getTable(CallbacksTable);
   Function **table;
   unsigned size;
-  if (callbacks->size < sizeof *callbacks || !callbacks->getModule(CoreModule, &table, &size) || size < RangeEnd) return 0;
+  if (callbacks->size < sizeof *callbacks || !callbacks->getModule(CoreModule, &table, &size) || size != CoreSize) return 0;
   *table[RangeStartA] = (Function)start;
   *table[RangeEnd] = (Function)end;
   return 1;

@@ -23,8 +23,8 @@ const (
 	version                      = 3
 )
 
-// moduleSizes is each module's last function number.
-var moduleSizes = [numModules]uint32{0, 15, 8, 14, 6, 15, 6}
+// moduleSizes is the length of each module's table, whose first entry is nil.
+var moduleSizes = [numModules]uint32{0, 16, 9, 15, 7, 16, 7}
 
 // tables is the memory that the profiler gets, and may keep. As a global it never moves.
 var tables struct {
@@ -55,7 +55,7 @@ func getModule(module uint32, table *uintptr, size *uint32) (found uintptr) {
 	if module == 0 || module >= numModules {
 		return 0
 	}
-	for i := uint32(1); i <= moduleSizes[module]; i++ {
+	for i := uint32(1); i < moduleSizes[module]; i++ {
 		tables.pointers[module][i] = &tables.functions[module][i]
 	}
 	if table != nil {
