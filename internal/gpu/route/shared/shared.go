@@ -197,6 +197,9 @@ func (r *Route) awaitLeaders(ctx context.Context, slot backend.Slot, c *gpu.Call
 				return state, err
 			}
 		}
+		if state != running {
+			r.access.Release() // first, or the ranks that hear of it would go to sleep on their pins
+		}
 		if err := r.report(ctx, slot, state); err != nil {
 			return state, err
 		}
