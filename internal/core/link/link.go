@@ -21,9 +21,6 @@ const (
 	dead
 )
 
-// sharedFragment is a message's frame in shared memory: small, so that the
-// receiver copies one out while the sender copies the next in.
-const sharedFragment = 32 << 10
 
 // A Link carries all communicators' frames between two ranks.
 type Link struct {
@@ -72,13 +69,9 @@ func (l *Link) HasReceived(frames [2]uint64) bool {
 	return l.received >= frames[l.purpose-forNearLink] || l.state == dead
 }
 
-// Fragment returns the best length for the frames of a long message.
-func (l *Link) Fragment() int {
-	if l.shm != nil {
-		return sharedFragment
-	}
-	return transport.MaxPayload
-}
+
+// IsShared reports whether the link has come up in shared memory, where a frame is whole once its header has come.
+func (l *Link) IsShared() bool { return l.shm != nil }
 
 // Expect polls a shared-memory link for a moment, far more tightly than Poll could,
 // and reports whether a frame is there.

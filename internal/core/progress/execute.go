@@ -180,7 +180,7 @@ func (g *Group) receive(o *op, m *move) bool {
 		g.rejectStep(o, m, h)
 		return false
 	}
-	if m.action == schedule.Copy && (!m.uncached || !p.Link.IsNear()) {
+	if m.action == schedule.Copy && (!m.uncached || !p.Link.IsShared()) {
 		if !p.ReadInto(o.operand(&m.out)) {
 			return false
 		}

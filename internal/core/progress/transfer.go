@@ -8,6 +8,7 @@ import (
 	"github.com/lbcomm/lbcomm/internal/core/list"
 	"github.com/lbcomm/lbcomm/internal/core/progress/match"
 	"github.com/lbcomm/lbcomm/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/kernel/cache"
 )
 
 const (
@@ -35,6 +36,7 @@ type transfers struct {
 	partial        *op             // the receive that an eager frame is being read into
 	clearing       list.Queue[*op] // receives whose ClearToSend is still to be sent
 	receiving      list.Queue[*op] // receives in the order of their clearing, which the data follows
+	incoming       int             // bytes that have been cleared since no receive was under way
 	readySeen      uint32
 	readyUnmatched int
 }
@@ -151,8 +153,22 @@ func (p *peer) sendEager(o *op, more bool) bool {
 	return p.Send(&p.Messages)
 }
 
+// fragment returns the length of a send's frames. In shared memory they are short, so that the
+// receiver soon copies one out while the sender copies the next in. Once that pipeline stays
+// full, longer ones are cheaper.
+func (p *peer) fragment(o *op) int {
+	switch {
+	case !p.Link.IsShared():
+		return transport.MaxPayload
+	case p.sending.Len() > 1 || len(o.Src) >= 2<<20:
+		return 128 << 10
+	default:
+		return 32 << 10
+	}
+}
+
 func (p *peer) sendData(o *op) bool {
-	n := min(len(o.data), p.Link.Fragment())
+	n := min(len(o.data), p.fragment(o))
 	p.NewFrame(link.Data, o.data[:n]).Seq = o.number
 	if !p.Send(nil) {
 		return false
@@ -169,6 +185,10 @@ func (p *peer) clearToSend(o *op, number uint32) {
 	g := p.group
 	o.number = number
 	p.readyUnmatched--
+	if p.clearing.Len()+p.receiving.Len() == 0 {
+		p.incoming = 0
+	}
+	p.incoming += len(o.data)
 	p.clearing.Push(o)
 	if g.backend != nil {
 		o.moving, o.ticket = g.backend.Receive(p.Link.Peer, o.data)
@@ -250,7 +270,7 @@ func (p *peer) receiveData(h *transport.Header) (more bool, err error) {
 	if o == nil || o.number != h.Seq || size > len(o.data) {
 		return false, errors.New("data that no receive has cleared")
 	}
-	if !p.ReadInto(o.data[:size]) {
+	if !p.readData(o.data[:size]) {
 		return false, nil
 	}
 	p.Consume(size)
@@ -259,6 +279,16 @@ func (p *peer) receiveData(h *transport.Header) (more bool, err error) {
 		p.group.finishMessage(p.receiving.Take(0), nil)
 	}
 	return false, nil
+}
+
+// readData is ReadInto, but writes past the cache if so much is coming that none of it would stay there.
+func (p *peer) readData(dst []byte) (whole bool) {
+	if p.incoming < 2*beyondCache || !p.Link.IsShared() {
+		return p.ReadInto(dst)
+	}
+	payload, whole := p.Payload()
+	cache.Stream(dst, payload)
+	return whole
 }
 
 // dropTransfers forgets the committed messages of a peer from which nothing more can come.
