@@ -27,14 +27,14 @@ func (d *Device) internal() *runtime.Device { return (*runtime.Device)(d) }
 
 // Count returns the number of GPUs that the process sees.
 func Count() (int, error) {
-	n, err := cudriver.System.Count()
+	n, err := cudriver.System{}.Count()
 	return n, failed("Count", err)
 }
 
 // Open opens a GPU, counted from 0. Ranks may open the same one. To give each its
 // own, use [OpenFor].
 func Open(ordinal int) (*Device, error) {
-	d, err := runtime.Open(cudriver.System, ordinal)
+	d, err := runtime.Open(cudriver.System{}, ordinal)
 	return (*Device)(d), failed("Open", err)
 }
 
@@ -42,15 +42,7 @@ func Open(ordinal int) (*Device, error) {
 // It counts the ranks of the whole job, so every communicator of a rank gives the same
 // GPU. It does not communicate.
 func OpenFor(c *engine.Comm) (*Device, error) {
-	local := (*comm.Comm)(c).LocalRank()
-	if local < 0 {
-		return nil, failed("OpenFor", runtime.Invalid("the communicator is nil"))
-	}
-	n, err := cudriver.System.Count()
-	if err != nil {
-		return nil, failed("OpenFor", err)
-	}
-	d, err := runtime.Open(cudriver.System, local%max(n, 1))
+	d, err := runtime.OpenFor(cudriver.System{}, (*comm.Comm)(c))
 	return (*Device)(d), failed("OpenFor", err)
 }
 

@@ -65,8 +65,8 @@ func TestBadArgumentsOnAGPU(t *testing.T) {
 		wrap := func(ptr uintptr, n int) error { return cuda.Copy(x, cuda.Wrap[float32](d, ptr, n), s) }
 
 		for text, err := range map[string]error{
-			"there is no GPU -1":              errorOf(cuda.Open(-1)),
-			"there is no GPU 1000":            errorOf(cuda.Open(1000)),
+			"there is no GPU -1":              errorOf(gputest.Open(-1)),
+			"there is no GPU 1000":            errorOf(gputest.Open(1000)),
 			"the Device is nil":               errorOf(cuda.Alloc[int](nil, 1)),
 			"cannot allocate -1 elements":     errorOf(cuda.Alloc[int](d, -1)),
 			"cannot allocate 9223372036":      errorOf(cuda.Alloc[int](d, math.MaxInt)),
@@ -124,7 +124,7 @@ func TestFaultyPTXOnTheGPU(t *testing.T) {
 
 func TestUseAfterCloseOnAGPU(t *testing.T) {
 	onFakeAndGPU(t, 1, func(r *gputest.Rank) {
-		d, err := cuda.Open(0)
+		d, err := gputest.Open(0)
 		require.NoError(r, err)
 		s, _ := d.NewStream()
 		x, _ := cuda.Alloc[float32](d, 10)
@@ -244,7 +244,7 @@ func TestOutOfMemoryInACallFailsAllRanks(t *testing.T) {
 func TestMemoryOfAnotherDevice(t *testing.T) {
 	gputest.UseFake(t)
 	gputest.Goroutines(t, reproducible, oneNode(0), func(r *gputest.Rank) {
-		other, err := cuda.Open(secondGPU)
+		other, err := gputest.Open(secondGPU)
 		require.NoError(r, err)
 		defer other.Close()
 		x, _ := cuda.Alloc[int](other, 1)

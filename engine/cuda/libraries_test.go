@@ -15,7 +15,6 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 	"github.com/lbcomm/lbcomm/internal/gpu/dynlib"
 	"github.com/lbcomm/lbcomm/internal/gpu/nvtx"
@@ -162,10 +161,9 @@ func TestMuchSharedMemoryOnTheGPU(t *testing.T) {
 }
 
 var profiled = procs.Define("profiled", func(ctx context.Context, _ []string) error {
-	cudriver.System = new(fakegpu.Machine)
 	return engine.RunLocal(ctx, 1, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
 		defer c.Span("step").End()
-		d, err := cuda.OpenFor(c)
+		d, err := gputest.OpenOn(new(fakegpu.Machine), 0)
 		if err != nil {
 			return err
 		}

@@ -154,7 +154,7 @@ func TestOpenForSpreadsTheRanksOfANode(t *testing.T) {
 		alone, err := r.Comm.Split(r.Ctx, r.Comm.Rank(), 0)
 		require.NoError(r, err)
 		defer alone.Close()
-		d, err := cuda.OpenFor(alone)
+		d, err := gputest.OpenFor(alone)
 		require.NoError(r, err)
 		defer d.Close()
 		x, _ := cuda.Alloc[float32](d, 1)
@@ -180,7 +180,7 @@ func TestMoreRanksThanOneLaunchTakes(t *testing.T) {
 	gputest.UseFake(t)
 	const ranks = 130
 	require.NoError(t, engine.RunLocal(testkit.Context(t), ranks, reproducible, func(ctx context.Context, c *engine.Comm) error {
-		d, err := cuda.Open(0)
+		d, err := gputest.Open(0)
 		if err != nil {
 			return err
 		}

@@ -25,8 +25,8 @@ package nccl
 
 import (
 	"github.com/lbcomm/lbcomm/internal/backend"
-	"github.com/lbcomm/lbcomm/internal/gpu"
+	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
 	"github.com/lbcomm/lbcomm/internal/gpu/nccl"
 )
 
-func init() { backend.Register[gpu.Opener](backend.NCCL, nccl.Open) }
+func init() { backend.Register(backend.NCCL, nccl.Opener(libnccl.System{})) }

@@ -134,12 +134,11 @@ func TestCommunicatorsOfTheSameRanksShareOneOfNCCLs(t *testing.T) {
 }
 
 func TestMissingLibrary(t *testing.T) {
-	if libnccl.System.Load() == nil {
+	if (libnccl.System{}).Load() == nil {
 		t.Skip("NCCL is installed")
 	}
-	missing := libnccl.System
 	gputest.UseFake(t)
-	libnccl.System = missing
+	gputest.UseNCCL(libnccl.System{})
 	gputest.Goroutines(t, engine.Config{GPUBackend: "nccl"}, ownGPUs(2), func(r *gputest.Rank) {
 		x := r.Filled(10, 1)
 		assert.ErrorContains(r, cuda.Broadcast(r.Ctx, r.Comm, x, 0, r.Stream), "CUDA is unavailable: no NCCL")
@@ -150,7 +149,7 @@ func TestMissingLibrary(t *testing.T) {
 // refuses two ranks on one GPU.
 func onOneCard(t *testing.T, p procs.Program, ranks int, env ...string) procs.Job {
 	gputest.NeedGPU(t)
-	if err := libnccl.System.Load(); err != nil {
+	if err := (libnccl.System{}).Load(); err != nil {
 		t.Skip("needs NCCL:", err)
 	}
 	return gputest.Processes(t, p, make([]int, ranks), func(rank int) []string {

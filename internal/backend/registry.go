@@ -20,11 +20,11 @@ var remedies = map[string]error{
 	Profiler:   errors.New("no profiler is attached"),
 }
 
-// registered is written only while packages initialise. It keeps cgo and the loading of
+// registered is written only before any communicator is opened. It keeps cgo and the loading of
 // C libraries out of the programs that do not import them.
 var registered = map[string]any{}
 
-// Register provides what name stands for. Call it from an init function.
+// Register provides what name stands for. Packages call it as they initialise.
 func Register[T any](name string, provided T) { registered[name] = provided }
 
 // Lookup returns what is registered under one of the names above, or how to get it.

@@ -80,7 +80,7 @@ func open(c *engine.Comm) (*cuda.Device, error) {
 	if *route != "peer" && *route != "nopeer" {
 		return cuda.Open(0)
 	}
-	d, err := runtime.Open(fakegpu.Posed{Driver: cudriver.System, NoPeerAccess: *route == "nopeer"}, c.Rank())
+	d, err := runtime.Open(fakegpu.Posed{Driver: cudriver.System{}, NoPeerAccess: *route == "nopeer"}, c.Rank())
 	return (*cuda.Device)(d), err
 }
 

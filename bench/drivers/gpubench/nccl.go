@@ -15,8 +15,8 @@ import (
 
 // againstNCCL alternates our allreduce with ncclAllReduce on a communicator of its own.
 func (b *bench) againstNCCL() {
-	gpu, err := cudriver.System.Open(0)
-	b.err = cmp.Or(b.err, err, libnccl.System.Load())
+	gpu, err := cudriver.System{}.Open(0)
+	b.err = cmp.Or(b.err, err, libnccl.System{}.Load())
 	if b.err != nil {
 		return
 	}
@@ -24,13 +24,13 @@ func (b *bench) againstNCCL() {
 	b.err = gpu.Do(func() (err error) {
 		id := make([]libnccl.ID, 1)
 		if b.c.Rank() == 0 {
-			id[0], err = libnccl.System.NewID()
+			id[0], err = libnccl.System{}.NewID()
 		}
 		stream, streamErr := gpu.NewStream()
 		if err := cmp.Or(err, streamErr, engine.Broadcast(b.ctx, b.c, elem.Bytes(id), 0)); err != nil {
 			return err
 		}
-		comm, err := libnccl.System.Join(id[0], b.c.Rank(), b.c.Size())
+		comm, err := libnccl.System{}.Join(id[0], b.c.Rank(), b.c.Size())
 		if err != nil {
 			return err
 		}

@@ -9,7 +9,7 @@ import (
 
 // findDevice returns the CUdevice with that UUID.
 func findDevice(gpu uuid.UUID) (device int32, _ error) {
-	n, err := system{}.Count()
+	n, err := System{}.Count()
 	if err != nil {
 		return 0, err
 	}

@@ -11,10 +11,8 @@ import (
 	"github.com/lbcomm/lbcomm/internal/gpu/dynlib"
 )
 
-// System is the installed driver, which is loaded on first use. Tests put the fake in its place.
-var System driver.Driver = system{}
-
-type system struct{}
+// System is the installed driver, which is loaded on first use.
+type System struct{}
 
 // cu is the driver's functions. load writes it once, before any Context exists.
 var cu struct {
@@ -73,7 +71,8 @@ var load = sync.OnceValue(func() error {
 	return nil
 })
 
-func (system) Count() (int, error) {
+// Count implements driver.Driver.
+func (System) Count() (int, error) {
 	if err := load(); err != nil {
 		return 0, err
 	}
@@ -82,7 +81,8 @@ func (system) Count() (int, error) {
 	return int(n), err
 }
 
-func (system) Open(ordinal int) (driver.Context, error) {
+// Open implements driver.Driver.
+func (System) Open(ordinal int) (driver.Context, error) {
 	if err := load(); err != nil {
 		return nil, err
 	}

@@ -39,7 +39,8 @@ func (l *Library) Lookup(name string) Func { return lookup(l.handle, name) }
 func (l *Library) Resolve(funcs map[string]*Func) error {
 	var missing []error
 	for name, f := range funcs {
-		if *f = l.Lookup(name); *f == 0 {
+		*f = l.Lookup(name)
+		if *f == 0 {
 			missing = append(missing, fmt.Errorf("%s is too old: it lacks %s", l.name, name))
 		}
 	}

@@ -13,10 +13,8 @@ import (
 	"github.com/lbcomm/lbcomm/internal/gpu/dynlib"
 )
 
-// System is the installed library. Tests put the fake in its place.
-var System Library = system{}
-
-type system struct{}
+// System is the installed library.
+type System struct{}
 
 // config is ncclConfig_t as of version 2.14, which later versions still take.
 type config struct {
@@ -67,16 +65,19 @@ func check(what string, result int32) error {
 	return fmt.Errorf("NCCL %s: %s; its last message: %s", what, nccl.errorString(result), cmp.Or(nccl.lastError(0), "none"))
 }
 
-func (system) Load() error { return load() }
+// Load implements Library.
+func (System) Load() error { return load() }
 
-func (system) NewID() (id ID, err error) {
+// NewID implements Library.
+func (System) NewID() (id ID, err error) {
 	err = check("cannot make an id", nccl.getUniqueID.Call(uintptr(unsafe.Pointer(&id))))
 	return id, err
 }
 
 type comm struct{ handle uintptr }
 
-func (system) Join(id ID, rank, ranks int) (Comm, error) {
+// Join implements Library.
+func (System) Join(id ID, rank, ranks int) (Comm, error) {
 	c := new(comm)
 	nonBlocking := &config{size: unsafe.Sizeof(config{}), magic: 0xcafebeef, version: 21400, blocking: 0, padding: math.MinInt32}
 	if err := check("cannot start", nccl.initRank(&c.handle, int32(ranks), id, int32(rank), nonBlocking)); err != nil {

@@ -110,12 +110,12 @@ func agree(ctx context.Context, slot backend.Slot, locked bool, link uint64) (al
 func (c *communicator) connect(ctx context.Context, slot backend.Slot, key linkKey, s *sharedLink) (err error) {
 	var id libnccl.ID
 	if key.rank == 0 {
-		if id, err = newID(key.gpu); err != nil {
+		if id, err = newID(c.library, key.gpu); err != nil {
 			return err
 		}
 	}
 	if _, err := slot.Run(ctx, call.Spec{Verb: call.Broadcast, Type: elem.Uint8, Dst: gpu.BytesOf(&id)}); err != nil {
 		return err
 	}
-	return s.replace(ctx, key, id, len(c.info.Members))
+	return s.replace(ctx, c.library, key, id, len(c.info.Members))
 }

@@ -40,9 +40,9 @@ type step struct {
 	local func() error
 }
 
-func newID(c *gpu.Context) (id libnccl.ID, err error) {
+func newID(library libnccl.Library, c *gpu.Context) (id libnccl.ID, err error) {
 	err = c.Do(func() (err error) {
-		id, err = libnccl.System.NewID()
+		id, err = library.NewID()
 		return err
 	})
 	return id, err
@@ -120,9 +120,9 @@ func (l *link) do(ctx context.Context, f func() error) error {
 	return <-result
 }
 
-func (l *link) join(ctx context.Context, id libnccl.ID, rank, ranks int) error {
+func (l *link) join(ctx context.Context, library libnccl.Library, id libnccl.ID, rank, ranks int) error {
 	return l.do(ctx, func() (err error) {
-		if l.comm, err = libnccl.System.Join(id, rank, ranks); err != nil {
+		if l.comm, err = library.Join(id, rank, ranks); err != nil {
 			return err
 		}
 		l.joined.Store(true)

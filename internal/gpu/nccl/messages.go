@@ -42,14 +42,14 @@ func (c *communicator) deliver(ctx context.Context, m *gpu.Message, op libnccl.O
 	defer c.lock.unlock()
 	s := c.share(key)
 	defer func() { err = s.finish(m.GPU, m.Stream, err) }()
-	id, err := agreeOnLink(ctx, m, key.rank, s.id(), theirs)
+	id, err := c.agreeOnLink(ctx, m, key.rank, s.id(), theirs)
 	if err != nil {
 		return err
 	}
 	op.Count, op.Type, op.Peer = m.Buffer.Len, elem.Uint8, 1-key.rank
 	return confirmed(ctx, m, op.Verb == call.Recv, func(ctx context.Context) error {
 		if id != (libnccl.ID{}) {
-			if err := s.replace(ctx, key, id, 2); err != nil {
+			if err := s.replace(ctx, c.library, key, id, 2); err != nil {
 				return err
 			}
 		}
@@ -59,7 +59,7 @@ func (c *communicator) deliver(ctx context.Context, m *gpu.Message, op libnccl.O
 
 // agreeOnLink returns the id of a new link, or zero if both ends have the same. Rank 0 of
 // the pair names its link, and rank 1, which has heard that as theirs, decides.
-func agreeOnLink(ctx context.Context, m *gpu.Message, rank int, own, theirs uint64) (id libnccl.ID, err error) {
+func (c *communicator) agreeOnLink(ctx context.Context, m *gpu.Message, rank int, own, theirs uint64) (id libnccl.ID, err error) {
 	if rank == 0 {
 		if err := m.Tell(ctx, gpu.BytesOf(&own)); err != nil {
 			return id, err
@@ -68,7 +68,7 @@ func agreeOnLink(ctx context.Context, m *gpu.Message, rank int, own, theirs uint
 		return id, err
 	}
 	if own == 0 || own != theirs {
-		if id, err = newID(m.GPU); err != nil {
+		if id, err = newID(c.library, m.GPU); err != nil {
 			return id, err
 		}
 	}

@@ -15,6 +15,7 @@ import (
 
 // communicator is the NCCL side of one of ours. It implements gpu.Backend.
 type communicator struct {
+	library libnccl.Library
 	info    *call.Info
 	builtin gpu.Backend // for the reductions that only the host can compute
 	lock    rankLock
@@ -22,9 +23,13 @@ type communicator struct {
 	links   map[linkKey]*sharedLink // those that it has used; guarded by lock
 }
 
-// Open is a gpu.Opener.
-func Open(info *call.Info) (gpu.Backend, error) {
-	if err := libnccl.System.Load(); err != nil {
+// Opener returns the opener of the back end on an NCCL.
+func Opener(library libnccl.Library) gpu.Opener {
+	return func(info *call.Info) (gpu.Backend, error) { return open(library, info) }
+}
+
+func open(library libnccl.Library, info *call.Info) (gpu.Backend, error) {
+	if err := library.Load(); err != nil {
 		return nil, err
 	}
 	builtin, err := route.Open(info)
@@ -32,7 +37,7 @@ func Open(info *call.Info) (gpu.Backend, error) {
 		return nil, err
 	}
 	return &communicator{
-		info: info, builtin: builtin, lock: lockOf(info.Members[info.Rank].World),
+		library: library, info: info, builtin: builtin, lock: lockOf(info.Members[info.Rank].World),
 		members: hashMembers(info.Members...), links: map[linkKey]*sharedLink{},
 	}, nil
 }

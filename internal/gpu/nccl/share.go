@@ -90,12 +90,12 @@ func (s *sharedLink) discard() error {
 }
 
 // replace joins a new link.
-func (s *sharedLink) replace(ctx context.Context, key linkKey, id libnccl.ID, ranks int) error {
+func (s *sharedLink) replace(ctx context.Context, library libnccl.Library, key linkKey, id libnccl.ID, ranks int) error {
 	if err := s.discard(); err != nil {
 		return err
 	}
 	s.link = newLink(key.gpu, id)
-	return s.link.join(ctx, id, key.rank, ranks)
+	return s.link.join(ctx, library, id, key.rank, ranks)
 }
 
 // finish follows every call for which the peers may have launched. After a failure the link

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/gpu"
 	"github.com/lbcomm/lbcomm/internal/gpu/driver"
@@ -188,3 +189,16 @@ func invalid(format string, args ...any) error {
 }
 
 func closedError(text string) error { return &localError{text, fault.ErrClosed} }
+
+// OpenFor opens the GPU whose turn it is among the ranks of this one's node.
+func OpenFor(from driver.Driver, c *comm.Comm) (*Device, error) {
+	local := c.LocalRank()
+	if local < 0 {
+		return nil, invalid("the communicator is nil")
+	}
+	n, err := from.Count()
+	if err != nil {
+		return nil, err
+	}
+	return Open(from, local%max(n, 1))
+}

@@ -39,7 +39,8 @@ func groupOf(c *comm.Comm) (*group, error) {
 	g := comm.Attach(c, func() *group {
 		g := &group{info: c.Info(), toSelf: map[int]*gpu.Allocation{}}
 		var open gpu.Opener
-		if open, g.err = backend.Lookup[gpu.Opener](g.info.GPUBackend); g.err == nil {
+		open, g.err = backend.Lookup[gpu.Opener](g.info.GPUBackend)
+		if g.err == nil {
 			g.backend, g.err = open(g.info)
 		}
 		return g

@@ -70,7 +70,8 @@ func (m *mark) record(s *Stream, failure error) {
 	if s.knownIdle() { // an event would cost the next call on the waiting stream more than the call itself
 		return
 	}
-	if m.event, m.err = m.gpu.NewEvent(); m.err == nil {
+	m.event, m.err = m.gpu.NewEvent()
+	if m.err == nil {
 		m.err = m.gpu.Record(m.event, s.handle)
 	}
 }

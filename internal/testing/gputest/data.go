@@ -109,7 +109,8 @@ func (t trial) shape(rank, n int) shape {
 			b.Counts[peer], b.Offsets[peer] = length(peer), total
 			total += length(peer)
 		}
-		if own = b.Offsets[rank]; packed {
+		own = b.Offsets[rank]
+		if packed {
 			b.Offsets = nil
 		}
 		return b, total, own
@@ -257,7 +258,8 @@ func randomize(b []byte, t elem.Type, seed uint64, rounds bool) {
 	i := 0
 	for element := range slices.Chunk(b, t.Size()) {
 		x := float64(random.IntN(4) + 1)
-		switch i++; {
+		i++
+		switch {
 		case t.IsInteger():
 			copy(element, elem.Bytes([]uint64{random.Uint64()}))
 			continue

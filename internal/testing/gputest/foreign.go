@@ -7,7 +7,6 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine/cuda"
 	"github.com/lbcomm/lbcomm/internal/gpu"
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
 	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 	"github.com/lbcomm/lbcomm/internal/gpu/runtime"
 	"github.com/lbcomm/lbcomm/internal/testing/fakegpu"
@@ -15,9 +14,9 @@ import (
 
 func (r *Rank) driver() driver.Driver {
 	if r.place.Posed {
-		return fakegpu.Posed{Driver: cudriver.System, NoPeerAccess: r.place.NoPeerAccess}
+		return fakegpu.Posed{Driver: current, NoPeerAccess: r.place.NoPeerAccess}
 	}
-	return cudriver.System
+	return current
 }
 
 func (r *Rank) open(from driver.Driver) *cuda.Device {

@@ -13,15 +13,11 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
-	"github.com/lbcomm/lbcomm/internal/gpu/cudriver"
-	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
 	"github.com/lbcomm/lbcomm/internal/jobenv"
-	"github.com/lbcomm/lbcomm/internal/testing/fakegpu"
 	"github.com/lbcomm/lbcomm/internal/testing/procs"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
@@ -31,20 +27,6 @@ func NeedGPU(t testing.TB) {
 	if _, err := cuda.Count(); err != nil {
 		t.Skip("needs a GPU:", err)
 	}
-}
-
-// UseFake replaces the driver and NCCL for the length of a test, which must
-// leave nothing behind on them.
-func UseFake(t testing.TB) *fakegpu.Machine {
-	m := &fakegpu.Machine{Kernels: fakeKernels}
-	system, nccl := cudriver.System, libnccl.System
-	cudriver.System, libnccl.System = m, m
-	t.Cleanup(func() {
-		cudriver.System, libnccl.System = system, nccl
-		assert.Zero(t, m.Counts().Live, "objects left on the GPU")
-		assert.Zero(t, m.Counts().Misuses, "misuses of NCCL")
-	})
-	return m
 }
 
 // Rank is one rank of a test. It is a require.TestingT, which works in a rank's

@@ -70,7 +70,7 @@ func Find(ctx context.Context, version string, layout Layout) (*Info, error) {
 	for ordinal := range count {
 		i.GPUs = append(i.GPUs, findGPU(ordinal))
 	}
-	i.CUDA, i.NCCL, i.MPI = library(err), library(libnccl.System.Load()), library(findMPI())
+	i.CUDA, i.NCCL, i.MPI = library(err), library(libnccl.System{}.Load()), library(findMPI())
 	return i, nil
 }
 
