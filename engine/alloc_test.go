@@ -95,7 +95,7 @@ func TestAbandonedLoanIsNoResult(t *testing.T) {
 			defer close(scribbled)
 			copy(buf, slices.Repeat([]int32{1}, len(buf)))
 			request := engine.IBroadcast(ctx, dup, buf, 0)
-			err := dup.Close() // tells nobody, so only the loan can
+			err := dup.Close() // tells nobody, so only the revoked zero-copy send can
 			_ = request.Wait()
 			clear(buf)
 			return err

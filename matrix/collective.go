@@ -84,7 +84,8 @@ type operation struct {
 
 func newOperation[T engine.Number](c *engine.Comm, m Matrix[T], spec call.Spec) operation {
 	o := operation{comm: (*comm.Comm)(c), spec: spec}
-	if o.located, o.bad = locate(m); o.bad != nil {
+	o.located, o.bad = locate(m)
+	if o.bad != nil {
 		o.space = device.Host
 	}
 	o.spec.Type, o.spec.Shape = o.Type, call.Shape{Matrix: true, Rows: o.Rows, Cols: o.Cols}

@@ -58,11 +58,11 @@ func copyThroughHost(ctx context.Context, dst, src located) error {
 			case dst.space == device.Host:
 				return src.space.Download(ctx, to.Bytes, from)
 			}
-			relay := make([]byte, from.Len)
-			if err := src.space.Download(ctx, relay, from); err != nil {
+			staged := make([]byte, from.Len)
+			if err := src.space.Download(ctx, staged, from); err != nil {
 				return err
 			}
-			return dst.space.Upload(to, relay)
+			return dst.space.Upload(to, staged)
 		})
 	})
 }

@@ -12,7 +12,7 @@ import (
 // AddScaled sets the local part of dst to a + alpha·b, with no communication. dst may be
 // a or b, but must not overlap them otherwise. b may be one row or one column, which is
 // repeated. The matrices are all on the host or all on one stream, and give the same bits
-// there. Dists that are dealt differently are [engine.ErrInvalid].
+// there. Dists that are dealt differently are [engine.ErrInvalid]; an axis that is repeated must be Star.
 func AddScaled[F float32 | float64](dst, a Matrix[F], alpha F, b Matrix[F]) error {
 	return applyBinary("add scaled", device.Formula{Op: device.AddScaled, Alpha: float64(alpha)}, dst, a, b)
 }
@@ -114,10 +114,18 @@ func checkDealing[T, U engine.Number](first Matrix[T], second Matrix[U], repeat 
 	if d.grid == nil || e.grid == nil {
 		return errNoGrid
 	}
-	rowsFit := e.rows == d.rows && e.layout.Rows == d.layout.Rows || repeat && e.rows == 1 && e.layout.Rows == Star
-	colsFit := e.cols == d.cols && e.layout.Cols == d.layout.Cols || repeat && e.cols == 1 && e.layout.Cols == Star
-	if !rowsFit || !colsFit {
-		return fmt.Errorf("a %v matrix and a %v one are dealt differently; Redistribute one of them", d.whole(), e.whole())
+	fits := func(length, otherLength int, axis, otherAxis Axis) bool {
+		if repeat && otherLength == 1 && (otherAxis == Star || otherAxis == Circ && axis == Circ) {
+			return true
+		}
+		return otherLength == length && otherAxis == axis
+	}
+	if !fits(d.rows, e.rows, d.layout.Rows, e.layout.Rows) || !fits(d.cols, e.cols, d.layout.Cols, e.layout.Cols) {
+		hint := ""
+		if repeat && (e.rows == 1 || e.cols == 1) {
+			hint = ", with Star for the axis that is repeated"
+		}
+		return fmt.Errorf("a %v matrix and a %v one are dealt differently; Redistribute one of them%s", d.whole(), e.whole(), hint)
 	}
 	if d.grid != e.grid {
 		return errSeveralGrids

@@ -2,11 +2,11 @@ package trainer
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/internal/comm"
+	"github.com/lbcomm/lbcomm/internal/detach"
 	"github.com/lbcomm/lbcomm/internal/device"
 )
 
@@ -20,7 +20,7 @@ type deviceReducer struct {
 	// These belong to the step in progress.
 	started int
 	fork    device.Fork // nil until the first allreduce
-	ctx     detachable
+	ctx     detach.Context
 
 	last atomic.Pointer[async.Request] // ends with the allreduces of the last finished step
 }
@@ -55,7 +55,7 @@ func (d *deviceReducer) follow(ctx context.Context) error {
 	}
 	fork, err := d.space.Fork()
 	if err == nil {
-		d.fork, d.ctx = fork, newDetachable(ctx)
+		d.fork, d.ctx = fork, detach.New(ctx)
 	}
 	return err
 }
@@ -73,10 +73,10 @@ func (d *deviceReducer) finish(unpack func(from, to int) error) error {
 		return err
 	}
 	fork, ctx := d.fork, d.ctx
-	ctx.detach()
+	ctx.Detach()
 	d.fork = nil
 	d.last.Store(async.Go(func() error {
-		defer ctx.release()
+		defer ctx.Release()
 		return fork.Join(ctx)
 	}))
 	return nil
@@ -85,7 +85,7 @@ func (d *deviceReducer) finish(unpack func(from, to int) error) error {
 func (d *deviceReducer) abandon() {
 	if d.fork != nil {
 		_ = d.fork.Join(d.ctx) // the communicator has the error
-		d.ctx.release()
+		d.ctx.Release()
 	}
 	d.started, d.fork = 0, nil
 }
@@ -94,34 +94,4 @@ func (d *deviceReducer) flush() {
 	if last := d.last.Load(); last != nil {
 		_ = last.Wait() // the gradients' stream has the error
 	}
-}
-
-// detachable is the context of allreduces that may outlast Wait. It keeps the deadline of
-// the step's context, but is cancelled with it only until detach, so that a program can
-// cancel that context as soon as Wait has returned.
-type detachable struct {
-	context.Context
-	detach  func() bool
-	release func()
-}
-
-func newDetachable(step context.Context) detachable {
-	var ctx context.Context
-	var cancel context.CancelFunc
-	if deadline, ok := step.Deadline(); ok {
-		ctx, cancel = context.WithDeadline(context.WithoutCancel(step), deadline)
-	} else {
-		ctx, cancel = context.WithCancel(context.WithoutCancel(step))
-	}
-	follow := func() {
-		if errors.Is(step.Err(), context.Canceled) { // a deadline ends ctx itself, with the right error
-			cancel()
-		}
-	}
-	follow() // AfterFunc would get there only later
-	stop := context.AfterFunc(step, follow)
-	return detachable{Context: ctx, detach: stop, release: func() {
-		stop()
-		cancel()
-	}}
 }

@@ -54,7 +54,8 @@ func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 		if err != nil {
 			return err
 		}
-		if epoch = nn.Total(epoch, score); (step+1)%perEpoch == 0 {
+		epoch = nn.Total(epoch, score)
+		if (step+1)%perEpoch == 0 {
 			total, err := report.Total(ctx, g.Comm(), epoch)
 			if err != nil {
 				return err

@@ -77,7 +77,8 @@ func (m model[T]) backward(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if sums = append(sums, requests...); i == 0 {
+		sums = append(sums, requests...)
+		if i == 0 {
 			break
 		}
 		if err := l.multiply(ctx, blas.NoTrans, blas.Trans, l.dy, l.weights.value, l.dx); err != nil {

@@ -28,6 +28,7 @@ type Peer struct {
 	Threads int // the hardware threads of its cpuset, whether or not it is bound to fewer
 
 	stack uuid.UUID    // see socket.Machine
+	pids  uint32       // likewise
 	addrs []netip.Addr // none if loopback connects the whole job
 	port  uint16       // 0 for a rank made by Local
 }
@@ -83,12 +84,11 @@ func Local(n int, o Options) ([]*Job, error) {
 	return jobs, nil
 }
 
-// LocalPIDs returns the ids of the other processes on this rank's node, by rank.
+// LocalPIDs returns the ids of the other processes on this rank's node and in its PID namespace, by rank.
 func (j *Job) LocalPIDs() map[int]int {
 	pids, me := map[int]int{}, &j.Peers[j.Rank]
 	for rank := range j.Peers {
-		// An id equal to ours is that of this process, or belongs to another PID namespace.
-		if p := &j.Peers[rank]; p.Node == me.Node && p.PID != me.PID {
+		if p := &j.Peers[rank]; p.Node == me.Node && p.pids == me.pids && p.PID != me.PID {
 			pids[rank] = p.PID
 		}
 	}

@@ -140,7 +140,7 @@ func meet(ctx context.Context, point rendezvous.Point, o Options) (*Job, error) 
 	for rank, m := range table.Members {
 		host := table.Hosts[m.Host]
 		j.Peers[rank] = Peer{
-			ID: peerID(j.ID, rank), Process: m.Process, Node: host.Node, Host: host.Name, PID: m.PID, Threads: m.Threads,
+			ID: peerID(j.ID, rank), Process: m.Process, Node: host.Node, Host: host.Name, PID: m.PID, pids: m.PIDs, Threads: m.Threads,
 			stack: host.Stack, addrs: host.Addrs, port: m.Port,
 		}
 	}

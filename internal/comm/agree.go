@@ -176,11 +176,21 @@ func firstDifference(textA, textB string) (string, string) {
 	for i < min(len(a), len(b)) && a[i] == b[i] {
 		i++
 	}
+	// The message must have room for both, so a long argument is quoted from shortly before the difference.
+	const lead, longest = 100, 1000
+	same := 0
+	for i < min(len(a), len(b)) && same < min(len(a[i]), len(b[i])) && a[i][same] == b[i][same] {
+		same++
+	}
 	quote := func(args []string) string {
-		if i == len(args) || args[i] == "" {
+		switch {
+		case i == len(args) || args[i] == "":
 			return "nothing"
+		case same > longest-lead:
+			return fmt.Sprintf("…%.*s", longest, strings.ToValidUTF8(args[i][same-lead:], ""))
+		default:
+			return fmt.Sprintf("%.*s", longest, args[i])
 		}
-		return fmt.Sprintf("%.1000s", args[i]) // so that the message has room for both
 	}
 	return quote(a), quote(b)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/core/progress"
+	"github.com/lbcomm/lbcomm/internal/core/watch"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/fault"
 )
@@ -38,8 +39,14 @@ func (c *Comm) Subset(ctx context.Context, key uint64, ranks []int, option Optio
 		defer cancel()
 		defer context.AfterFunc(child.Alive(), cancel)()
 		contexts, err := c.gatherContexts(ctx, op, ranks, group)
-		if err == nil {
+		switch {
+		case err == nil:
 			child.connect(contexts)
+		case !errors.Is(err, context.DeadlineExceeded):
+		case ctx.Err() != nil: // err blames only the neighbour, who may be waiting too
+			child.slot.Expire(watch.DeadlinePassed)
+		default:
+			child.slot.Expire(watch.TimedOutAfter(c.settings.timeout))
 		}
 		return err
 	})

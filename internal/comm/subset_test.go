@@ -3,13 +3,17 @@ package comm
 import (
 	"context"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/config"
+	"github.com/lbcomm/lbcomm/internal/core/watch"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
@@ -88,6 +92,27 @@ func TestAMismatchOnASubsetBlamesTheMinority(t *testing.T) {
 			assertBlames(t, subset(ctx, t, parent, 0, 3, 1, 2).runCollective(ctx, spec), fault.ErrMismatch, 2)
 		}
 		assert.NoError(t, parent.runCollective(ctx, barrier))
+	})
+}
+
+func TestATimeoutBeforeTheMembersHaveMetBlamesTheAbsentOne(t *testing.T) {
+	var made, blamed sync.WaitGroup
+	made.Add(3)
+	blamed.Add(3)
+	withParent(t, 4, func(ctx context.Context, _, parent *Comm) {
+		if parent.Rank() < 3 {
+			c := subset(ctx, t, parent, 0, 0, 1, 2, 3)
+			made.Done()
+			made.Wait()
+			short, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+			defer cancel()
+			err := c.runCollective(short, barrier)
+			if !strings.Contains(err.Error(), watch.TooLate) { // on a loaded machine the deadline can pass before the call
+				assertBlames(t, err, context.DeadlineExceeded, 3)
+			}
+			blamed.Done()
+		}
+		blamed.Wait()
 	})
 }
 

@@ -117,7 +117,8 @@ func (g *Grid) distribution(l Layout) distribution {
 }
 
 // SetLimits replaces the default limits of the calls whose result lies on g. All ranks
-// that make those calls set the same, before the first.
+// that make those calls set the same, before the first. It lets tests reach the
+// paths of large matrices with small ones.
 func (g *Grid) SetLimits(l Limits) { g.limits = l }
 
 // Close closes the grid's communicators.

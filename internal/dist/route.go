@@ -37,7 +37,8 @@ type route struct {
 // newRoute is a pure function, which gives the n ranks matching routes.
 func newRoute(dst, src distribution, sum bool, rank, n int) route {
 	r := route{dst: dst, src: src, sum: sum, verb: call.AllToAllV}
-	if r.local = src.covers(dst, n) && (!sum || src.copies() == 1); r.local {
+	r.local = src.covers(dst, n) && (!sum || src.copies() == 1)
+	if r.local {
 		if mine := dst.shareOf(rank); !mine.none() {
 			r.receives = []block{{rank, mine}}
 		}

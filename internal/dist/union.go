@@ -12,6 +12,7 @@ import (
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/comm"
+	"github.com/lbcomm/lbcomm/internal/detach"
 	"github.com/lbcomm/lbcomm/internal/fault"
 )
 
@@ -122,17 +123,18 @@ type entry struct {
 	// The barriers on the grids that this rank is in give the call its slot in their
 	// orders. They find the members that name other grids, and so wait on another communicator.
 	onGrids []*async.Request
+	gridCtx detach.Context // theirs
 	// The barrier on the union finds all other differences, also on ranks that only send.
 	onUnion *async.Request
 }
 
 // enter starts a call's barriers. Unless it fails, wait must follow.
 func (u *union) enter(ctx context.Context, whole call.Spec) (*entry, error) {
-	e := &entry{union: u, op: whole.Name}
+	e := &entry{union: u, op: whole.Name, gridCtx: detach.New(ctx)}
 	barrier := call.Spec{Verb: call.Barrier, Name: whole.Name, Detail: "on " + u.name, Uncounted: true}
 	for _, g := range u.grids {
 		if g.Member() {
-			e.onGrids = append(e.onGrids, g.work.Start(ctx, &barrier, nil))
+			e.onGrids = append(e.onGrids, g.work.Start(e.gridCtx, &barrier, nil))
 		}
 	}
 	var err error
@@ -144,8 +146,7 @@ func (u *union) enter(ctx context.Context, whole call.Spec) (*entry, error) {
 	return e, nil
 }
 
-// wait returns once all members have made the same call, or the union has failed. The grids'
-// barriers come first: left running, they would fail a sound grid when the caller's context ends.
+// wait returns once all members have made the same call, or the union has failed.
 func (e *entry) wait() error {
 	for range e.onGrids {
 		i, err := async.WaitAny(e.onGrids...)
@@ -154,11 +155,18 @@ func (e *entry) wait() error {
 		}
 		e.onGrids[i] = nil
 	}
+	e.gridCtx.Release()
 	return e.onUnion.Wait()
 }
 
 // fail ends the call on all members, and returns its error.
 func (e *entry) fail(cause error) (err error) {
+	// The barriers that still run must not fail a sound grid when the caller cancels its context.
+	e.gridCtx.Detach()
+	go func() {
+		defer e.gridCtx.Release()
+		_ = async.WaitAll(e.onGrids...) // a grid keeps its own error
+	}()
 	closed, shared := errors.Is(cause, fault.ErrClosed), cause
 	if closed {
 		shared = fmt.Errorf("%w: it has closed one of the grids", fault.ErrPeerLost)

@@ -43,7 +43,8 @@ func Positive[T int | float64](name string, value T, usage string) *T {
 		if err != nil || !(x > 0 && x <= limit) {
 			return fmt.Errorf("want a number above 0 and up to %d", limit)
 		}
-		if value = T(x); float64(value) != x {
+		value = T(x)
+		if float64(value) != x {
 			return fmt.Errorf("want a whole number from 1 to %d", limit)
 		}
 		return nil

@@ -70,6 +70,7 @@ type Member struct {
 	Host    int // an index into Hosts
 	Process uuid.UUID
 	PID     int
+	PIDs    uint32 // see socket.Machine
 	Threads int
 	Port    uint16
 }

@@ -101,7 +101,7 @@ func (r roster) table() *Table {
 		if index == len(t.Hosts) {
 			t.Hosts = append(t.Hosts, host)
 		}
-		t.Members[rank] = Member{index, e.Process, e.PID, e.Threads, e.contact.Port}
+		t.Members[rank] = Member{index, e.Process, e.PID, e.Machine.PIDs, e.Threads, e.contact.Port}
 	}
 	return t
 }

@@ -1,6 +1,7 @@
 package socket
 
 import (
+	"hash/crc32"
 	"os"
 	"runtime"
 	"strings"
@@ -21,6 +22,8 @@ type Machine struct {
 	ID   string // the host name and the boot id: two machines may share the former
 	// Stack is equal for processes that share a loopback interface.
 	Stack uuid.UUID
+	// PIDs is equal for processes of a machine that share a PID namespace.
+	PIDs uint32
 }
 
 // ThisMachine describes where this process runs. Systems without /proc tell
@@ -29,6 +32,7 @@ var ThisMachine = sync.OnceValue(func() Machine {
 	name, _ := os.Hostname()
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	namespace, _ := os.Readlink("/proc/self/ns/net")
+	pids, _ := os.Readlink("/proc/self/ns/pid")
 	id := name + "/" + strings.TrimSpace(string(boot))
-	return Machine{Name: name, ID: id, Stack: uuid.NewSHA1(uuid.Nil, []byte(id+namespace))}
+	return Machine{Name: name, ID: id, Stack: uuid.NewSHA1(uuid.Nil, []byte(id+namespace)), PIDs: crc32.ChecksumIEEE([]byte(pids))}
 })

@@ -61,13 +61,24 @@ func (g *Group) expire(o *op, why string) {
 func (g *Group) expireCollective(o *op, why string) {
 	switch {
 	case g.halted:
-	case !g.isConnected(): // some members may not know of the group yet
-		g.fail(o.blame(watch.Timeout(why, nil, g.watcher.Others())))
+	case !g.isConnected():
+		name, seq := o.operation(), o.seq
+		g.haltAndDiagnose(func() *fault.Fault { return g.watcher.DiagnoseAbsence(why).In(name, seq) })
 	default:
 		name, seq := o.operation(), o.seq
 		stuck, awaited := g.calls.Front().seq, g.running().blockedOn.worldRanks()
 		g.haltAndDiagnose(func() *fault.Fault { return g.watcher.DiagnoseTimeout(stuck, why, awaited).In(name, seq) })
 	}
+}
+
+// Expire ends an exclusive call whose body has run out of time. It returns once the group has
+// failed, and blamed the ranks that kept the call waiting.
+func (s *Slot) Expire(why string) {
+	g := s.group
+	g.e.mu.Lock()
+	g.expireCollective((*op)(s), why)
+	g.e.mu.Unlock()
+	<-g.alive.Done()
 }
 
 // haltAndDiagnose halts the group, and fails it once diagnose, which runs without the lock, has said why.

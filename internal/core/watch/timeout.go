@@ -34,6 +34,18 @@ func (w *Watcher) DiagnoseTimeout(seq uint64, why string, awaited []int) *fault.
 	return cmp.Or(diagnosis.Mismatch(seq, reports), Timeout(why, suspects, awaited))
 }
 
+// DiagnoseAbsence finds the members that have kept a communicator from its first call, because
+// they have not made it. To those ranks it is unknown, as one that they have closed would be.
+func (w *Watcher) DiagnoseAbsence(why string) *fault.Fault {
+	reports := w.Survey(health.Question{Seq: 1}, w.Others())
+	for i := range reports {
+		if r := &reports[i]; r.Closed {
+			r.Presence = diagnosis.Present
+		}
+	}
+	return Timeout(why, diagnosis.Suspects(1, reports), w.Others())
+}
+
 // DiagnoseSendTimeout finds why a peer has not received a message that it knows of.
 func (w *Watcher) DiagnoseSendTimeout(why string, peer int) *fault.Fault {
 	return Timeout(why, w.Suspects(0, w.Survey(health.Question{}, []int{peer})), []int{peer})

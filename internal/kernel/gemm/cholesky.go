@@ -6,7 +6,8 @@ import "math"
 // inverse, in full. It returns 0, or else the order of the first leading block that is
 // not positive definite, and then leaves m undefined.
 func (mul Product[F]) Invert(m Matrix[F]) (failed int) {
-	if failed = mul.cholesky(m); failed > 0 || m.Rows == 0 {
+	failed = mul.cholesky(m)
+	if failed > 0 || m.Rows == 0 {
 		return failed
 	}
 	// Columns j… of the inverse solve UᵀU·X = I. From row j down they depend only on the
@@ -37,12 +38,14 @@ func (mul Product[F]) cholesky(m Matrix[F]) (failed int) {
 	}
 	h := half(n)
 	corner, side, rest := m.slice(0, 0, h, h), m.slice(0, h, h, n-h), m.slice(h, h, n-h, n-h)
-	if failed = mul.cholesky(corner); failed > 0 {
+	failed = mul.cholesky(corner)
+	if failed > 0 {
 		return failed
 	}
 	mul.Solve(Lower, false, corner.T(), side)
 	mul.Syrk(Upper, -1, side.T(), 1, rest)
-	if failed = mul.cholesky(rest); failed > 0 {
+	failed = mul.cholesky(rest)
+	if failed > 0 {
 		return h + failed
 	}
 	return 0

@@ -141,7 +141,8 @@ func (m model) writeOutput(dst []byte, rank int) {
 		src := m.src(from)
 		row := m.input(from, src.length)
 		if m.verb.Reduces() {
-			if rows = append(rows, row); len(rows) < m.n {
+			rows = append(rows, row)
+			if len(rows) < m.n {
 				continue
 			}
 			row = m.typ.fold(m.op, rows)

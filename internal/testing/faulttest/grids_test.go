@@ -3,6 +3,7 @@
 package faulttest
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -40,5 +41,37 @@ func TestCallOnSeveralGridsNeedsOnlyTheirMembers(t *testing.T) {
 			r.die()
 		}
 		r.blames(matrix.Redistribute(r.ctx, dst, src), engine.ErrPeerLost, 2)
+	})
+}
+
+func TestFailedCallOnSeveralGridsSparesTheSoundOne(t *testing.T) {
+	job{size: 3}.run(t, func(r *rank) {
+		on := func(ranks ...int) *matrix.Dist[int] {
+			g, err := grid.NewSubset(r.ctx, r.world, ranks, 0)
+			require.NoError(r, err)
+			r.Cleanup(func() { assert.NoError(r, g.Close()) })
+			d, err := matrix.NewDist[int](g, 4, 4, matrix.Layout{Rows: matrix.Star, Cols: matrix.VC})
+			require.NoError(r, err)
+			return d
+		}
+		sound, whole := on(0, 1), on(0, 1, 2)
+		r.meet()
+		if r.me == 2 {
+			r.die()
+		}
+		r.until("the loss", func() bool { return whole.Grid().Comm().Err() != nil })
+		if r.me == 1 {
+			r.await("cancelled")
+		}
+		ctx, cancel := context.WithCancel(r.ctx)
+		r.blames(matrix.Redistribute(ctx, whole, sound), engine.ErrPeerLost, 2)
+		cancel()
+		if r.me == 0 {
+			time.Sleep(aWhile / 2) // so that the cancellation would be noticed
+			r.post("cancelled", "")
+		}
+		other, err := matrix.NewDist[int](sound.Grid(), 4, 4, matrix.Layout{Rows: matrix.VC, Cols: matrix.Star})
+		require.NoError(r, err)
+		assert.NoError(r, matrix.Redistribute(r.ctx, other, sound))
 	})
 }

@@ -117,11 +117,15 @@ func (d *decoder) marshalled(n *node, v reflect.Value) error {
 // indirection decodes a pointer, slice, map or interface.
 func (d *decoder) indirection(n *node, v reflect.Value) error {
 	var head uint64 // a length, a pointer's flag or an interface's type
+	var isNil bool
 	if n.inline == lengthSize {
-		if head = d.length(); head == nilLength {
-			return nil
-		}
-	} else if head = uint64(d.take(1)[0]); head == 0 {
+		head = d.length()
+		isNil = head == nilLength
+	} else {
+		head = uint64(d.take(1)[0])
+		isNil = head == 0
+	}
+	if isNil {
 		return nil
 	}
 	if d.depth == MaxDepth {

@@ -54,8 +54,8 @@ func (c *compiler) node(t reflect.Type, path string) (*node, error) {
 	n := &node{typ: t}
 	if elem.FromReflect(t).Valid() {
 		n.inline, n.fixed, n.raw = int(t.Size()), true, true
-	} else if n.marshaler = marshalerOf(t); n.marshaler != nil {
-		n.inline = lengthSize
+	} else if marshaler := marshalerOf(t); marshaler != nil {
+		n.marshaler, n.inline = marshaler, lengthSize
 	} else if err := c.describe(n, path); err != nil {
 		return nil, err
 	}

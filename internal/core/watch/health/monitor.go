@@ -68,13 +68,13 @@ type Monitor struct {
 }
 
 type peer struct {
-	rank    int
-	conns   []*conn // two, if both ends dialled at once
-	greeted bool    // it has sent a message, and so will say when it leaves
-	status  status
-	lost    bool
-	gone    chan struct{} // closed when it is lost, has left or refuses connections
-	settled time.Time     // when nothing more can be heard from it
+	rank       int
+	conns      []*conn // two, if both ends dialled at once
+	greeted    bool    // it has sent a message, and so will say when it leaves
+	status     status
+	lost       bool
+	gone       chan struct{} // closed when it is lost, has left or refuses connections
+	silentFrom time.Time     // when nothing more can be heard from it
 
 	askedAt time.Time     // of its first question since its last answer
 	lag     time.Duration // how long that answer took
@@ -86,11 +86,11 @@ func (p *peer) noteAnswer() {
 	}
 }
 
-func (p *peer) isGone() bool { return !p.settled.IsZero() }
+func (p *peer) isGone() bool { return !p.silentFrom.IsZero() }
 
 func (p *peer) markGone(delay time.Duration) {
 	if !p.isGone() {
-		p.settled = time.Now().Add(delay)
+		p.silentFrom = time.Now().Add(delay)
 		close(p.gone)
 	}
 }
@@ -263,7 +263,7 @@ func (m *Monitor) Left(rank int) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := m.peers[rank]
-	return p != nil && p.isGone() && !p.lost && !time.Now().Before(p.settled)
+	return p != nil && p.isGone() && !p.lost && !time.Now().Before(p.silentFrom)
 }
 
 // Leave tells every connected rank that this one is leaving, and waits until
