@@ -55,3 +55,17 @@ func TestLinksLeadSomewhere(t *testing.T) {
 		}
 	}
 }
+
+func TestPathsInTheDocsExist(t *testing.T) {
+	pages, err := filepath.Glob(filepath.Join(root(t), "docs", "*.md"))
+	require.NoError(t, err)
+	path := regexp.MustCompile("`((?:internal|engine|bench|cmd|examples|scripts)/[a-z0-9_/.-]+)`")
+	for _, page := range append(pages, filepath.Join(root(t), "CONTRIBUTING.md")) {
+		text, err := os.ReadFile(page)
+		require.NoError(t, err)
+		for _, match := range path.FindAllStringSubmatch(string(text), -1) {
+			_, err := os.Stat(filepath.Join(root(t), match[1]))
+			assert.NoError(t, err, "named in %s", filepath.Base(page))
+		}
+	}
+}
