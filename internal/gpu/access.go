@@ -19,35 +19,35 @@ var ErrPeerLeft = errors.New("the peer has left the call")
 // cannot leave its call meanwhile, so the rank must not wait for a peer before Release.
 type Access struct {
 	gpu      *Context
-	pins     []*Pin
+	locks    []*BufferLock
 	mappings []*ipc.Mapping
 }
 
 // Map returns where c finds one of a peer's buffers, until Release. It waits for another
-// process to answer for as long as patient reports true, and then returns ipc.ErrNoAnswer.
-func (a *Access) Map(c *Context, peer *Descriptor, at Address, patient func() bool) (driver.Ptr, error) {
+// process to answer for as long as keepWaiting reports true, and then returns ipc.ErrNoAnswer.
+func (a *Access) Map(c *Context, peer *Descriptor, at Address, keepWaiting func() bool) (driver.Ptr, error) {
 	if at.Ptr == 0 {
 		return 0, nil
 	}
 	if peer.GPU != c.UUID() {
-		if err := c.verifyPeer(peer, patient); err != nil {
+		if err := c.verifyPeer(peer, keepWaiting); err != nil {
 			return 0, err
 		}
 	}
-	return a.mapUnverified(c, peer, at, patient)
+	return a.mapUnverified(c, peer, at, keepWaiting)
 }
 
-func (a *Access) mapUnverified(c *Context, peer *Descriptor, at Address, patient func() bool) (driver.Ptr, error) {
+func (a *Access) mapUnverified(c *Context, peer *Descriptor, at Address, keepWaiting func() bool) (driver.Ptr, error) {
 	a.gpu = c
 	if c.sharesAddresses(peer) {
-		pin := peer.pin.hold()
-		if pin == nil {
+		lock := peer.lock.hold()
+		if lock == nil {
 			return 0, ErrPeerLeft
 		}
-		a.pins = append(a.pins, pin)
+		a.locks = append(a.locks, lock)
 		return at.Ptr, nil
 	}
-	m, err := c.mappings.Acquire(peer.Context, at.id, patient)
+	m, err := c.mappings.Acquire(peer.Context, at.id, keepWaiting)
 	switch {
 	case err == nil:
 		a.mappings = append(a.mappings, m)
@@ -62,13 +62,13 @@ func (a *Access) mapUnverified(c *Context, peer *Descriptor, at Address, patient
 
 // Release ends the use of all that Map has returned. No work on it may be left.
 func (a *Access) Release() {
-	for _, pin := range a.pins {
-		pin.release()
+	for _, lock := range a.locks {
+		lock.release()
 	}
 	for _, m := range a.mappings {
 		a.gpu.mappings.Release(m)
 	}
-	a.pins, a.mappings = a.pins[:0], a.mappings[:0]
+	a.locks, a.mappings = a.locks[:0], a.mappings[:0]
 }
 
 // sharesAddresses reports whether a peer is in this process.

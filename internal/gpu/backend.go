@@ -90,14 +90,14 @@ func (c *Call) AgreeOnBlocks(ctx context.Context, slot backend.Slot, info *call.
 // since that failure is the one to report.
 func (c *Call) Map(ctx context.Context, slot backend.Slot, a *Access, rank int, peer *Descriptor, at Address) (driver.Ptr, error) {
 	stalled := false
-	patient := func() bool {
+	keepWaiting := func() bool {
 		stalled = true
 		return !slot.Stalled(ctx, rank)
 	}
-	p, err := a.Map(c.GPU, peer, at, patient)
+	p, err := a.Map(c.GPU, peer, at, keepWaiting)
 	if errors.Is(err, ErrPeerLeft) {
 		a.Release()
-		for patient() {
+		for keepWaiting() {
 			time.Sleep(time.Millisecond)
 		}
 	}

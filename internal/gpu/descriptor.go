@@ -19,7 +19,7 @@ type Descriptor struct {
 	// Guard is a word that another process's kernel must pass before it uses the buffers.
 	Guard Address
 
-	pin   pinID
+	lock  lockID
 	probe Address
 }
 
@@ -31,9 +31,9 @@ type Address struct {
 }
 
 // Publish describes a rank's buffers. With export, it offers them to the other contexts of
-// the node too. The caller must revoke pin before it hands the buffers back.
-func (c *Context) Publish(pin *Pin, dst, src, guard Buffer, export bool) Descriptor {
-	d := Descriptor{GPU: c.UUID(), Context: c.id, Dst: dst.address(), Src: src.address(), Guard: guard.address(), pin: pinID{pin.id, pin.round}}
+// the node too. The caller must revoke lock before it hands the buffers back.
+func (c *Context) Publish(lock *BufferLock, dst, src, guard Buffer, export bool) Descriptor {
+	d := Descriptor{GPU: c.UUID(), Context: c.id, Dst: dst.address(), Src: src.address(), Guard: guard.address(), lock: lockID{lock.id, lock.round}}
 	d.Private = !export || !dst.offer() || !src.offer() || !guard.offer()
 	if !d.Private {
 		d.probe = c.probe()
@@ -61,59 +61,59 @@ func (b Buffer) offer() bool {
 	return a.offered.Load()
 }
 
-// A Pin keeps a rank whose call fails from returning while another rank of its process has
+// A BufferLock keeps a rank whose call fails from returning while another rank of its process has
 // a kernel running on its buffers. One serves call after call.
-type Pin struct {
+type BufferLock struct {
 	mu    sync.RWMutex // read-locked by the ranks that use the buffers
 	round uint32       // advances with each Revoke
 	id    uint32
 }
 
-// pinID names one round of a Pin.
-type pinID struct{ id, round uint32 }
+// lockID names one round of a BufferLock.
+type lockID struct{ id, round uint32 }
 
-// pins has the open pins of the process by id. It is written far less than read.
+// bufferLocks has the open ones of the process by id. It is written far less than read.
 var (
-	pins    sync.Map
-	lastPin atomic.Uint32
+	bufferLocks    sync.Map
+	lastBufferLock atomic.Uint32
 )
 
-// NewPin returns a Pin that must be closed.
-func NewPin() *Pin {
-	p := &Pin{id: lastPin.Add(1)}
-	pins.Store(p.id, p)
-	return p
+// NewBufferLock returns a BufferLock that must be closed.
+func NewBufferLock() *BufferLock {
+	l := &BufferLock{id: lastBufferLock.Add(1)}
+	bufferLocks.Store(l.id, l)
+	return l
 }
 
-// Revoke waits for those who hold p, and voids the descriptors so far.
-func (p *Pin) Revoke() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.round++
+// Revoke waits for those who hold l, and voids the descriptors so far.
+func (l *BufferLock) Revoke() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.round++
 }
 
-// Close revokes p for good.
-func (p *Pin) Close() {
-	p.Revoke()
-	pins.Delete(p.id)
+// Close revokes l for good.
+func (l *BufferLock) Close() {
+	l.Revoke()
+	bufferLocks.Delete(l.id)
 }
 
-// hold returns the Pin, to be let go of with release, or nil if it has been revoked. It does
+// hold returns the BufferLock, to be let go of with release, or nil if it has been revoked. It does
 // not wait for a Revoke, which may be waiting for a rank that waits for this one.
-func (id pinID) hold() *Pin {
-	found, open := pins.Load(id.id)
+func (id lockID) hold() *BufferLock {
+	found, open := bufferLocks.Load(id.id)
 	if !open {
 		return nil
 	}
-	p := found.(*Pin)
-	if !p.mu.TryRLock() {
+	l := found.(*BufferLock)
+	if !l.mu.TryRLock() {
 		return nil
 	}
-	if p.round != id.round {
-		p.release()
+	if l.round != id.round {
+		l.release()
 		return nil
 	}
-	return p
+	return l
 }
 
-func (p *Pin) release() { p.mu.RUnlock() }
+func (l *BufferLock) release() { l.mu.RUnlock() }

@@ -10,8 +10,8 @@ import (
 	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 )
 
-// unmapPatience is how long AwaitFrees waits for other processes to unmap.
-const unmapPatience = time.Second
+// unmapTimeout is how long AwaitFrees waits for other processes to unmap.
+const unmapTimeout = time.Second
 
 // frees gives memory back to the driver in the background. An allocation first waits until
 // other processes have unmapped it, and then for the work that is on the GPU.
@@ -74,7 +74,7 @@ func (c *Context) AwaitFrees() {
 	pending := func() bool {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		return f.finished < wanted && (f.working || time.Since(start) < unmapPatience)
+		return f.finished < wanted && (f.working || time.Since(start) < unmapTimeout)
 	}
 	for pending() {
 		time.Sleep(nap)

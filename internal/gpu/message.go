@@ -17,17 +17,17 @@ type Message struct {
 
 	// The two ends talk on Comm, under library tags that are theirs alone.
 	Comm             call.Runner
-	TellTag, HearTag int
+	SendTag, RecvTag int
 }
 
-// Tell sends host memory to the other end.
-func (m *Message) Tell(ctx context.Context, b []byte) error {
-	_, err := m.Comm.Run(ctx, call.Spec{Verb: call.Send, Type: elem.Uint8, Root: m.Peer, Tag: m.TellTag, Library: true, Uncounted: true, Src: b})
+// SendControl sends host memory to the other end.
+func (m *Message) SendControl(ctx context.Context, b []byte) error {
+	_, err := m.Comm.Run(ctx, call.Spec{Verb: call.Send, Type: elem.Uint8, Root: m.Peer, Tag: m.SendTag, Library: true, Uncounted: true, Src: b})
 	return err
 }
 
-// Hear receives what the other end tells.
-func (m *Message) Hear(ctx context.Context, b []byte) error {
-	_, err := m.Comm.Run(ctx, call.Spec{Verb: call.Recv, Type: elem.Uint8, Root: m.Peer, Tag: m.HearTag, Library: true, Uncounted: true, Dst: b})
+// RecvControl receives what the other end passes to SendControl.
+func (m *Message) RecvControl(ctx context.Context, b []byte) error {
+	_, err := m.Comm.Run(ctx, call.Spec{Verb: call.Recv, Type: elem.Uint8, Root: m.Peer, Tag: m.RecvTag, Library: true, Uncounted: true, Dst: b})
 	return err
 }

@@ -60,19 +60,19 @@ func (c *Context) probe() Address {
 }
 
 // verifyPeer makes sure, once, that kernels here can read the memory of a peer on another GPU.
-func (c *Context) verifyPeer(peer *Descriptor, patient func() bool) error {
+func (c *Context) verifyPeer(peer *Descriptor, keepWaiting func() bool) error {
 	if known, found := c.peers.verified.Load(peer.Context); found {
 		err, _ := known.(error)
 		return err
 	}
-	err := c.readProbe(peer, patient)
+	err := c.readProbe(peer, keepWaiting)
 	if err == nil || errors.Is(err, ErrUnreachable) {
 		c.peers.verified.Store(peer.Context, err)
 	}
 	return err
 }
 
-func (c *Context) readProbe(peer *Descriptor, patient func() bool) error {
+func (c *Context) readProbe(peer *Descriptor, keepWaiting func() bool) error {
 	err := c.CheckPeer(peer.GPU)
 	if err == nil && c.sharesAddresses(peer) {
 		err = changeMemory(func() error { return c.EnablePeer(peer.GPU) })
@@ -86,7 +86,7 @@ func (c *Context) readProbe(peer *Descriptor, patient func() bool) error {
 	return c.WithScratch(probeBytes, func(own Buffer) error {
 		var access Access
 		defer access.Release()
-		remote, err := access.mapUnverified(c, peer, peer.probe, patient)
+		remote, err := access.mapUnverified(c, peer, peer.probe, keepWaiting)
 		if err != nil {
 			return err
 		}

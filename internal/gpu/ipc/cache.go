@@ -20,8 +20,8 @@ var (
 	ErrNoAnswer  = errors.New("the memory's owner does not answer")
 )
 
-// patienceInterval is how often Acquire asks whether to go on waiting.
-const patienceInterval = 10 * time.Millisecond
+// askInterval is how often Acquire asks whether to go on waiting.
+const askInterval = 10 * time.Millisecond
 
 // A Cache keeps a context's mappings of other processes' allocations until those are
 // withdrawn, since making one takes far longer than a small call.
@@ -54,20 +54,20 @@ type Mapping struct {
 func NewCache(gpu driver.Context) *Cache { return &Cache{gpu: gpu, sources: map[uuid.UUID]*source{}} }
 
 // Acquire maps an allocation until Release. The first time, it waits for the exporter
-// for as long as patient reports true.
-func (c *Cache) Acquire(exporter uuid.UUID, id uint64, patient func() bool) (*Mapping, error) {
+// for as long as keepWaiting reports true.
+func (c *Cache) Acquire(exporter uuid.UUID, id uint64, keepWaiting func() bool) (*Mapping, error) {
 	m, err := c.find(exporter, id)
 	if err != nil {
 		return nil, err
 	}
-	if err := m.await(patient); err != nil {
+	if err := m.await(keepWaiting); err != nil {
 		c.Release(m)
 		return nil, err
 	}
 	return m, nil
 }
 
-func (m *Mapping) await(patient func() bool) error {
+func (m *Mapping) await(keepWaiting func() bool) error {
 	select {
 	case <-m.ready:
 		return m.err
@@ -77,8 +77,8 @@ func (m *Mapping) await(patient func() bool) error {
 		select {
 		case <-m.ready:
 			return m.err
-		case <-time.After(patienceInterval):
-			if !patient() {
+		case <-time.After(askInterval):
+			if !keepWaiting() {
 				return ErrNoAnswer
 			}
 		}

@@ -12,9 +12,9 @@ import (
 	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
 )
 
-func (c *communicator) Collective(ctx context.Context, slot backend.Slot, k *gpu.Call) error {
+func (b *ncclBackend) Collective(ctx context.Context, slot backend.Slot, k *gpu.Call) error {
 	if k.Verb.Reduces() && !gpu.HasKernel(k.Type, k.Op) {
-		return c.builtin.Collective(ctx, slot, k)
+		return b.builtin.Collective(ctx, slot, k)
 	}
 	if k.Longest == 0 {
 		return gpu.Barrier(ctx, slot)
@@ -23,20 +23,20 @@ func (c *communicator) Collective(ctx context.Context, slot backend.Slot, k *gpu
 	switch {
 	case !k.Verb.Reduces():
 		p.move()
-	case c.reducesItself(k):
+	case b.reducesItself(k):
 		p.reduce()
 	default:
 		// The memory comes first: allocating may wait for a kernel that waits for this rank.
 		return k.GPU.WithScratch(k.Layout.Ranks*p.pitch(), func(rows gpu.Buffer) error {
 			p.reduceByKernel(rows)
-			return c.run(ctx, slot, p)
+			return b.run(ctx, slot, p)
 		})
 	}
-	return c.run(ctx, slot, p)
+	return b.run(ctx, slot, p)
 }
 
 // reducesItself reports whether NCCL's own reduction keeps the number rules.
-func (c *communicator) reducesItself(k *gpu.Call) bool {
+func (b *ncclBackend) reducesItself(k *gpu.Call) bool {
 	t := gpu.Component(k.Type)
 	switch {
 	case k.Verb == call.ReduceScatterV:
@@ -44,13 +44,13 @@ func (c *communicator) reducesItself(k *gpu.Call) bool {
 	case t.IsInteger():
 		return libnccl.Reduces(t, k.Op)
 	default:
-		return !c.info.Reproducible && (k.Op == elem.Sum || k.Op == elem.Avg) && libnccl.Reduces(t, elem.Sum)
+		return !b.info.Reproducible && (k.Op == elem.Sum || k.Op == elem.Avg) && libnccl.Reduces(t, elem.Sum)
 	}
 }
 
 // run tries until all ranks get their locks at once. If one is busy, the others give theirs
 // up again, as its call may need them.
-func (c *communicator) run(ctx context.Context, slot backend.Slot, p *plan) error {
+func (b *ncclBackend) run(ctx context.Context, slot backend.Slot, p *plan) error {
 	const shortestPause, longestPause = 50 * time.Microsecond, 2 * time.Millisecond
 	ctx, stop := gpu.Either(ctx, p.Alive)
 	defer stop()
@@ -59,21 +59,21 @@ func (c *communicator) run(ctx context.Context, slot backend.Slot, p *plan) erro
 		if err := gpu.Barrier(ctx, slot); err != nil {
 			return err
 		}
-		ran, err := c.try(ctx, slot, p)
+		ran, err := b.try(ctx, slot, p)
 		if err != nil {
 			return err
 		}
 		if ran { // a kernel can end before its data has left the host, and Close would drop that
 			return gpu.Barrier(ctx, slot)
 		}
-		if c.info.Rank == 0 { // so as not to stay in step with a rival
+		if b.info.Rank == 0 { // so as not to stay in step with a rival
 			time.Sleep(rand.N(pause))
 		}
 	}
 }
 
-func (c *communicator) try(ctx context.Context, slot backend.Slot, p *plan) (ran bool, err error) {
-	locked, err := c.lock.tryLock(ctx)
+func (b *ncclBackend) try(ctx context.Context, slot backend.Slot, p *plan) (ran bool, err error) {
+	locked, err := b.lock.tryLock(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -81,25 +81,25 @@ func (c *communicator) try(ctx context.Context, slot backend.Slot, p *plan) (ran
 		_, _, err := agree(ctx, slot, false, 0)
 		return false, err
 	}
-	defer c.lock.unlock()
-	key := linkKey{p.GPU, c.members, c.info.Rank}
-	s := c.share(key)
+	defer b.lock.unlock()
+	key := commKey{p.GPU, b.members, b.info.Rank}
+	s := b.share(key)
 	defer func() { err = s.finish(p.GPU, p.Stream, err) }()
-	allLocked, linked, err := agree(ctx, slot, true, s.id())
+	allLocked, same, err := agree(ctx, slot, true, s.id())
 	if err != nil || !allLocked {
 		return false, err
 	}
-	if !linked {
-		if err := c.connect(ctx, slot, key, s); err != nil {
+	if !same {
+		if err := b.connect(ctx, slot, key, s); err != nil {
 			return false, err
 		}
 	}
-	return true, s.link.run(ctx, p.Stream, p.steps)
+	return true, s.comm.run(ctx, p.Stream, p.steps)
 }
 
-// agree reports whether all ranks have their locks, and whether all have the same link.
-func agree(ctx context.Context, slot backend.Slot, locked bool, link uint64) (allLocked, linked bool, _ error) {
-	least := []uint64{0, link, ^link}
+// agree reports whether all ranks have their locks, and whether all have the same ncclComm.
+func agree(ctx context.Context, slot backend.Slot, locked bool, id uint64) (allLocked, same bool, _ error) {
+	least := []uint64{0, id, ^id}
 	if locked {
 		least[0] = 1
 	}
@@ -107,15 +107,15 @@ func agree(ctx context.Context, slot backend.Slot, locked bool, link uint64) (al
 	return least[0] == 1, least[1] != 0 && least[1] == ^least[2], err
 }
 
-func (c *communicator) connect(ctx context.Context, slot backend.Slot, key linkKey, s *sharedLink) (err error) {
+func (b *ncclBackend) connect(ctx context.Context, slot backend.Slot, key commKey, s *sharedComm) (err error) {
 	var id libnccl.ID
 	if key.rank == 0 {
-		if id, err = newID(c.library, key.gpu); err != nil {
+		if id, err = newID(b.library, key.gpu); err != nil {
 			return err
 		}
 	}
 	if _, err := slot.Run(ctx, call.Spec{Verb: call.Broadcast, Type: elem.Uint8, Dst: gpu.BytesOf(&id)}); err != nil {
 		return err
 	}
-	return s.replace(ctx, c.library, key, id, len(c.info.Members))
+	return s.replace(ctx, b.library, key, id, len(b.info.Members))
 }

@@ -13,14 +13,14 @@ import (
 	"github.com/lbcomm/lbcomm/internal/gpu/route"
 )
 
-// communicator is the NCCL side of one of ours. It implements gpu.Backend.
-type communicator struct {
+// ncclBackend is the gpu.Backend of one communicator.
+type ncclBackend struct {
 	library libnccl.Library
 	info    *call.Info
 	builtin gpu.Backend // for the reductions that only the host can compute
 	lock    rankLock
 	members uint64                  // a hash of all, in order
-	links   map[linkKey]*sharedLink // those that it has used; guarded by lock
+	comms   map[commKey]*sharedComm // those that it has used; guarded by lock
 }
 
 // Opener returns the opener of the back end on an NCCL.
@@ -36,25 +36,25 @@ func open(library libnccl.Library, info *call.Info) (gpu.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &communicator{
+	return &ncclBackend{
 		library: library, info: info, builtin: builtin, lock: lockOf(info.Members[info.Rank].World),
-		members: hashMembers(info.Members...), links: map[linkKey]*sharedLink{},
+		members: hashMembers(info.Members...), comms: map[commKey]*sharedComm{},
 	}, nil
 }
 
 // Close needs no peer: every call has ended with word that its data arrived.
-func (c *communicator) Close() error {
-	var unused []*link
-	for key, s := range c.links {
-		if s.release(key) && s.link != nil {
-			unused = append(unused, s.link)
+func (b *ncclBackend) Close() error {
+	var unused []*ncclComm
+	for key, s := range b.comms {
+		if s.release(key) && s.comm != nil {
+			unused = append(unused, s.comm)
 		}
 	}
-	return errors.Join(c.builtin.Close(), abort(unused...))
+	return errors.Join(b.builtin.Close(), abort(unused...))
 }
 
-// rankLock is a rank's right to use NCCL, which it holds by sending. NCCL's kernels wait
-// for their peers, and two that run at once can deadlock.
+// rankLock lets a rank make one NCCL call at a time, since NCCL's kernels wait for their
+// peers, and two that run at once can deadlock. It is a channel so that a wait can be cancelled.
 type rankLock chan struct{}
 
 var rankLocks sync.Map // of a world rank to its rankLock

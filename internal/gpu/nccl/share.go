@@ -11,8 +11,8 @@ import (
 	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
 )
 
-// linkKey is equal for the calls of a rank that can use one NCCL communicator.
-type linkKey struct {
+// commKey is equal for the calls of a rank that can use one NCCL communicator.
+type commKey struct {
 	gpu     *gpu.Context
 	members uint64
 	rank    int
@@ -25,82 +25,82 @@ func hashMembers(members ...call.Member) (h uint64) {
 	return h
 }
 
-// A sharedLink is the link that a rank's communicators use among one list of ranks. They
+// A sharedComm is the ncclComm that a rank's communicators use among one list of ranks. They
 // can share it because the rank makes one NCCL call at a time.
 //
-// A failure on any of them aborts the link, and so does closing the last. So before each
-// call the ranks compare the ids of their links, and make a new one unless all are equal.
+// A failure on any of them aborts the ncclComm, and so does closing the last. So before each
+// call the ranks compare the ids of their ncclComms, and make a new one unless all are equal.
 //
 // ncclCommSplit can share resources between different lists too. But such communicators
 // share one abort flag, so that closing or failing one would end the calls of all.
-type sharedLink struct {
-	users int   // guarded by sharedMu
-	link  *link // nil if there is none; guarded by the rank's lock
+type sharedComm struct {
+	users int       // guarded by sharedMu
+	comm  *ncclComm // nil if there is none; guarded by the rank's lock
 }
 
 var (
 	sharedMu    sync.Mutex
-	sharedLinks = map[linkKey]*sharedLink{}
+	sharedComms = map[commKey]*sharedComm{}
 )
 
-// share returns the sharedLink for key. The caller holds the rank's lock.
-func (c *communicator) share(key linkKey) *sharedLink {
-	if s := c.links[key]; s != nil {
+// share returns the sharedComm for key. The caller holds the rank's lock.
+func (b *ncclBackend) share(key commKey) *sharedComm {
+	if s := b.comms[key]; s != nil {
 		return s
 	}
 	sharedMu.Lock()
 	defer sharedMu.Unlock()
-	s := sharedLinks[key]
+	s := sharedComms[key]
 	if s == nil {
-		s = new(sharedLink)
-		sharedLinks[key] = s
+		s = new(sharedComm)
+		sharedComms[key] = s
 	}
 	s.users++
-	c.links[key] = s
+	b.comms[key] = s
 	return s
 }
 
 // release ends a communicator's use of s, and reports whether it was the last.
-func (s *sharedLink) release(key linkKey) (last bool) {
+func (s *sharedComm) release(key commKey) (last bool) {
 	sharedMu.Lock()
 	defer sharedMu.Unlock()
 	s.users--
 	if s.users == 0 {
-		delete(sharedLinks, key)
+		delete(sharedComms, key)
 	}
 	return s.users == 0
 }
 
-// id is equal on the ranks that have the same link, and 0 without one.
-func (s *sharedLink) id() uint64 {
-	if s.link == nil {
+// id is equal on the ranks that have the same ncclComm, and 0 without one.
+func (s *sharedComm) id() uint64 {
+	if s.comm == nil {
 		return 0
 	}
-	return s.link.id
+	return s.comm.id
 }
 
-// discard aborts the link, which ends its kernels.
-func (s *sharedLink) discard() error {
-	l := s.link
-	if l == nil {
+// discard aborts the ncclComm, which ends its kernels.
+func (s *sharedComm) discard() error {
+	n := s.comm
+	if n == nil {
 		return nil
 	}
-	s.link = nil
-	return abort(l)
+	s.comm = nil
+	return abort(n)
 }
 
-// replace joins a new link.
-func (s *sharedLink) replace(ctx context.Context, library libnccl.Library, key linkKey, id libnccl.ID, ranks int) error {
+// replace joins a new ncclComm.
+func (s *sharedComm) replace(ctx context.Context, library libnccl.Library, key commKey, id libnccl.ID, ranks int) error {
 	if err := s.discard(); err != nil {
 		return err
 	}
-	s.link = newLink(key.gpu, id)
-	return s.link.join(ctx, library, id, key.rank, ranks)
+	s.comm = newComm(key.gpu, id)
+	return s.comm.join(ctx, library, id, key.rank, ranks)
 }
 
-// finish follows every call for which the peers may have launched. After a failure the link
+// finish follows every call for which the peers may have launched. After a failure the ncclComm
 // may hold their data, and kernels of this rank may wait for them.
-func (s *sharedLink) finish(c *gpu.Context, stream driver.Stream, outcome error) error {
+func (s *sharedComm) finish(c *gpu.Context, stream driver.Stream, outcome error) error {
 	if outcome == nil {
 		return nil
 	}

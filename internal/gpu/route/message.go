@@ -8,29 +8,29 @@ import (
 	"github.com/lbcomm/lbcomm/internal/gpu/route/staged"
 )
 
-// mapPatience is how long a receiver waits for the sender's process to let it map the
+// mapTimeout is how long a receiver waits for the sender's process to let it map the
 // message. After that it asks for staging, to which the communicator's deadline applies.
-const mapPatience = time.Second
+const mapTimeout = time.Second
 
 // Send lets a receiver on the node fetch the data itself.
 func (b *builtin) Send(ctx context.Context, m *gpu.Message) error {
 	if !b.sameNode(m.Peer) {
 		return staged.Send(ctx, m)
 	}
-	pin := gpu.NewPin()
-	defer pin.Close()
-	own := m.GPU.Publish(pin, gpu.Buffer{}, m.Buffer, gpu.Buffer{}, true)
-	if err := m.Tell(ctx, gpu.BytesOf(&own)); err != nil {
+	lock := gpu.NewBufferLock()
+	defer lock.Close()
+	own := m.GPU.Publish(lock, gpu.Buffer{}, m.Buffer, gpu.Buffer{}, true)
+	if err := m.SendControl(ctx, gpu.BytesOf(&own)); err != nil {
 		return err
 	}
 	var fetched bool
-	if err := m.Hear(ctx, gpu.BytesOf(&fetched)); err != nil {
+	if err := m.RecvControl(ctx, gpu.BytesOf(&fetched)); err != nil {
 		return err
 	}
 	if !fetched {
 		return staged.Send(ctx, m)
 	}
-	return m.Tell(ctx, nil)
+	return m.SendControl(ctx, nil)
 }
 
 func (b *builtin) Receive(ctx context.Context, m *gpu.Message) error {
@@ -38,24 +38,24 @@ func (b *builtin) Receive(ctx context.Context, m *gpu.Message) error {
 		return staged.Receive(ctx, m)
 	}
 	var sender gpu.Descriptor
-	if err := m.Hear(ctx, gpu.BytesOf(&sender)); err != nil {
+	if err := m.RecvControl(ctx, gpu.BytesOf(&sender)); err != nil {
 		return err
 	}
 	fetched, err := fetch(ctx, m, &sender)
 	if err != nil {
 		return err
 	}
-	if err := m.Tell(ctx, gpu.BytesOf(&fetched)); err != nil {
+	if err := m.SendControl(ctx, gpu.BytesOf(&fetched)); err != nil {
 		return err
 	}
 	if !fetched {
 		return staged.Receive(ctx, m)
 	}
-	return m.Hear(ctx, nil) // the copy is right only if the sender has stayed
+	return m.RecvControl(ctx, nil) // the copy is right only if the sender has stayed
 }
 
-// fetch copies a message from its sender's memory, if that can be mapped. A sender that has
-// left counts as one that cannot, and the next word with it brings the failure.
+// fetch copies a message from its sender's memory, if that can be mapped. If the sender's call
+// has failed it reports false too, and the next control message returns that failure.
 func fetch(ctx context.Context, m *gpu.Message, sender *gpu.Descriptor) (fetched bool, _ error) {
 	if sender.Private && !m.GPU.Owns(sender) {
 		return false, nil
@@ -63,7 +63,7 @@ func fetch(ctx context.Context, m *gpu.Message, sender *gpu.Descriptor) (fetched
 	var access gpu.Access
 	defer access.Release()
 	start := time.Now()
-	src, err := access.Map(m.GPU, sender, sender.Src, func() bool { return ctx.Err() == nil && time.Since(start) < mapPatience })
+	src, err := access.Map(m.GPU, sender, sender.Src, func() bool { return ctx.Err() == nil && time.Since(start) < mapTimeout })
 	if err != nil {
 		return false, nil //nolint:nilerr // staging needs no mapping
 	}

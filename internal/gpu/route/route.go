@@ -28,8 +28,8 @@ type builtin struct {
 	hasNeighbour bool // another rank is on this one's node
 
 	// Only collectives use the rest, one at a time.
-	pin         *gpu.Pin // nil before the first
-	advised     bool     // adviseNCCL has looked
+	lock        *gpu.BufferLock // nil before the first
+	advised     bool            // adviseNCCL has looked
 	descriptors []gpu.Descriptor
 	shared      *shared.Route
 	peer        *peer.Route
@@ -50,19 +50,19 @@ func (b *builtin) sameNode(rank int) bool {
 }
 
 func (b *builtin) Close() error {
-	if b.pin != nil {
-		b.pin.Close()
+	if b.lock != nil {
+		b.lock.Close()
 	}
 	return errors.Join(b.shared.Close(), b.staged.Close())
 }
 
 func (b *builtin) Collective(ctx context.Context, slot backend.Slot, c *gpu.Call) error {
-	first := b.pin == nil
+	first := b.lock == nil
 	if first {
-		b.pin = gpu.NewPin()
+		b.lock = gpu.NewBufferLock()
 	}
 	err := b.carry(ctx, slot, c)
-	b.pin.Revoke()
+	b.lock.Revoke()
 	if err != nil {
 		return cmp.Or(err, b.shared.Revoke())
 	}
@@ -78,7 +78,7 @@ func (b *builtin) carry(ctx context.Context, slot backend.Slot, c *gpu.Call) err
 		return err
 	}
 	all := b.descriptors
-	all[b.info.Rank] = c.GPU.Publish(b.pin, c.Dst, c.Src, guard, b.hasNeighbour && !b.shared.Unmappable)
+	all[b.info.Rank] = c.GPU.Publish(b.lock, c.Dst, c.Src, guard, b.hasNeighbour && !b.shared.Unmappable)
 	if err := gpu.AllGather(ctx, slot, all, b.info.Rank); err != nil {
 		return err
 	}

@@ -91,7 +91,7 @@ func (q *queuedCall) copyAlone() error {
 		return nil
 	}
 	if !q.Dst.Overlaps(q.Src) {
-		return q.stream.feed(func() error { return q.GPU.Copy(dst, q.Src.At(sent.Offset), sent.Len, q.Stream) })
+		return q.stream.enqueue(func() error { return q.GPU.Copy(dst, q.Src.At(sent.Offset), sent.Len, q.Stream) })
 	}
 	return q.GPU.WithCopy(q.Src, q.Stream, func(snapshot gpu.Buffer) error {
 		return q.GPU.Finish(q.Stream, q.GPU.Copy(dst, snapshot.At(sent.Offset), sent.Len, q.Stream))

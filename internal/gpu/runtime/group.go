@@ -125,7 +125,7 @@ func (g *group) newTicket(bytes int) ticket {
 
 // send sends the data of a ticket.
 func (g *group) send(ctx context.Context, t ticket, m gpu.Message) error {
-	m.TellTag, m.HearTag = int(t.tag), int(t.tag)+1
+	m.SendTag, m.RecvTag = int(t.tag), int(t.tag)+1
 	if m.Peer == g.info.Rank {
 		return g.deliver(ctx, &m, g.sendToSelf)
 	}
@@ -137,7 +137,7 @@ func (g *group) receive(ctx context.Context, t ticket, m gpu.Message) error {
 	if t.bytes < 0 || t.bytes > int64(m.Buffer.Len) {
 		return fmt.Errorf("a message of %d bytes does not fit a buffer of %d", t.bytes, m.Buffer.Len)
 	}
-	m.TellTag, m.HearTag, m.Buffer.Len = int(t.tag)+1, int(t.tag), int(t.bytes)
+	m.SendTag, m.RecvTag, m.Buffer.Len = int(t.tag)+1, int(t.tag), int(t.bytes)
 	if m.Peer == g.info.Rank {
 		return g.deliver(ctx, &m, g.receiveFromSelf)
 	}
@@ -163,21 +163,21 @@ func (g *group) sendToSelf(ctx context.Context, m *gpu.Message) error {
 		return err
 	}
 	g.mu.Lock()
-	g.toSelf[m.TellTag] = a
+	g.toSelf[m.SendTag] = a
 	g.mu.Unlock()
 	if err := m.GPU.Finish(m.Stream, m.GPU.Copy(a.Base, m.Buffer.Ptr, m.Buffer.Len, m.Stream)); err != nil {
 		return err
 	}
-	return m.Tell(ctx, nil)
+	return m.SendControl(ctx, nil)
 }
 
 func (g *group) receiveFromSelf(ctx context.Context, m *gpu.Message) error {
-	if err := m.Hear(ctx, nil); err != nil {
+	if err := m.RecvControl(ctx, nil); err != nil {
 		return err
 	}
 	g.mu.Lock()
-	a := g.toSelf[m.HearTag]
-	delete(g.toSelf, m.HearTag)
+	a := g.toSelf[m.RecvTag]
+	delete(g.toSelf, m.RecvTag)
 	g.mu.Unlock()
 	return errors.Join(m.GPU.Finish(m.Stream, m.GPU.Copy(m.Buffer.Ptr, a.Base, m.Buffer.Len, m.Stream)), a.Recycle())
 }

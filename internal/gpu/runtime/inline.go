@@ -12,9 +12,9 @@ type inlineHeuristic struct {
 }
 
 const (
-	promptly   = 50 * time.Microsecond
-	longStreak = 4
-	patience   = time.Millisecond
+	promptly    = 50 * time.Microsecond
+	longStreak  = 4
+	inlineDelay = time.Millisecond
 )
 
 // start sees to it that a new step runs. The caller holds s.mu.
@@ -27,7 +27,7 @@ func (s *Stream) start() {
 		s.kick()
 	} else if !h.armed {
 		h.armed = true
-		time.AfterFunc(patience, func() {
+		time.AfterFunc(inlineDelay, func() {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			h.armed = false

@@ -179,10 +179,10 @@ func (s *Stream) pushAndUnlock(st *step) error {
 	return st.err
 }
 
-// submit runs enqueue, which puts work on the GPU without waiting, as soon as nothing is
+// submit runs work, which puts something on the GPU without waiting, as soon as nothing is
 // ahead of it in the queue. It skips the work if the stream has failed by then. It releases
 // h, come what may.
-func (s *Stream) submit(h *holder, enqueue func() error) error {
+func (s *Stream) submit(h *holder, work func() error) error {
 	if err := s.lock(); err != nil {
 		return h.release(err)
 	}
@@ -191,21 +191,21 @@ func (s *Stream) submit(h *holder, enqueue func() error) error {
 			if s.skipAfterFailure() != nil {
 				return h.release(nil)
 			}
-			return h.release(s.feed(enqueue))
+			return h.release(s.enqueue(work))
 		}})
 	}
 	var err error
 	if s.skipAfterFailureLocked() == nil {
-		err = s.feed(enqueue)
+		err = s.enqueue(work)
 	}
 	s.mu.Unlock()
 	return h.release(err)
 }
 
-// feed runs enqueue, which leaves work on the driver's stream.
-func (s *Stream) feed(enqueue func() error) error {
-	err := enqueue()
-	s.fed.Add(1)
+// enqueue runs work, which leaves something on the driver's stream.
+func (s *Stream) enqueue(work func() error) error {
+	err := work()
+	s.enqueued.Add(1)
 	if err == nil && s.shared.Load() {
 		err = s.device.gpu.NoteSharedWork(s.handle)
 	}

@@ -157,7 +157,7 @@ func (f fork) Upload(dst device.Memory, src []byte) error {
 	return s.pushAndUnlock(&step{work: func() error { return h.release(h.gpu.UploadAndWait(b.Ptr, kept, s.handle)) }})
 }
 
-// Join outwaits ctx, which ends the fork's calls too.
+// Join ignores its context. The fork's calls have the same one, and end when it does.
 func (f fork) Join(context.Context) error {
 	s, d := f.stream, f.stream.device
 	err := s.Sync(context.Background())

@@ -27,10 +27,10 @@ type Stream struct {
 	users   sync.WaitGroup // goroutines that use handle outside mu and the queue
 	closing sync.WaitGroup // the first Close, for which a second one waits
 
-	// fed counts the times that work was left on handle, and drained how many of
+	// enqueued counts the times that work was left on handle, and completed how many of
 	// them are known to be done. Asking the driver takes microseconds.
-	fed, drained atomic.Uint64
-	shared       atomic.Bool // others can put work on handle, past the queue; set under mu
+	enqueued, completed atomic.Uint64
+	shared              atomic.Bool // others can put work on handle, past the queue; set under mu
 
 	mu       sync.Mutex
 	unusable error // why the stream takes no work
@@ -169,14 +169,14 @@ func (s *Stream) giveUp(ctx context.Context) error {
 }
 
 // knownIdle reports, without asking the driver, that the GPU has done all that is on s.handle.
-func (s *Stream) knownIdle() bool { return s.fed.Load() == s.drained.Load() && !s.shared.Load() }
+func (s *Stream) knownIdle() bool { return s.enqueued.Load() == s.completed.Load() && !s.shared.Load() }
 
 // await waits until the GPU has done what is on s.handle, or either context ends.
 func (s *Stream) await(ctx, alive context.Context) error {
 	if s.knownIdle() {
 		return nil
 	}
-	fed := s.fed.Load()
+	enqueued := s.enqueued.Load()
 	err := gpu.Poll(ctx, func() (bool, error) {
 		if done, err := s.device.gpu.StreamDone(s.handle); done || err != nil {
 			return done, err
@@ -184,7 +184,7 @@ func (s *Stream) await(ctx, alive context.Context) error {
 		return false, alive.Err()
 	})
 	if err == nil {
-		s.drained.Store(fed)
+		s.completed.Store(enqueued)
 	}
 	return err
 }

@@ -80,7 +80,7 @@ func (m *mark) record(s *Stream, failure error) {
 func (m *mark) holdBack(s *Stream) error {
 	err := m.err
 	if err == nil && m.event != 0 {
-		err = s.feed(func() error { return s.device.gpu.WaitEvent(s.handle, m.event) })
+		err = s.enqueue(func() error { return s.device.gpu.WaitEvent(s.handle, m.event) })
 	}
 	return cmp.Or(err, m.close())
 }

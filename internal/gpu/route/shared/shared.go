@@ -6,8 +6,8 @@
 // ten times as long as a small call.
 //
 // This is the only route on which a rank writes another's buffers. A rank whose call fails
-// takes them back with its pin from a leader in its process, and with its guard from one
-// in another.
+// takes them back with its BufferLock from a leader in its process, and with its guard from
+// one in another.
 package shared
 
 import (
@@ -198,7 +198,7 @@ func (r *Route) awaitLeaders(ctx context.Context, slot backend.Slot, c *gpu.Call
 			}
 		}
 		if state != running {
-			r.access.Release() // first, or the ranks that hear of it would go to sleep on their pins
+			r.access.Release() // first, or the ranks that hear of it would go to sleep on their BufferLocks
 		}
 		if err := r.report(ctx, slot, state); err != nil {
 			return state, err

@@ -110,7 +110,7 @@ func peers(l *call.Layout, split, rooted bool) (first, end int) {
 func Send(ctx context.Context, m *gpu.Message) error {
 	t := &transfer{out: []piece{{ptr: m.Buffer.Ptr, bytes: m.Buffer.Len}}, pieces: 1, longest: m.Buffer.Len}
 	return m.GPU.WithStaging(func(s *gpu.Staging) error {
-		return t.run(s, func(out, _ chunk) error { return m.Tell(ctx, out.data) })
+		return t.run(s, func(out, _ chunk) error { return m.SendControl(ctx, out.data) })
 	})
 }
 
@@ -118,6 +118,6 @@ func Send(ctx context.Context, m *gpu.Message) error {
 func Receive(ctx context.Context, m *gpu.Message) error {
 	t := &transfer{in: []piece{{ptr: m.Buffer.Ptr, bytes: m.Buffer.Len}}, pieces: 1, longest: m.Buffer.Len}
 	return m.GPU.WithStaging(func(s *gpu.Staging) error {
-		return t.run(s, func(_, in chunk) error { return m.Hear(ctx, in.data) })
+		return t.run(s, func(_, in chunk) error { return m.RecvControl(ctx, in.data) })
 	})
 }

@@ -14,21 +14,21 @@ import (
 	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
 )
 
-// patience bounds the waits for NCCL that nothing can interrupt. ncclCommAbort waits for the
+// abortTimeout bounds the waits for NCCL that nothing can interrupt. ncclCommAbort waits for the
 // peers on the node, and with NCCL_COMM_BLOCKING=1 most calls wait for them too.
-const patience = 500 * time.Millisecond
+const abortTimeout = 500 * time.Millisecond
 
-// A link is an NCCL communicator, and the thread that makes all calls on it. Before version
+// An ncclComm is an NCCL communicator, and the thread that makes all calls on it. Before version
 // 2.27, NCCL keeps a non-blocking call in its caller's thread-local storage until it has ended.
-type link struct {
+type ncclComm struct {
 	gpu   *gpu.Context
 	id    uint64
 	work  chan func()
 	ended chan struct{} // closed once the thread has freed everything
 	err   error         // of that
 
-	comm     libnccl.Comm // set by the thread
-	joined   atomic.Bool  // comm is set
+	handle   libnccl.Comm // set by the thread
+	joined   atomic.Bool  // handle is set
 	queuing  atomic.Bool  // the thread is in Queue; whoever clears it decides what follows
 	aborting sync.Once
 }
@@ -48,46 +48,46 @@ func newID(library libnccl.Library, c *gpu.Context) (id libnccl.ID, err error) {
 	return id, err
 }
 
-func newLink(c *gpu.Context, id libnccl.ID) *link {
-	l := &link{gpu: c, work: make(chan func(), 1), ended: make(chan struct{})}
+func newComm(c *gpu.Context, id libnccl.ID) *ncclComm {
+	n := &ncclComm{gpu: c, work: make(chan func(), 1), ended: make(chan struct{})}
 	for _, word := range id.Words {
-		l.id = call.Mix(l.id, word)
+		n.id = call.Mix(n.id, word)
 	}
-	l.id |= 1
+	n.id |= 1
 	c.Retain()
-	go l.serve()
-	return l
+	go n.serve()
+	return n
 }
 
-func (l *link) serve() {
+func (n *ncclComm) serve() {
 	runtime.LockOSThread() // for good, so that the thread and what NCCL keeps in it end here
-	for f := range l.work {
+	for f := range n.work {
 		f()
 	}
-	l.abortComm()
-	l.err = errors.Join(l.err, l.gpu.Release())
-	close(l.ended)
+	n.abortComm()
+	n.err = errors.Join(n.err, n.gpu.Release())
+	close(n.ended)
 }
 
-func (l *link) abortComm() {
-	l.aborting.Do(func() {
-		if l.comm != nil {
-			l.err = l.gpu.Do(l.comm.Abort)
+func (n *ncclComm) abortComm() {
+	n.aborting.Do(func() {
+		if n.handle != nil {
+			n.err = n.gpu.Do(n.handle.Abort)
 		}
 	})
 }
 
-// abort ends the links' kernels and frees them. What takes longer than patience goes on in
+// abort ends the ncclComms' kernels and frees them. What takes longer than abortTimeout goes on in
 // the background; NCCL stops the kernels first.
-func abort(links ...*link) (err error) {
-	for _, l := range links {
-		close(l.work)
+func abort(comms ...*ncclComm) (err error) {
+	for _, n := range comms {
+		close(n.work)
 	}
-	timeout := time.After(patience)
-	for _, l := range links {
+	timeout := time.After(abortTimeout)
+	for _, n := range comms {
 		select {
-		case <-l.ended:
-			err = errors.Join(err, l.err)
+		case <-n.ended:
+			err = errors.Join(err, n.err)
 		case <-timeout:
 			return err
 		}
@@ -96,10 +96,10 @@ func abort(links ...*link) (err error) {
 }
 
 // do runs f on the thread. f watches ctx, but may be blocked inside NCCL. After an error the
-// link must be aborted.
-func (l *link) do(ctx context.Context, f func() error) error {
+// ncclComm must be aborted.
+func (n *ncclComm) do(ctx context.Context, f func() error) error {
 	result := make(chan error, 1)
-	l.work <- func() { result <- l.gpu.Do(f) }
+	n.work <- func() { result <- n.gpu.Do(f) }
 	select {
 	case err := <-result:
 		return err
@@ -108,32 +108,32 @@ func (l *link) do(ctx context.Context, f func() error) error {
 	select {
 	case err := <-result:
 		return err
-	case <-time.After(patience):
+	case <-time.After(abortTimeout):
 	}
-	if l.queuing.Swap(false) {
-		go l.abortComm() // only that makes a blocking call return
+	if n.queuing.Swap(false) {
+		go n.abortComm() // only that makes a blocking call return
 		return ctx.Err()
 	}
-	if !l.joined.Load() { // it touches no buffer, and is aborted if it ever returns
+	if !n.joined.Load() { // it touches no buffer, and is aborted if it ever returns
 		return ctx.Err()
 	}
 	return <-result
 }
 
-func (l *link) join(ctx context.Context, library libnccl.Library, id libnccl.ID, rank, ranks int) error {
-	return l.do(ctx, func() (err error) {
-		if l.comm, err = library.Join(id, rank, ranks); err != nil {
+func (n *ncclComm) join(ctx context.Context, library libnccl.Library, id libnccl.ID, rank, ranks int) error {
+	return n.do(ctx, func() (err error) {
+		if n.handle, err = library.Join(id, rank, ranks); err != nil {
 			return err
 		}
-		l.joined.Store(true)
-		return l.awaitHost(ctx)
+		n.joined.Store(true)
+		return n.awaitHost(ctx)
 	})
 }
 
 // awaitHost waits until NCCL has finished the host's part of a call.
-func (l *link) awaitHost(ctx context.Context) error {
+func (n *ncclComm) awaitHost(ctx context.Context) error {
 	return gpu.Poll(ctx, func() (bool, error) {
-		if err := l.comm.State(); !errors.Is(err, libnccl.ErrInProgress) {
+		if err := n.handle.State(); !errors.Is(err, libnccl.ErrInProgress) {
 			return true, err
 		}
 		return false, nil
@@ -141,36 +141,36 @@ func (l *link) awaitHost(ctx context.Context) error {
 }
 
 // run puts steps on s, and waits for them.
-func (l *link) run(ctx context.Context, s driver.Stream, steps []step) error {
-	return l.do(ctx, func() error {
+func (n *ncclComm) run(ctx context.Context, s driver.Stream, steps []step) error {
+	return n.do(ctx, func() error {
 		for _, st := range steps {
-			if err := l.queue(ctx, s, st); err != nil {
+			if err := n.queue(ctx, s, st); err != nil {
 				return err
 			}
 		}
 		return gpu.Poll(ctx, func() (bool, error) {
-			if done, err := l.gpu.StreamDone(s); done || err != nil {
+			if done, err := n.gpu.StreamDone(s); done || err != nil {
 				return done, err
 			}
-			return false, l.comm.State()
+			return false, n.handle.State()
 		})
 	})
 }
 
-func (l *link) queue(ctx context.Context, s driver.Stream, st step) error {
+func (n *ncclComm) queue(ctx context.Context, s driver.Stream, st step) error {
 	if st.local != nil {
 		return st.local()
 	}
-	l.queuing.Store(true)
+	n.queuing.Store(true)
 	err := ctx.Err() // checked after the store, so that do cannot miss a call that blocks
 	if err == nil {
-		err = l.comm.Queue(st.ops, s)
+		err = n.handle.Queue(st.ops, s)
 	}
-	if !l.queuing.Swap(false) {
+	if !n.queuing.Swap(false) {
 		return ctx.Err() // the communicator is being aborted, and must not be used again
 	}
 	if err != nil {
 		return err
 	}
-	return l.awaitHost(ctx)
+	return n.awaitHost(ctx)
 }
