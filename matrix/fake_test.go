@@ -55,6 +55,9 @@ func (s *fakeStream) tail() *async.Request {
 
 func (s *fakeStream) Sync(context.Context) error     { return s.tail().Wait() }
 func (s *fakeStream) Join(ctx context.Context) error { return s.Sync(ctx) }
+func (s *fakeStream) Skipped() (int, error)          { return 0, nil }
+func (s *fakeStream) Dismiss(error) bool             { return false }
+func (s *fakeStream) Open() context.Context          { return context.Background() }
 func (s *fakeStream) Handle() uintptr                { return 0 }
 
 func (s *fakeStream) Space() (device.Space, error) { return s, nil }

@@ -12,7 +12,8 @@ import (
 // With [TF32] and [BF16], each element of a and b is rounded to nearest, and the products
 // are summed in float32. A GPU then uses its tensor cores. The host rounds in the same way,
 // so that a program can be tested without a GPU, but gains no speed. Both are
-// [engine.ErrInvalid] with float64.
+// [engine.ErrInvalid] with float64. In large TF32 products it is cuBLAS that rounds, and
+// NVIDIA does not specify how.
 type Precision uint8
 
 // The reduced precisions. Both have the range of float32.

@@ -3,6 +3,7 @@ package trainer
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/internal/comm"
@@ -18,11 +19,18 @@ type deviceReducer struct {
 	space device.Space // the gradients' stream
 
 	// These belong to the step in progress.
+	skipped int // the stream's count at Begin
 	started int
 	fork    device.Fork // nil until the first allreduce
 	ctx     detach.Context
 
-	last atomic.Pointer[async.Request] // ends with the allreduces of the last finished step
+	last *lastStep // apart, since the communicator holds it
+}
+
+func newDeviceReducer(c *comm.Comm, space device.Space) *deviceReducer {
+	last := &lastStep{grace: closeGrace}
+	c.BeforeClose(last.drain)
+	return &deviceReducer{comm: c, space: space, last: last}
 }
 
 func (d *deviceReducer) alloc(bytes int) (device.Memory, error) { return device.Alloc(d.space, bytes) }
@@ -32,8 +40,15 @@ func (d *deviceReducer) free(m device.Memory) (err error) {
 	return err
 }
 
+func (d *deviceReducer) begin() { d.skipped, _ = d.space.Skipped() }
+
 func (d *deviceReducer) start(ctx context.Context, allReduces []device.Call) error {
 	d.started += len(allReduces)
+	// A failure that is still pending reaches the allreduces through the fork. One that the
+	// program's Sync has cleared shows only here, and may have left a bucket stale.
+	if skipped, cause := d.space.Skipped(); skipped != d.skipped {
+		return cause
+	}
 	if d.comm.Size() == 1 { // the buckets hold the mean already
 		return d.comm.Err()
 	}
@@ -64,22 +79,19 @@ func (d *deviceReducer) follow(ctx context.Context) error {
 // unpacking and all that the program queues behind it.
 func (d *deviceReducer) finish(unpack func(from, to int) error) error {
 	defer d.abandon()
-	if d.fork != nil {
-		if err := d.space.Wait(d.fork); err != nil {
-			return d.comm.Fail(opSync, err) // so that abandon need not wait for peers
-		}
+	if d.fork == nil {
+		return unpack(0, d.started)
 	}
-	if err := unpack(0, d.started); err != nil || d.fork == nil {
-		return err
+	if err := d.space.Wait(d.fork); err != nil {
+		return d.comm.Fail(opSync, err) // so that abandon need not wait for peers
 	}
-	fork, ctx := d.fork, d.ctx
-	ctx.Detach()
+	err := unpack(0, d.started)
+	d.last.follow(d.fork, d.ctx, d.space.Open())
 	d.fork = nil
-	d.last.Store(async.Go(func() error {
-		defer ctx.Release()
-		return fork.Join(ctx)
-	}))
-	return nil
+	if err != nil {
+		_ = d.settle() // err is the communicator's failure too
+	}
+	return err
 }
 
 func (d *deviceReducer) abandon() {
@@ -90,8 +102,61 @@ func (d *deviceReducer) abandon() {
 	d.started, d.fork = 0, nil
 }
 
-func (d *deviceReducer) flush() {
-	if last := d.last.Load(); last != nil {
-		_ = last.Wait() // the gradients' stream has the error
+func (d *deviceReducer) settle() error {
+	if err := d.last.wait(); err != nil && d.space.Dismiss(err) {
+		return err
 	}
+	return nil
+}
+
+// closeGrace is how long a Close waits for the peers to finish a step whose Wait has returned.
+const closeGrace = 30 * time.Second
+
+// lastStep follows the allreduces of the last step whose Wait has returned. Their context no
+// longer follows the program's, so whatever closes gives them a grace period and cancels them.
+type lastStep struct {
+	grace   time.Duration
+	current atomic.Pointer[detachedStep]
+}
+
+type detachedStep struct {
+	ctx    detach.Context
+	joined *async.Request
+}
+
+// follow takes over a step's fork and context. open ends when the gradients' stream closes.
+func (l *lastStep) follow(fork device.Fork, ctx detach.Context, open context.Context) {
+	ctx.Detach()
+	step := &detachedStep{ctx: ctx}
+	step.joined = async.Go(func() error {
+		defer ctx.Release()
+		stop := context.AfterFunc(open, func() { step.limit(l.grace) })
+		defer stop()
+		return fork.Join(ctx)
+	})
+	l.current.Store(step)
+}
+
+// limit waits until the step has ended, or else cancels it after grace.
+func (s *detachedStep) limit(grace time.Duration) {
+	select {
+	case <-s.ctx.Done():
+	case <-time.After(grace):
+		s.ctx.Release()
+	}
+}
+
+// drain comes before the communicator closes, which would fail the step on all ranks.
+func (l *lastStep) drain() {
+	if step := l.current.Load(); step != nil {
+		step.limit(l.grace)
+	}
+}
+
+// wait returns the step's failure.
+func (l *lastStep) wait() error {
+	if step := l.current.Load(); step != nil {
+		return step.joined.Wait()
+	}
+	return nil
 }

@@ -54,6 +54,9 @@ func (a *arena) Alloc(n int) (device.Memory, error) {
 func (a *arena) Free(m device.Memory) error      { a.live -= m.Len; return nil }
 func (a *arena) Sync(context.Context) error      { return nil }
 func (a *arena) Join(context.Context) error      { return nil }
+func (a *arena) Skipped() (int, error)           { return 0, nil }
+func (a *arena) Dismiss(error) bool              { return false }
+func (a *arena) Open() context.Context           { return context.Background() }
 func (a *arena) Handle() uintptr                 { return 0 }
 func (a *arena) Fork() (device.Fork, error)      { return a, nil }
 func (a *arena) Zero(m device.Memory) error      { return device.Host.Zero(a.at(m)) }

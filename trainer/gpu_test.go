@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/engine/cuda"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/testing/gputest"
 	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer"
@@ -86,11 +88,16 @@ func TestDevicesGiveTheHostsBits(t *testing.T) {
 	}
 }
 
+func scalar(r *gputest.Rank, value float32) *dense {
+	m, err := matrix.NewDenseOn[float32](r.Stream, 1, 1)
+	require.NoError(r, err)
+	require.NoError(r, matrix.Copy(r.Ctx, m, matrix.NewDense(1, 1, []float32{value})))
+	return m
+}
+
 // beginStep begins a step with one gradient of one element, which is 1 + 2·rank.
 func beginStep(ctx context.Context, r *gputest.Rank) (*trainer.Synchronizer[float32], *dense) {
-	grad, err := matrix.NewDenseOn[float32](r.Stream, 1, 1)
-	require.NoError(r, err)
-	require.NoError(r, matrix.Copy(r.Ctx, grad, matrix.NewDense(1, 1, []float32{float32(1 + 2*r.Comm.Rank())})))
+	grad := scalar(r, float32(1+2*r.Comm.Rank()))
 	sync, err := trainer.NewSynchronizer(r.Ctx, r.Comm, []*dense{grad}, trainer.SyncConfig{})
 	require.NoError(r, err)
 	r.Cleanup(sync.Close)
@@ -124,24 +131,100 @@ func TestWaitOnDevicesOnlyOrdersTheStream(t *testing.T) {
 	})
 }
 
-func TestFailedStepOnDevicesSkipsTheUpdate(t *testing.T) {
+func TestFailedStepOnDevicesSkipsTheUpdateAndIsReportedOnce(t *testing.T) {
+	for _, reporter := range []string{"Sync", "Begin", "Close"} {
+		t.Run(reporter, func(t *testing.T) {
+			onDevices(t, 2, func(r *gputest.Rank) {
+				weight := scalar(r, 7)
+				sync, grad := beginStep(r.Ctx, r)
+				if r.Comm.Rank() == 1 {
+					require.NoError(r, r.Comm.Barrier(r.Ctx))
+					require.NoError(r, sync.Close())
+					return
+				}
+				require.NoError(r, sync.Wait())
+				require.NoError(r, matrix.AddScaled(weight, weight, -1, grad))
+				require.NoError(r, r.Comm.Barrier(r.Ctx))
+				var err error
+				switch reporter {
+				case "Sync":
+					err = r.Stream.Sync(r.Ctx)
+				case "Begin":
+					_, err = sync.Begin(r.Ctx, 1)
+				default:
+					err = sync.Close()
+				}
+				assert.ErrorIs(r, err, engine.ErrPeerLost)
+				require.NoError(r, matrix.Scale(weight, 2, weight))
+				assert.Equal(r, float32(14), download(r, weight))
+				_, err = sync.Begin(r.Ctx, 1)
+				assert.Error(r, err)
+				assert.NoError(r, sync.Close())
+			})
+		})
+	}
+}
+
+// failStream leaves a failure on the stream of each of two ranks, and waits for it.
+func failStream(r *gputest.Rank) {
+	c, x := r.Dup(), r.Filled(2, 0)
+	defer c.Close()
+	require.NoError(r, cuda.AllReduce(r.Ctx, c, x, x, []engine.Op{engine.Sum, engine.Max}[r.Comm.Rank()], r.Stream))
+	require.ErrorIs(r, cuda.Download(make([]float32, 2), x, r.Stream), engine.ErrMismatch)
+}
+
+func TestStepOnDevicesFailsIfItsPackingWasSkipped(t *testing.T) {
 	onDevices(t, 2, func(r *gputest.Rank) {
-		weight, err := matrix.NewDenseOn[float32](r.Stream, 1, 1)
+		grads := []*dense{scalar(r, 1), scalar(r, 2)}
+		sync, err := trainer.NewSynchronizer(r.Ctx, r.Comm, grads, trainer.SyncConfig{})
 		require.NoError(r, err)
-		sync, grad := beginStep(r.Ctx, r)
-		if r.Comm.Rank() == 1 {
-			require.NoError(r, r.Comm.Barrier(r.Ctx))
-			require.NoError(r, sync.Close())
-			return
-		}
-		require.NoError(r, sync.Wait())
-		require.NoError(r, matrix.AddScaled(weight, weight, -1, grad))
-		require.NoError(r, r.Comm.Barrier(r.Ctx))
-		assert.ErrorIs(r, r.Stream.Sync(r.Ctx), engine.ErrPeerLost)
-		assert.Zero(r, download(r, weight))
 		_, err = sync.Begin(r.Ctx, 1)
-		assert.ErrorIs(r, err, engine.ErrPeerLost)
+		require.NoError(r, err)
+		failStream(r)
+		require.NoError(r, sync.Ready(grads[1]))
+		require.ErrorIs(r, r.Stream.Sync(r.Ctx), engine.ErrMismatch)
+		assert.ErrorIs(r, sync.Wait(), engine.ErrMismatch)
+
+		failStream(r) // which is not the step's to clear
+		assert.NoError(r, sync.Close())
+		assert.ErrorIs(r, r.Stream.Sync(r.Ctx), engine.ErrMismatch)
 	})
+}
+
+// Rank 0 closes right after its last Wait, while rank 1 is late or never comes.
+func TestClosingOnDevicesGivesTheLastStepAGracePeriod(t *testing.T) {
+	for _, closed := range []string{"Synchronizer", "Manager", "Device"} {
+		for _, stalls := range []bool{false, true} {
+			t.Run(fmt.Sprint(closed, "/stalls=", stalls), func(t *testing.T) {
+				onDevices(t, 2, func(r *gputest.Rank) {
+					world := r.Comm
+					r.Comm = r.Dup()
+					family := (*comm.Comm)(r.Comm).NewFamily() // which is what a Manager closes
+					r.Cleanup(family.Close)
+					sync, grad := beginStep(r.Ctx, r)
+					r.Comm = world
+					if stalls {
+						trainer.SetCloseGrace(sync, time.Millisecond)
+					}
+					if r.Comm.Rank() == 0 {
+						require.NoError(r, sync.Wait())
+						require.NoError(r, world.Barrier(r.Ctx))
+						closers := map[string]func() error{"Synchronizer": sync.Close, "Manager": family.Close, "Device": r.Device.Close}
+						err := cmp.Or(closers[closed](), sync.Close())
+						assert.Equal(r, stalls, err != nil, err)
+					} else {
+						require.NoError(r, world.Barrier(r.Ctx))
+					}
+					if r.Comm.Rank() == 1 && !stalls {
+						time.Sleep(10 * time.Millisecond) // so that, as a rule, rank 0 is closing
+						require.NoError(r, sync.Wait())
+						assert.Equal(r, float32(2), download(r, grad))
+					}
+					require.NoError(r, world.Barrier(r.Ctx))
+				})
+			})
+		}
+	}
 }
 
 // Another library's kernels cannot be held back, so the program must learn of the failure in time.

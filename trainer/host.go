@@ -22,6 +22,8 @@ func (h *hostReducer) alloc(bytes int) (device.Memory, error) {
 
 func (h *hostReducer) free(m device.Memory) error { return h.comm.Free(m.Bytes) }
 
+func (*hostReducer) begin() {}
+
 func (h *hostReducer) start(ctx context.Context, allReduces []device.Call) error {
 	for i := range allReduces {
 		h.requests = append(h.requests, h.comm.Start(ctx, &allReduces[i].Spec, nil))
@@ -48,4 +50,4 @@ func (h *hostReducer) abandon() {
 	h.requests = h.requests[:0]
 }
 
-func (*hostReducer) flush() {}
+func (*hostReducer) settle() error { return nil }

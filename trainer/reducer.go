@@ -12,6 +12,8 @@ type reducer interface {
 	alloc(bytes int) (device.Memory, error)
 	free(device.Memory) error
 
+	// begin precedes the copies of a step.
+	begin()
 	// start begins the next allreduces of a step, after the copies that have been queued.
 	start(ctx context.Context, allReduces []device.Call) error
 	// finish ends the step. It calls unpack for ranges of the allreduces, numbered as they
@@ -22,7 +24,8 @@ type reducer interface {
 	// allreduces no longer use their memory.
 	abandon()
 
-	// flush waits for the allreduces of finished steps. It alone may be called without
-	// the Synchronizer's lock.
-	flush()
+	// settle follows the failure or closing of the communicator. It waits for the last
+	// finished step. If that has failed and the gradients' stream has yet to report it, settle
+	// returns the failure instead, and the stream works again.
+	settle() error
 }

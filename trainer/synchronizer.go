@@ -96,7 +96,7 @@ func NewSynchronizer[T float32 | float64](ctx context.Context, c *engine.Comm, g
 		counts:    make([]int, c.Size()),
 	}
 	if space != device.Host {
-		s.reducer = &deviceReducer{comm: (*comm.Comm)(own), space: space}
+		s.reducer = newDeviceReducer((*comm.Comm)(own), space)
 	}
 	if cfg.BFloat16 {
 		s.copies.wire = elem.BFloat16
@@ -145,7 +145,8 @@ func (s *Synchronizer[T]) allocate(buckets []*bucket[T]) (err error) {
 
 // Begin starts a step in which this rank's gradients are those of the mean loss
 // over the given number of samples. It returns that number's sum over the ranks,
-// and so waits for them all to begin. ctx governs the step until Wait returns.
+// and so waits for them all to begin. Cancelling ctx fails the step until Wait has
+// returned. Its deadline applies to the whole step, which on a device can outlast Wait.
 //
 // With no samples, a rank's gradients are not read, and it may go straight to Wait.
 func (s *Synchronizer[T]) Begin(ctx context.Context, samples int) (total int, err error) {
@@ -157,6 +158,9 @@ func (s *Synchronizer[T]) Begin(ctx context.Context, samples int) (total int, er
 	mine := s.counts[s.comm.Rank():][:1]
 	mine[0] = samples
 	if err := engine.AllGather(ctx, s.comm, s.counts, mine); err != nil {
+		if s.comm.Err() != nil {
+			_ = s.reducer.settle() // err reports the same failure
+		}
 		return 0, err
 	}
 	for rank, n := range s.counts {
@@ -169,6 +173,7 @@ func (s *Synchronizer[T]) Begin(ctx context.Context, samples int) (total int, er
 	}
 	// With equal shares the weight is exactly 1, and packing is a plain copy.
 	s.ctx, s.weight = ctx, T(float64(samples)*float64(len(s.counts))/float64(max(1, total)))
+	s.reducer.begin()
 	for _, b := range s.buckets {
 		b.reset()
 	}
@@ -256,9 +261,9 @@ func (s *Synchronizer[T]) startBuckets() error {
 //
 // On a device, Wait is ordered on the gradients' stream like the calls of engine/cuda: it
 // returns at once, and later work on the stream sees the results. If the step then fails,
-// that work does not run, and both the stream's Sync and the next Begin report the failure.
-// The deadline of the step's context still applies, but cancelling it no longer does. On
-// a stream that is shared with another library, Wait blocks and returns the failure itself.
+// that work does not run. The stream's Sync, the next Begin or Close reports the failure,
+// whichever comes first, and the stream then works again. On a stream that is shared with
+// another library, Wait blocks and returns the failure itself.
 func (s *Synchronizer[T]) Wait() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -290,15 +295,14 @@ func (s *Synchronizer[T]) unpack(from, to int) error {
 }
 
 // Close frees the buckets and the communicator. It is local, and may be repeated.
-// A step in progress fails. On a device it first waits for the allreduces of a step
-// whose Wait has returned.
+// A step in progress fails. On a device it first gives a step whose Wait has returned
+// 30 seconds to end, and returns that step's failure if nothing else has.
 func (s *Synchronizer[T]) Close() error {
-	// These come before the lock, which a Begin or Wait holds while it blocks.
-	s.reducer.flush()
+	// This comes before the lock, which a Begin or Wait holds while it blocks.
 	errs := []error{s.comm.Close()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.reducer.flush() // a Wait may have returned meanwhile
+	errs = append(errs, s.reducer.settle())
 	s.reducer.abandon()
 	for _, b := range s.buckets {
 		errs = append(errs, s.reducer.free(b.memory))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"gonum.org/v1/gonum/blas"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
@@ -22,6 +23,7 @@ import (
 	"github.com/lbcomm/lbcomm/internal/testing/gputest"
 	"github.com/lbcomm/lbcomm/internal/testing/procs"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
+	"github.com/lbcomm/lbcomm/matrix"
 )
 
 // These tests act as another library in the process.
@@ -31,22 +33,28 @@ import (
 func besideACapture(r *gputest.Rank, begin func(stream uintptr) (end func() error)) {
 	theirs, captured, alone := r.NewStream(), r.Filled(10, 1), r.Dup()
 	defer alone.Close()
+	a, err := matrix.NewDenseOn[float32](theirs, 3, 3)
+	require.NoError(r, err)
+	c, err := matrix.NewDenseOn[float32](theirs, 3, 3)
+	require.NoError(r, err)
 	end := func() error { return nil }
 	if r.Comm.Rank() == 0 {
 		end = begin(theirs.Handle())
 		r.Scale(captured, 2, theirs)
+		require.NoError(r, matrix.LocalGemm(blas.NoTrans, blas.NoTrans, 1, a, a, 0, c))
 	}
 	require.NoError(r, r.Comm.Barrier(r.Ctx))
 	x := r.Filled(1000, r.Own())
 	sum(r, x)
 	r.RequireAll(x, r.Total())
 	require.NoError(r, x.Free())
-	_, _, err := r.Device.Memory()
+	_, _, err = r.Device.Memory()
 	require.NoError(r, errors.Join(err, r.Comm.Barrier(r.Ctx)))
 
 	refusals := []error{errors.Join(cuda.AllReduce(r.Ctx, alone, captured, captured, engine.Sum, theirs), theirs.Sync(r.Ctx))}
 	if r.Comm.Rank() == 0 {
-		refusals = append(refusals, theirs.Sync(r.Ctx), theirs.Wait(r.Stream), r.Stream.Wait(theirs), cuda.Send(r.Ctx, r.Comm, captured, 0, 0, theirs))
+		refusals = append(refusals, theirs.Sync(r.Ctx), theirs.Wait(r.Stream), r.Stream.Wait(theirs), cuda.Send(r.Ctx, r.Comm, captured, 0, 0, theirs),
+			matrix.LocalGemm(blas.NoTrans, blas.NoTrans, 1, a, a, 0, c, matrix.BF16))
 	}
 	for _, err := range refusals {
 		assert.ErrorIs(r, err, engine.ErrInvalid)

@@ -170,3 +170,22 @@ func TestMatricesGiveWayWhenMemoryRunsOut(t *testing.T) {
 		assert.NoError(r, errorOf(cuda.Alloc[byte](r.Device, fakegpu.Capacity/2)))
 	})
 }
+
+func TestOpenStreamsHaveBLASHandlesOfTheirOwn(t *testing.T) {
+	machine := gputest.UseFake(t)
+	gputest.Goroutines(t, reproducible, oneNode(0), func(r *gputest.Rank) {
+		multiply := func(s *cuda.Stream, wantHandles int) {
+			m, err := matrix.NewDenseOn[float32](s, 2, 1)
+			require.NoError(r, err)
+			a, c := m.Slice(0, 1, 0, 1), m.Slice(1, 2, 0, 1)
+			require.NoError(r, matrix.LocalGemm(blas.NoTrans, blas.NoTrans, 1, a, a, 0, c))
+			assert.Equal(r, wantHandles, machine.Counts().BLASHandles)
+		}
+		second := r.NewStream()
+		multiply(r.Stream, 1)
+		multiply(second, 2)
+		multiply(r.Stream, 2)
+		require.NoError(r, second.Close())
+		multiply(r.NewStream(), 2)
+	})
+}

@@ -35,6 +35,9 @@ func (s *Stream) Device() *Device { return (*Device)(s.internal().Device()) }
 // Handle returns s's cudaStream_t, for other libraries. It waits for the
 // communication calls on s. As work can then reach the GPU past the queue, later
 // calls wait as on a stream from [Device.WrapStream]. A closed Stream has handle 0.
+//
+// Handle does not report a failure, and other libraries' work is never skipped. So
+// call [Stream.Sync] before the first Handle, if s has had communication calls.
 func (s *Stream) Handle() uintptr { return s.internal().Handle() }
 
 // Space makes s a matrix.Stream. Only package matrix has a use for its result.

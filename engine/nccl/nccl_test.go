@@ -10,7 +10,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"gonum.org/v1/gonum/blas"
 
+	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
 	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
@@ -18,6 +20,7 @@ import (
 	"github.com/lbcomm/lbcomm/internal/testing/gputest"
 	"github.com/lbcomm/lbcomm/internal/testing/procs"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
+	"github.com/lbcomm/lbcomm/matrix"
 )
 
 func TestMain(m *testing.M) {
@@ -105,6 +108,70 @@ func TestCallsThatBlockAreBounded(t *testing.T) {
 	for ctx := testkit.Context(t); machine.Counts().Live > 0; time.Sleep(time.Millisecond) {
 		require.NoError(t, ctx.Err())
 	}
+}
+
+func TestAThreadThatIsBlockedInTheDriverIsFreed(t *testing.T) {
+	machine := gputest.UseFake(t)
+	machine.BlockingQueries = true
+	gputest.Goroutines(t, engine.Config{GPUBackend: "nccl"}, ownGPUs(2), func(r *gputest.Rank) {
+		ctx, cancel := context.WithCancel(r.Ctx)
+		defer cancel()
+		c, x := r.Dup(), r.Filled(10, 1)
+		require.NoError(r, cuda.AllReduce(ctx, c, x, x, engine.Sum, r.Stream))
+		awaitKernels(r, machine, 2)
+		cancel()
+		assert.Error(r, r.Stream.Sync(r.Ctx))
+		assert.NoError(r, c.Close())
+	})
+}
+
+// awaitKernels waits until NCCL has launched so many.
+func awaitKernels(r *gputest.Rank, machine *fakegpu.Machine, n int) {
+	for machine.Counts().NCCLKernels < n {
+		require.NoError(r, r.Ctx.Err())
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// The fake counts each of these calls as a misuse while a kernel waits.
+func TestLoadingAndFreeingWaitForKernels(t *testing.T) {
+	machine := gputest.UseFake(t)
+	gputest.Goroutines(t, engine.Config{GPUBackend: "nccl"}, ownGPUs(2), func(r *gputest.Rank) {
+		reversed, err := r.Comm.Split(r.Ctx, 0, -r.Comm.Rank())
+		require.NoError(r, err)
+		module, err := r.Device.LoadPTX(gputest.PTX)
+		require.NoError(r, err)
+		product, err := matrix.NewDenseOn[float32](r.NewStream(), 2, 1)
+		require.NoError(r, err)
+		x, factor := r.Filled(10, 1), product.Slice(1, 2, 0, 1)
+		require.NoError(r, r.Outcome(cuda.AllReduce(r.Ctx, reversed, x, x, engine.Sum, r.Stream)))
+		require.NoError(r, r.Comm.Barrier(r.Ctx))
+		resume := machine.Pause()
+		c := r.Dup()
+		require.NoError(r, cuda.AllReduce(r.Ctx, c, x, x, engine.Sum, r.Stream))
+		awaitKernels(r, machine, 4)
+
+		calls := []*async.Request{
+			async.Go(module.Close),
+			async.Go(reversed.Close),
+			async.Go(func() error {
+				_, err := r.Device.LoadPTX(gputest.PTX)
+				return err
+			}),
+			async.Go(func() error {
+				d, err := gputest.Open(2 * fakegpu.ProcessesPerGPU)
+				return errors.Join(err, d.Close())
+			}),
+			async.Go(func() error {
+				return matrix.LocalGemm(blas.NoTrans, blas.NoTrans, 1, factor, factor, 0, product.Slice(0, 1, 0, 1))
+			}),
+		}
+		time.Sleep(20 * time.Millisecond) // so that, as a rule, they have begun
+		assert.Zero(r, machine.Counts().NCCLAborts)
+		require.NoError(r, r.Comm.Barrier(r.Ctx))
+		resume()
+		assert.NoError(r, errors.Join(async.WaitAll(calls...), r.Stream.Sync(r.Ctx), c.Close()))
+	})
 }
 
 func TestCommunicatorsOfTheSameRanksShareOneOfNCCLs(t *testing.T) {

@@ -24,6 +24,7 @@ type resources struct {
 	// Guarded by member.mu.
 	family      *Family
 	attachments map[reflect.Type]io.Closer // nil once closed
+	beforeClose func()                     // nil if there is none, or it has run
 	role        Role
 	barriers    [numRoles]int64 // by the role at the time
 	cleanup     runtime.Cleanup
@@ -52,8 +53,27 @@ func Attach[T io.Closer](c *Comm, create func() T) T {
 	return value
 }
 
+// BeforeClose makes c's Close, and its family's, first call f, while calls on c still work.
+// A concurrent Close does not wait for f. If f holds c, the garbage collector never closes c.
+func (c *Comm) BeforeClose(f func()) {
+	c.member.mu.Lock()
+	defer c.member.mu.Unlock()
+	c.held.beforeClose = f
+}
+
+func (r *resources) prepareToClose() {
+	r.member.mu.Lock()
+	f := r.beforeClose
+	r.beforeClose = nil
+	r.member.mu.Unlock()
+	if f != nil {
+		f()
+	}
+}
+
 // close ends the group in the given way, and then the rest. It may be repeated.
 func (r *resources) close(closeGroup func(*progress.Group) error) error {
+	r.prepareToClose()
 	r.closing.Do(func() {
 		r.closeErr = closeGroup(r.group)
 		for _, attachment := range r.detach() {

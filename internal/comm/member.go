@@ -80,6 +80,9 @@ func (m *member) listLocked(f *Family) []*resources {
 }
 
 func closeAll(comms []*resources) (err error) {
+	for _, c := range comms { // first, as the calls on one may be queued behind those on another
+		c.prepareToClose()
+	}
 	for _, c := range comms {
 		err = errors.Join(err, c.close((*progress.Group).Close))
 	}

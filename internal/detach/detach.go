@@ -36,7 +36,7 @@ func New(call context.Context) Context {
 // Detach lets the work go on if the call's context is cancelled.
 func (c Context) Detach() { c.stop() }
 
-// Release follows the end of the work.
+// Release follows the end of the work, or cancels it. It may be repeated.
 func (c Context) Release() {
 	c.stop()
 	c.cancel()

@@ -83,6 +83,18 @@ type Space interface {
 	// Wait makes later work here follow what has been queued so far on other, which
 	// shares this queue's memory.
 	Wait(other Space) error
+
+	// Skipped returns how many pieces of work have ever been left out because earlier
+	// work had failed, and why the last was.
+	Skipped() (count int, cause error)
+
+	// Dismiss lets the queue work again after a failure that it has taken on from a fork,
+	// and that the fork's Join has returned. It waits until the work queued so far has been
+	// skipped, and reports whether the failure was still pending.
+	Dismiss(failure error) (pending bool)
+
+	// Open returns a context that ends when the queue begins to close.
+	Open() context.Context
 }
 
 // Fork is a Space that lives for one call.

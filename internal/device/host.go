@@ -78,4 +78,10 @@ func (host) SharesMemory(other Space) bool { return other == Host }
 
 func (host) Wait(Space) error { return nil }
 
+func (host) Skipped() (int, error) { return 0, nil }
+
+func (host) Dismiss(error) bool { return false }
+
+func (host) Open() context.Context { return context.Background() }
+
 func (host) Join(context.Context) error { return nil }

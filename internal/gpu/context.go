@@ -39,6 +39,7 @@ type Context struct {
 	frees   frees
 	scratch Pool
 	staging stagingPool
+	blas    blasHandles
 
 	exporter *ipc.Exporter
 	mappings *ipc.Cache
@@ -60,9 +61,13 @@ var (
 
 // Open returns the process's Context for a GPU. Each Open needs one Release.
 func Open(d driver.Driver, ordinal int) (*Context, error) {
+	// This comes before contextsMu, which a call that blocks allocations may need.
+	return changeMemoryFor(func() (*Context, error) { return openOrRetain(contextKey{d, ordinal}) })
+}
+
+func openOrRetain(key contextKey) (*Context, error) {
 	contextsMu.Lock()
 	defer contextsMu.Unlock()
-	key := contextKey{d, ordinal}
 	if c := contexts[key]; c != nil {
 		c.users++
 		return c, nil
@@ -78,10 +83,13 @@ func Open(d driver.Driver, ordinal int) (*Context, error) {
 
 func (c *Context) open() (err error) {
 	undo := func(f func() error) { c.cleanups = append(c.cleanups, f) }
-	if c.Context, err = c.key.driver.Open(c.key.ordinal); err != nil {
+	opened, err := c.key.driver.Open(c.key.ordinal)
+	if err != nil {
 		return err
 	}
+	c.Context = exclusive{opened}
 	undo(c.Close)
+	undo(c.blas.close)
 	if err := c.kernels.load(c.Context); err != nil {
 		return fmt.Errorf("loading the kernels, which need compute capability 7.0 and CUDA 11.7: %w", err)
 	}
@@ -137,7 +145,7 @@ func (c *Context) Release() error {
 	err := errors.Join(c.scratch.Drain(), c.peers.close(), c.staging.close())
 	c.AwaitFrees()
 	c.exporter.Close() // what a frozen peer still has mapped is never freed
-	return errors.Join(err, c.frees.finish(), c.Fence(), c.cleanUp())
+	return errors.Join(err, c.frees.finish(), c.Fence(), ChangeMemory(c.cleanUp))
 }
 
 // Visible returns how many GPUs the process sees.

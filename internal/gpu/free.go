@@ -2,9 +2,7 @@ package gpu
 
 import (
 	"cmp"
-	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/lbcomm/lbcomm/internal/gpu/driver"
@@ -45,7 +43,7 @@ func (c *Context) freeUnmapped() {
 	for batch := c.frees.next(0, nil); len(batch) > 0; {
 		err := c.Fence()
 		for _, r := range batch {
-			err = cmp.Or(err, changeMemory(func() error { return c.Free(r.Base) }))
+			err = cmp.Or(err, c.Free(r.Base))
 			c.memory.forget(r.ID)
 		}
 		batch = c.frees.next(len(batch), err)
@@ -86,38 +84,3 @@ func (f *frees) finish() error {
 	f.worker.Wait()
 	return f.err
 }
-
-// memoryChanges is positive while so many goroutines allocate or free, and negative while
-// so many calls have kernels that wait for other ranks. The two exclude each other in a
-// process: the driver may make a change wait for such a kernel, and hold a lock meanwhile
-// that the awaited rank needs for its launch.
-var memoryChanges atomic.Int64
-
-// tryEnter adds side, which is 1 or −1, to memoryChanges unless the other side is in.
-func tryEnter(side int64) bool {
-	for {
-		n := memoryChanges.Load()
-		if n*side < 0 {
-			return false
-		}
-		if memoryChanges.CompareAndSwap(n, n+side) {
-			return true
-		}
-	}
-}
-
-// changeMemory runs f, which allocates or frees.
-func changeMemory(f func() error) error {
-	_ = Poll(context.Background(), func() (bool, error) { return tryEnter(1), nil }) // it cannot fail
-	defer memoryChanges.Add(-1)
-	return f()
-}
-
-// BlockAllocations makes the process's allocations and frees wait until UnblockAllocations.
-// It comes before kernels that wait for other ranks, and waits for the changes under way.
-func BlockAllocations(ctx context.Context) error {
-	return Poll(ctx, func() (bool, error) { return tryEnter(-1), nil })
-}
-
-// UnblockAllocations follows a BlockAllocations that has succeeded.
-func UnblockAllocations() { memoryChanges.Add(1) }

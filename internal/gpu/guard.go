@@ -10,8 +10,8 @@ import (
 
 // A Guard is a word of device memory with which a rank takes its buffers back from another
 // process. That process keeps the word mapped while it has a kernel on the buffers, and
-// the kernel touches nothing if the word is 0. As the GPU makes that check, it holds
-// however long the process is stopped before its launch.
+// each block of the kernel writes nothing if it finds the word 0. As the GPU makes that check,
+// it holds however long the process is stopped, or the kernel waits for its turn.
 type Guard struct{ *Allocation }
 
 // NewGuard returns an open guard.
@@ -27,9 +27,9 @@ func (c *Context) NewGuard() (*Guard, error) {
 	return &Guard{a}, nil
 }
 
-// Revoke closes the guard for good, and waits for a kernel that has started before. A process
+// Revoke closes the guard for good, and waits for the blocks that have passed it. A process
 // shows that its kernel has ended by unmapping the guard. One that is stopped cannot, but
-// its kernel runs on by itself, so the wait is bounded.
+// those blocks need only microseconds of the GPU, so the wait is bounded.
 func (g *Guard) Revoke() error {
 	err := g.Clear()
 	unmapped := make(chan struct{})

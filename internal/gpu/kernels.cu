@@ -160,16 +160,18 @@ template <typename T> __device__ void combine(const Batch &batch) {
   for (u64 i = thread(); i < count - vectors * N; i += threads()) fold<T, 1>(job, (i < head ? i : i + vectors * N) * sizeof(T));
 }
 
-// A guard need only be as fresh as the launch, so it may stay in the first-level cache.
-__device__ inline bool isRevoked(u64 guard) {
-  unsigned open;
-  asm volatile("ld.global.nc.L1::evict_last.u32 %0, [%1];" : "=r"(open) : "l"(guard));
-  return open == 0;
+// Reports whether any guard has been revoked. Thread k looks at guard k. The load is volatile,
+// so that a revocation also stops the later blocks of a kernel that has started. Meanwhile the
+// block's first data is fetched, which hides that load's latency.
+template <typename T> __device__ bool isRevoked(const Batch &batch) {
+  const Job job(batch);
+  const u64 first = job.head() + thread() * (16 / sizeof(T));
+  if (first < job.count()) asm volatile("prefetch.global.L2 [%0];" ::"l"(job.source(0) + first * sizeof(T)));
+  return __syncthreads_or(threadIdx.x < batch.guards && at<volatile unsigned>(batch.words[255 - threadIdx.x]) == 0);
 }
 
-// Runs combine unless a guard has been revoked. Thread k looks at guard k.
 template <typename T> __device__ void guarded(const Batch &batch) {
-  if (!batch.guards || !__syncthreads_or(threadIdx.x < batch.guards && isRevoked(batch.words[255 - threadIdx.x]))) combine<T>(batch);
+  if (!batch.guards || !isRevoked<T>(batch)) combine<T>(batch);
   else if (threadIdx.x == 0) atomicAdd(&at<unsigned>(batch.refusals), 1);
 }
 

@@ -1,7 +1,6 @@
 package gpu
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -40,16 +39,13 @@ type memory struct {
 
 // Allocate returns bytes > 0 of undefined content.
 func (c *Context) Allocate(bytes int) (*Allocation, error) {
-	var base driver.Ptr
-	alloc := func() (err error) {
-		base, err = c.Alloc(bytes)
-		return err
-	}
-	err := changeMemory(alloc)
+	base, err := c.Alloc(bytes)
 	if errors.Is(err, driver.ErrOutOfMemory) {
-		err = c.scratch.Drain()
+		if err := c.scratch.Drain(); err != nil {
+			return nil, err
+		}
 		c.AwaitFrees()
-		err = cmp.Or(err, changeMemory(alloc))
+		base, err = c.Alloc(bytes)
 	}
 	if err != nil {
 		free, total, _ := c.Memory()

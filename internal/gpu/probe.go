@@ -75,7 +75,7 @@ func (c *Context) verifyPeer(peer *Descriptor, keepWaiting func() bool) error {
 func (c *Context) readProbe(peer *Descriptor, keepWaiting func() bool) error {
 	err := c.CheckPeer(peer.GPU)
 	if err == nil && c.sharesAddresses(peer) {
-		err = changeMemory(func() error { return c.EnablePeer(peer.GPU) })
+		err = c.EnablePeer(peer.GPU)
 	}
 	if err == nil && peer.probe.Ptr == 0 {
 		err = errors.New("it has no known data to check peer access with")

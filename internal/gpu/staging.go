@@ -26,13 +26,9 @@ type CopyQueue struct {
 	Copied [StagingSlots]driver.Event
 }
 
-func (c *Context) newStaging() (*Staging, error) {
+func (c *Context) newStaging() (_ *Staging, err error) {
 	s, half := &Staging{GPU: c}, StagingSlots*c.Tuning().ChunkBytes
-	err := changeMemory(func() (err error) {
-		s.pinned, err = c.AllocPinned(2 * half)
-		return err
-	})
-	if err != nil {
+	if s.pinned, err = c.AllocPinned(2 * half); err != nil {
 		return nil, err
 	}
 	if err := cmp.Or(s.Down.open(c, s.pinned[:half]), s.Up.open(c, s.pinned[half:])); err != nil {
@@ -43,7 +39,7 @@ func (c *Context) newStaging() (*Staging, error) {
 
 func (s *Staging) close() error {
 	c := s.GPU
-	return errors.Join(s.Down.close(c), s.Up.close(c), changeMemory(func() error { return c.FreePinned(s.pinned) }))
+	return errors.Join(s.Down.close(c), s.Up.close(c), c.FreePinned(s.pinned))
 }
 
 func (q *CopyQueue) open(c *Context, memory []byte) (err error) {
@@ -90,14 +86,6 @@ func (c *Context) WithStaging(f func(*Staging) error) (err error) {
 	}
 	defer c.staging.put(s)
 	return c.Finish(s.Up.Stream, c.Finish(s.Down.Stream, f(s)))
-}
-
-// PinHost pins host memory from outside Go's heap, until UnpinHost.
-func (c *Context) PinHost(b []byte) error { return changeMemory(func() error { return c.Register(b) }) }
-
-// UnpinHost undoes PinHost.
-func (c *Context) UnpinHost(b []byte) error {
-	return changeMemory(func() error { return c.Unregister(b) })
 }
 
 func (p *stagingPool) take() (s *Staging) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"strings"
+	"sync"
 	"unsafe"
 
 	"github.com/lbcomm/lbcomm/internal/elem"
@@ -12,13 +13,16 @@ import (
 	"github.com/lbcomm/lbcomm/internal/gpu/dynlib"
 )
 
-// cublas is the cuBLAS of one GPU.
+// cublas is a cuBLAS handle. It implements driver.BLAS.
 type cublas struct {
 	create, destroy, setStream, gemm dynlib.Func
 	statusString                     func(status int32) string
 
-	handle      uintptr
+	context     *context
 	tensorCores bool
+
+	mu     sync.Mutex // guards the stream that handle is set to
+	handle uintptr
 }
 
 // platform is what decides which releases of cuBLAS work.
@@ -83,33 +87,26 @@ func (b *cublas) check(function string, status int32) error {
 	}
 }
 
-func (c *context) LoadBLAS() (tensorCores bool, err error) {
-	c.blasMu.Lock()
-	defer c.blasMu.Unlock()
-	if c.blas != nil {
-		return c.blas.tensorCores, nil
-	}
+func (c *context) NewBLAS() (driver.BLAS, error) {
 	p, err := c.platform()
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	b, err := openBLAS(p)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
+	b.context = c
 	if err := c.Do(func() error { return b.check("cublasCreate", b.create.Call(uintptr(unsafe.Pointer(&b.handle)))) }); err != nil {
-		return false, err
+		return nil, err
 	}
-	c.blas = b
-	return b.tensorCores, nil
+	return b, nil
 }
 
-func (c *context) closeBLAS() error {
-	b := c.blas
-	if b == nil {
-		return nil
-	}
-	return c.Do(func() error { return b.check("cublasDestroy", b.destroy.Call(b.handle)) })
+func (b *cublas) TensorCores() bool { return b.tensorCores }
+
+func (b *cublas) Close() error {
+	return b.context.Do(func() error { return b.check("cublasDestroy", b.destroy.Call(b.handle)) })
 }
 
 // The values of cudaDataType_t, cublasComputeType_t and cublasGemmAlgo_t.
@@ -119,7 +116,7 @@ const (
 	defaultAlgorithm                           = ^uintptr(0) // -1
 )
 
-func (c *context) Gemm(g driver.Gemm, s driver.Stream) error {
+func (b *cublas) Gemm(g driver.Gemm, s driver.Stream) error {
 	if largest := max(g.M, g.N, g.K, g.LDA, g.LDB, g.LDC); largest > math.MaxInt32 {
 		return fmt.Errorf("a dimension or stride of %d is more than cuBLAS takes, %d", largest, math.MaxInt32)
 	}
@@ -134,10 +131,9 @@ func (c *context) Gemm(g driver.Gemm, s driver.Stream) error {
 	case g.TF32:
 		compute = compute32FFastTF32
 	}
-	c.blasMu.Lock()
-	defer c.blasMu.Unlock()
-	b := c.blas
-	return c.Do(func() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.context.Do(func() error {
 		if err := b.check("cublasSetStream", b.setStream.Call(b.handle, uintptr(s))); err != nil {
 			return err
 		}

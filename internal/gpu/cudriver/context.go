@@ -1,7 +1,6 @@
 package cudriver
 
 import (
-	"errors"
 	"fmt"
 	"runtime"
 	"sync"
@@ -21,9 +20,6 @@ type context struct {
 	name    string
 	uuid    uuid.UUID
 	popped  uintptr // written by the driver, and never read
-
-	blasMu sync.Mutex // guards blas, and the stream that its handle is set to
-	blas   *cublas    // nil until LoadBLAS
 }
 
 func (c *context) Name() string    { return c.name }
@@ -75,7 +71,7 @@ func (c *context) done(name string, query dynlib.Func, handle uintptr) (done boo
 }
 
 func (c *context) Close() error {
-	return errors.Join(c.closeBLAS(), check("cuDevicePrimaryCtxRelease", cu.primaryCtxRelease.Call(uintptr(c.device))))
+	return check("cuDevicePrimaryCtxRelease", cu.primaryCtxRelease.Call(uintptr(c.device)))
 }
 
 func (c *context) NewStream() (driver.Stream, error) { return c.newStream(0) }

@@ -157,8 +157,16 @@ type Context interface {
 	// Launch takes the parameters as they would lie in a C struct.
 	Launch(f Function, g Geometry, params []byte, s Stream) error
 
-	// LoadBLAS must have succeeded before Gemm. It reports whether the GPU has tensor
-	// cores for TF32 and BFloat16; Gemm takes those only if it has.
-	LoadBLAS() (tensorCores bool, err error)
+	// NewBLAS loads the BLAS if need be, and returns a new handle.
+	NewBLAS() (BLAS, error)
+}
+
+// BLAS is a handle of a GPU's BLAS. Its methods are safe for concurrent use.
+type BLAS interface {
+	// TensorCores reports whether the GPU has them for TF32 and BFloat16. Gemm takes those
+	// only if it has.
+	TensorCores() bool
 	Gemm(g Gemm, s Stream) error
+	// Close may wait for all the work on the GPU.
+	Close() error
 }

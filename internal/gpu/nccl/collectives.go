@@ -59,12 +59,8 @@ func (b *ncclBackend) run(ctx context.Context, slot backend.Slot, p *plan) error
 		if err := gpu.Barrier(ctx, slot); err != nil {
 			return err
 		}
-		ran, err := b.try(ctx, slot, p)
-		if err != nil {
+		if ran, err := b.try(ctx, slot, p); ran || err != nil {
 			return err
-		}
-		if ran { // a kernel can end before its data has left the host, and Close would drop that
-			return gpu.Barrier(ctx, slot)
 		}
 		if b.info.Rank == 0 { // so as not to stay in step with a rival
 			time.Sleep(rand.N(pause))
@@ -94,7 +90,12 @@ func (b *ncclBackend) try(ctx context.Context, slot backend.Slot, p *plan) (ran 
 			return false, err
 		}
 	}
-	return true, s.comm.run(ctx, p.Stream, p.steps)
+	if err := s.comm.run(ctx, p.Stream, p.steps); err != nil {
+		return false, err
+	}
+	// A kernel can end before its data has left the host. Until all ranks have theirs, neither
+	// Close nor the failure of another communicator that shares s may abort it.
+	return true, gpu.Barrier(ctx, slot)
 }
 
 // agree reports whether all ranks have their locks, and whether all have the same ncclComm.

@@ -1,6 +1,7 @@
 package nccl
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -29,7 +30,7 @@ type ncclComm struct {
 
 	handle   libnccl.Comm // set by the thread
 	joined   atomic.Bool  // handle is set
-	queuing  atomic.Bool  // the thread is in Queue; whoever clears it decides what follows
+	inCall   atomic.Bool  // the thread is in a call on handle
 	aborting sync.Once
 }
 
@@ -77,8 +78,8 @@ func (n *ncclComm) abortComm() {
 	})
 }
 
-// abort ends the ncclComms' kernels and frees them. What takes longer than abortTimeout goes on in
-// the background; NCCL stops the kernels first.
+// abort ends the kernels of comms, and frees them. What takes longer than abortTimeout goes on
+// in the background; NCCL stops the kernels first.
 func abort(comms ...*ncclComm) (err error) {
 	for _, n := range comms {
 		close(n.work)
@@ -95,8 +96,24 @@ func abort(comms ...*ncclComm) (err error) {
 	return err
 }
 
-// do runs f on the thread. f watches ctx, but may be blocked inside NCCL. After an error the
-// ncclComm must be aborted.
+// retire is abort for a caller that does not hold its rank's lock, so that other calls may have
+// kernels running. Aborting frees memory, and so must wait for those.
+func retire(comms []*ncclComm) error {
+	if len(comms) == 0 {
+		return nil
+	}
+	result := make(chan error, 1)
+	go func() { result <- gpu.ChangeMemory(func() error { return abort(comms...) }) }()
+	select {
+	case err := <-result:
+		return err
+	case <-time.After(abortTimeout):
+		return nil
+	}
+}
+
+// do runs f on the thread. f watches ctx, but may be blocked inside NCCL, or in the driver behind
+// something that waits for NCCL's kernel. After an error n must be aborted.
 func (n *ncclComm) do(ctx context.Context, f func() error) error {
 	result := make(chan error, 1)
 	n.work <- func() { result <- n.gpu.Do(f) }
@@ -110,14 +127,26 @@ func (n *ncclComm) do(ctx context.Context, f func() error) error {
 		return err
 	case <-time.After(abortTimeout):
 	}
-	if n.queuing.Swap(false) {
-		go n.abortComm() // only that makes a blocking call return
-		return ctx.Err()
-	}
 	if !n.joined.Load() { // it touches no buffer, and is aborted if it ever returns
 		return ctx.Err()
 	}
-	return <-result
+	go n.abortComm() // only that unblocks the thread
+	if !n.inCall.Load() {
+		<-result // it may be about to queue work on the buffers
+	}
+	return ctx.Err()
+}
+
+// call runs f, which uses n.handle. It fails once ctx has ended, since do may then abort the
+// handle, and return without waiting for the thread.
+func (n *ncclComm) call(ctx context.Context, f func() error) error {
+	n.inCall.Store(true)
+	err := ctx.Err() // checked after the store, so that do cannot miss a call that blocks
+	if err == nil {
+		err = f()
+	}
+	n.inCall.Store(false)
+	return cmp.Or(ctx.Err(), err)
 }
 
 func (n *ncclComm) join(ctx context.Context, library libnccl.Library, id libnccl.ID, rank, ranks int) error {
@@ -133,7 +162,7 @@ func (n *ncclComm) join(ctx context.Context, library libnccl.Library, id libnccl
 // awaitHost waits until NCCL has finished the host's part of a call.
 func (n *ncclComm) awaitHost(ctx context.Context) error {
 	return gpu.Poll(ctx, func() (bool, error) {
-		if err := n.handle.State(); !errors.Is(err, libnccl.ErrInProgress) {
+		if err := n.call(ctx, n.handle.State); !errors.Is(err, libnccl.ErrInProgress) {
 			return true, err
 		}
 		return false, nil
@@ -152,7 +181,7 @@ func (n *ncclComm) run(ctx context.Context, s driver.Stream, steps []step) error
 			if done, err := n.gpu.StreamDone(s); done || err != nil {
 				return done, err
 			}
-			return false, n.handle.State()
+			return false, n.call(ctx, n.handle.State)
 		})
 	})
 }
@@ -161,15 +190,7 @@ func (n *ncclComm) queue(ctx context.Context, s driver.Stream, st step) error {
 	if st.local != nil {
 		return st.local()
 	}
-	n.queuing.Store(true)
-	err := ctx.Err() // checked after the store, so that do cannot miss a call that blocks
-	if err == nil {
-		err = n.handle.Queue(st.ops, s)
-	}
-	if !n.queuing.Swap(false) {
-		return ctx.Err() // the communicator is being aborted, and must not be used again
-	}
-	if err != nil {
+	if err := n.call(ctx, func() error { return n.handle.Queue(st.ops, s) }); err != nil {
 		return err
 	}
 	return n.awaitHost(ctx)

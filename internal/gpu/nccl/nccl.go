@@ -50,7 +50,7 @@ func (b *ncclBackend) Close() error {
 			unused = append(unused, s.comm)
 		}
 	}
-	return errors.Join(b.builtin.Close(), abort(unused...))
+	return errors.Join(b.builtin.Close(), retire(unused))
 }
 
 // rankLock lets a rank make one NCCL call at a time, since NCCL's kernels wait for their

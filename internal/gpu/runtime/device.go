@@ -151,7 +151,11 @@ func (d *Device) Close() (err error) {
 	if again {
 		return nil
 	}
-	for _, s := range d.openStreams() {
+	streams := d.openStreams()
+	for _, s := range streams { // first, as one stream's work may be waiting for another's
+		s.endOpen()
+	}
+	for _, s := range streams {
 		err = errors.Join(err, s.Close())
 	}
 	d.mu.Lock()

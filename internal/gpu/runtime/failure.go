@@ -25,14 +25,18 @@ func (s *Stream) skipAfterFailure() error {
 func (s *Stream) skipAfterFailureLocked() error {
 	if s.failure != nil {
 		s.skipped++
+		s.skips++
+		s.skipping = s.failure
 	}
 	return s.failure
 }
 
 // refuseAfterFailure is skipAfterFailure for a communication call, whose peers must learn
 // that it is not coming. The error blames the ranks that the failure blames.
-func (s *Stream) refuseAfterFailure() error {
-	failure := s.skipAfterFailure()
+func (s *Stream) refuseAfterFailure() error { return earlier(s.skipAfterFailure()) }
+
+// earlier returns the error of work that failure has kept from running, or nil.
+func earlier(failure error) error {
 	switch {
 	case failure == nil:
 		return nil
@@ -43,13 +47,18 @@ func (s *Stream) refuseAfterFailure() error {
 	}
 }
 
-// takeFailure returns the pending failure with a word on what was skipped, and lets the
-// stream work again.
-func (s *Stream) takeFailure() error {
+// clearFailure lets the stream work again, and returns what was pending.
+func (s *Stream) clearFailure() (skipped int, failure error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	failure, skipped := s.failure, s.skipped
+	skipped, failure = s.skipped, s.failure
 	s.failure, s.skipped = nil, 0
+	return skipped, failure
+}
+
+// takeFailure is clearFailure for the user. It adds a word on what was skipped.
+func (s *Stream) takeFailure() error {
+	skipped, failure := s.clearFailure()
 	if skipped == 0 {
 		return failure
 	}

@@ -3,6 +3,7 @@ package runtime
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/lbcomm/lbcomm/internal/call"
@@ -26,8 +27,13 @@ func extentOf(m device.Memory, t elem.Type) Extent {
 	return Extent{Ptr: driver.Ptr(m.Addr), Len: m.Len / t.Size(), Type: t}
 }
 
+// Alloc refuses a capturing stream. The graph would go on using a temporary after its Free.
 func (sp space) Alloc(n int) (m device.Memory, err error) {
 	s, d := sp.stream, sp.stream.device
+	if err := s.lockUncaptured(); err != nil {
+		return m, err
+	}
+	s.mu.Unlock()
 	err = d.use(func() error {
 		a, err := d.allocate(func() (*gpu.Allocation, error) { return s.spare.Get(d.gpu, n) })
 		if err == nil {
@@ -121,6 +127,33 @@ func (sp space) SharesMemory(other device.Space) bool {
 
 func (sp space) Wait(other device.Space) error { return sp.stream.Wait(streamOf(other)) }
 
+func (sp space) Skipped() (count int, cause error) {
+	s := sp.stream
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.skips, earlier(s.skipping)
+}
+
+func (sp space) Dismiss(failure error) (pending bool) {
+	s := sp.stream
+	if s.lock() != nil {
+		return false
+	}
+	dismissal := s.push(&step{work: func() error {
+		pending = errors.Is(s.pendingFailure(), failure)
+		if pending {
+			_, _ = s.clearFailure()
+		}
+		return nil
+	}})
+	s.runHere(nil)
+	s.mu.Unlock()
+	<-dismissal.done
+	return pending
+}
+
+func (sp space) Open() context.Context { return sp.stream.open }
+
 func (sp space) Fork() (_ device.Fork, err error) {
 	d := sp.stream.device
 	var s *Stream
@@ -160,7 +193,13 @@ func (f fork) Upload(dst device.Memory, src []byte) error {
 // Join ignores its context. The fork's calls have the same one, and end when it does.
 func (f fork) Join(context.Context) error {
 	s, d := f.stream, f.stream.device
-	err := s.Sync(context.Background())
+	err := s.whenIdle(context.Background(), func() error {
+		_, failure := s.clearFailure() // unchanged, so that Dismiss knows it
+		return failure
+	})
+	if errors.Is(err, errStreamClosed) {
+		s.closing.Wait() // the Device's Close is waiting for the work
+	}
 	d.locked(func() { d.forks = append(d.forks, s) })
 	return err
 }

@@ -10,14 +10,11 @@ import (
 )
 
 func (sp space) Gemm(p device.Product) (err error) {
-	d, tensorCores := sp.stream.device, false
-	err = d.use(func() (err error) {
-		tensorCores, err = d.gpu.LoadBLAS()
-		return err
-	})
+	handle, err := sp.stream.blas()
 	if err != nil {
 		return err
 	}
+	tensorCores := handle.TensorCores()
 	// A row-major matrix is its column-major transpose, and (AB)ᵀ is BᵀAᵀ.
 	g := driver.Gemm{
 		Operands: p.C.Type, TF32: tensorCores && p.Precision == device.TF32,
@@ -42,15 +39,28 @@ func (sp space) Gemm(p device.Product) (err error) {
 	g.A, g.LDA = driver.Ptr(p.B.Addr), p.B.RowStep
 	g.B, g.LDB = driver.Ptr(p.A.Addr), p.A.RowStep
 	g.C, g.LDC = driver.Ptr(p.C.Addr), p.C.RowStep
-	return sp.submit(func(c *gpu.Context, s driver.Stream) error { return c.Gemm(g, s) }, p.A, p.B, p.C)
+	return sp.submit(func(_ *gpu.Context, s driver.Stream) error { return handle.Gemm(g, s) }, p.A, p.B, p.C)
+}
+
+func (s *Stream) blas() (handle driver.BLAS, err error) {
+	on, err := s.usable()
+	if err != nil {
+		return nil, err
+	}
+	err = s.device.use(func() error {
+		handle, err = on.BLAS(s.handle)
+		return err
+	})
+	return handle, err
 }
 
 func isAligned(v device.View) bool {
 	return v.Addr%device.RowAlignment == 0 && v.RowStep*v.Type.Size()%device.RowAlignment == 0
 }
 
-// roundsItself reports whether the BLAS will round g's operands to TF32. It does so on their
-// way to the tensor cores, but it computes small and thin products without those.
+// roundsItself reports whether to leave it to cuBLAS to round g's operands to TF32, which saves
+// a copy of each. NVIDIA promises neither that it rounds nor how. On Hopper, tests find that it
+// rounds to nearest, with ties to even, but not in products smaller or thinner than these.
 func roundsItself(g driver.Gemm) bool {
 	const minSide, minVolume = 64, 1 << 28
 	return g.TF32 && min(g.M, g.N, g.K) >= minSide && float64(g.M)*float64(g.N)*float64(g.K) >= minVolume

@@ -42,9 +42,7 @@ func (s *Stream) forgetFailure() {
 	}
 	defer s.mu.Unlock()
 	s.push(&step{work: func() error {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.failure, s.skipped = nil, 0
+		_, _ = s.clearFailure()
 		return nil
 	}})
 	s.kick()

@@ -13,7 +13,7 @@ import (
 var (
 	errNilStream    = invalid("the Stream is nil")
 	errStreamClosed = closedError("the Stream is closed")
-	errCapturing    = invalid("the stream is capturing a graph, which cannot record communication or waiting, as they run on the host; make the call outside the capture")
+	errCapturing    = invalid("the stream is capturing a graph, which cannot record communication, waiting or a call that allocates; make the call outside the capture")
 )
 
 // Stream is a sequence of work on a GPU: a CUDA stream, and in front of it a
@@ -26,6 +26,9 @@ type Stream struct {
 	side    sideStream
 	users   sync.WaitGroup // goroutines that use handle outside mu and the queue
 	closing sync.WaitGroup // the first Close, for which a second one waits
+
+	open    context.Context // ends when the Close of the stream or its Device begins
+	endOpen context.CancelFunc
 
 	// enqueued counts the times that work was left on handle, and completed how many of
 	// them are known to be done. Asking the driver takes microseconds.
@@ -41,6 +44,8 @@ type Stream struct {
 	inline   inlineHeuristic
 	failure  error // the first since the last Sync
 	skipped  int   // pieces of work that did not run because of it
+	skips    int   // all that ever did not run
+	skipping error // the failure that caused the last of those
 }
 
 // NewStream returns a stream that is not ordered with CUDA's default stream.
@@ -54,7 +59,7 @@ func (d *Device) newStream(highPriority bool) (*Stream, error) {
 			create = d.gpu.NewPriorityStream
 		}
 		if s.handle, err = create(); err == nil {
-			d.locked(func() { d.streams[s] = struct{}{} })
+			d.adopt(s)
 		}
 		return err
 	})
@@ -80,10 +85,15 @@ func (d *Device) WrapStream(handle uintptr) *Stream {
 		if err := d.gpu.CheckStream(s.handle); err != nil {
 			return invalid("%v", err)
 		}
-		d.locked(func() { d.streams[s] = struct{}{} })
+		d.adopt(s)
 		return nil
 	})
 	return s
+}
+
+func (d *Device) adopt(s *Stream) {
+	s.open, s.endOpen = context.WithCancel(context.Background())
+	d.locked(func() { d.streams[s] = struct{}{} })
 }
 
 // Device returns the Device that s belongs to.
@@ -97,6 +107,9 @@ func (s *Stream) Device() *Device {
 // Handle returns s's cudaStream_t, for other libraries. It waits for the
 // communication calls on s. As work can then reach the GPU past the queue, later
 // calls wait as on a stream from [Device.WrapStream]. A closed Stream has handle 0.
+//
+// Handle does not report a failure, and other libraries' work is never skipped. So
+// call [Stream.Sync] before the first Handle, if s has had communication calls.
 func (s *Stream) Handle() uintptr {
 	if s.lock() != nil {
 		return 0
@@ -199,6 +212,7 @@ func (s *Stream) Close() error {
 		return nil
 	}
 	s.unusable = errStreamClosed
+	s.endOpen()
 	s.closing.Add(1)
 	defer s.closing.Done()
 	last := s.last()

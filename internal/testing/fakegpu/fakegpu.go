@@ -38,6 +38,9 @@ type Machine struct {
 	// BlockingNCCL makes Queue wait until its communicator is aborted, and makes Abort wait
 	// until the channel is closed.
 	BlockingNCCL chan struct{}
+	// BlockingQueries makes StreamDone wait, on a stream that NCCL has used, until that
+	// communicator is aborted.
+	BlockingQueries bool
 	// HangNCCL keeps NCCL's kernels running until they are aborted.
 	HangNCCL bool
 	// Kernels are the functions of every module, besides lbcomm's own.
@@ -55,7 +58,8 @@ type Machine struct {
 
 // Counts is what has happened on a Machine, and what is left on it.
 type Counts struct {
-	Launches, Imports, BytesDownloaded, BytesUploaded, NCCLReductions, NCCLJoins int
+	Launches, Imports, BytesDownloaded, BytesUploaded, BLASHandles int
+	NCCLKernels, NCCLReductions, NCCLJoins, NCCLAborts             int
 	// FreedWhileMapped counts what a driver leaves undefined.
 	FreedWhileMapped int
 	// Live counts the open contexts, allocations, mappings, streams, events,
@@ -111,6 +115,7 @@ func (m *Machine) Open(ordinal int) (driver.Context, error) {
 		streams: map[driver.Stream]*stream{0: {}}, events: map[driver.Event]*mark{},
 	}
 	m.contexts = append(m.contexts, c)
+	c.changingMemory()
 	return c, nil
 }
 
@@ -243,8 +248,8 @@ func (c *context) bytes(p driver.Ptr, n int) []byte {
 	return make([]byte, n)
 }
 
-// changingMemory notes an allocation or a free, which a real driver may make wait for the
-// kernels of the whole process.
+// changingMemory notes an allocation, a free or the loading of code, which a real driver may
+// make wait for the kernels of the whole process.
 func (c *context) changingMemory() {
 	if slices.ContainsFunc(c.contexts, func(o *context) bool { return o.process == c.process && o.ncclKernels > 0 }) {
 		c.counts.Misuses++
@@ -289,6 +294,7 @@ func (c *context) Export(base driver.Ptr) (h driver.IPCHandle, err error) {
 
 func (c *context) Import(h driver.IPCHandle) (driver.Ptr, error) {
 	defer c.lock()()
+	c.changingMemory()
 	b := c.blocks[h.Words[0]]
 	if c.Unmappable || b == nil || b.owner == c || b.owner.gpu != c.gpu && c.NoPeerAccess {
 		return 0, errors.New("invalid IPC handle")
@@ -300,6 +306,7 @@ func (c *context) Import(h driver.IPCHandle) (driver.Ptr, error) {
 
 func (c *context) Unimport(base driver.Ptr) error {
 	defer c.lock()()
+	c.changingMemory()
 	return c.detach(base, false)
 }
 

@@ -83,16 +83,21 @@ func fold(t elem.Type, op elem.Op, sources [][]byte, ranks int) []byte {
 
 func (c *context) LoadModule(string) (driver.Module, error) {
 	defer c.lock()()
+	c.changingMemory()
 	return driver.Module(c.create()), nil
 }
 
 func (c *context) CloseModule(driver.Module) error {
 	c.synchronize()
-	return c.destroy()
+	defer c.lock()()
+	c.changingMemory()
+	c.counts.Live--
+	return nil
 }
 
 func (c *context) Function(_ driver.Module, name string) (driver.Function, error) {
 	defer c.lock()()
+	c.changingMemory()
 	for _, kernels := range []map[string]Kernel{ownKernels, c.Kernels} {
 		if k, ok := kernels[name]; ok {
 			c.kernels = append(c.kernels, k)

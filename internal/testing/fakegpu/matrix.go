@@ -41,12 +41,25 @@ func viewOf(memory Memory, m *gpu.Strided, o gpu.Operand, t elem.Type) device.Vi
 	}
 }
 
-// LoadBLAS gives tensor cores to every GPU but the second.
-func (c *context) LoadBLAS() (tensorCores bool, err error) { return c.gpu != 1, nil }
+type blasHandle struct{ context *context }
+
+func (c *context) NewBLAS() (driver.BLAS, error) {
+	defer c.lock()()
+	c.changingMemory()
+	c.create()
+	c.counts.BLASHandles++
+	return &blasHandle{context: c}, nil
+}
+
+// TensorCores is true of every GPU but the second.
+func (b *blasHandle) TensorCores() bool { return b.context.gpu != 1 }
+
+func (b *blasHandle) Close() error { return b.context.destroy() }
 
 // Gemm reads each column-major matrix as its row-major transpose. It never rounds to TF32,
 // as cuBLAS need not for products as small as those of tests.
-func (c *context) Gemm(g driver.Gemm, s driver.Stream) error {
+func (b *blasHandle) Gemm(g driver.Gemm, s driver.Stream) error {
+	c := b.context
 	operand := func(t elem.Type, p driver.Ptr, rows, cols, stride int, transposed bool) (blas.Transpose, device.View) {
 		op := blas.NoTrans
 		if transposed {

@@ -24,7 +24,7 @@ type ncclComm struct {
 	group   *ncclGroup
 	rank    int
 	thread  int
-	blocked bool // in Queue
+	blocked bool // its thread is in Queue or StreamDone
 	aborted bool
 	err     error
 }
@@ -82,6 +82,7 @@ func (n *ncclComm) Abort() error {
 		n.checkThread()
 	}
 	n.aborted = true
+	n.counts.NCCLAborts++
 	n.mu.Unlock()
 	if n.BlockingNCCL != nil {
 		<-n.BlockingNCCL
@@ -111,6 +112,8 @@ func (n *ncclComm) Queue(ops []libnccl.Op, s driver.Stream) error {
 	n.mu.Lock()
 	n.checkThread()
 	c.ncclKernels++
+	c.counts.NCCLKernels++
+	c.streams[s].nccl = n
 	n.mu.Unlock()
 	mailed := false
 	return c.queue(s, func() bool {

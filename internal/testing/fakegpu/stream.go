@@ -14,6 +14,7 @@ type stream struct {
 	pending   []work
 	finished  int
 	capturing bool
+	nccl      *ncclComm // the last to queue a kernel
 }
 
 // mark is a place in a stream.
@@ -117,11 +118,23 @@ func (c *context) StreamDone(s driver.Stream) (bool, error) {
 	if err := c.CheckStream(s); err != nil {
 		return false, err
 	}
+	if c.BlockingQueries {
+		c.awaitAbort(s)
+	}
 	runtime.Gosched() // the work may be waiting for a rank that needs this core
 	defer c.lock()()
 	c.disturb(s)
 	done := c.advance(c.streams[s].end())
 	return done, c.ruined
+}
+
+func (c *context) awaitAbort(s driver.Stream) {
+	c.mu.Lock()
+	n := c.streams[s].nccl
+	c.mu.Unlock()
+	if n != nil {
+		_ = n.block() // it always says that n was aborted
+	}
 }
 
 func (c *context) CloseStream(s driver.Stream) error {

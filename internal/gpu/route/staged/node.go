@@ -47,7 +47,7 @@ func (b *nodeBuffer) open(ctx context.Context, slot backend.Slot, c *gpu.Call) e
 		return err
 	}
 	b.memory = offer.Accept(bytes)
-	if b.memory != nil && c.GPU.PinHost(b.memory) == nil {
+	if b.memory != nil && c.GPU.Register(b.memory) == nil {
 		b.pinnedOn = c.GPU
 	}
 	opened, err := gpu.OnAllRanks(ctx, slot, b.pinnedOn != nil)
@@ -60,7 +60,7 @@ func (b *nodeBuffer) open(ctx context.Context, slot backend.Slot, c *gpu.Call) e
 
 func (b *nodeBuffer) close() (err error) {
 	if b.pinnedOn != nil {
-		err = b.pinnedOn.UnpinHost(b.memory)
+		err = b.pinnedOn.Unregister(b.memory)
 	}
 	sys.Unmap(b.memory)
 	b.memory, b.pinnedOn = nil, nil
