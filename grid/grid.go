@@ -1,11 +1,12 @@
-// Package grid arranges ranks in two dimensions, for distributed matrices.
+// Package grid arranges ranks: in the two dimensions of a [Grid], for distributed
+// matrices, or in the named dimensions of a [Mesh], for several kinds of parallelism at once.
 //
 // Ranks fill a grid column by column: grid rank q is in row q mod height and
-// column q / height. A grid owns its communicators, so it stays valid when the
-// one that it was made from is closed. Close releases them at once; the
-// garbage collector does so for a grid that the program has dropped.
+// column q / height. A grid or a mesh owns its communicators, so it stays valid when
+// the one that it was made from is closed. Close releases them at once; the
+// garbage collector does so for those that the program has dropped.
 //
-// Making a grid is a collective call. If the arguments are bad, or differ between
+// Making either is a collective call. If the arguments are bad, or differ between
 // ranks, every rank gets [engine.ErrInvalid] and the communicator stays usable.
 package grid
 
