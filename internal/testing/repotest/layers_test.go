@@ -42,7 +42,7 @@ var apart = []string{"internal/core/link", "internal/core/watch", "internal/core
 var optIn = []string{"engine/cuda", "engine/nccl", "engine/mpi", "internal/gpu", "internal/mpi"}
 
 // outsiders are written as a user's own code could be.
-var outsiders = []string{"examples", "trainer/kfac", "trainer/ltfb"}
+var outsiders = []string{"examples", "trainer/kfac", "trainer/ltfb", "trainer/pipeline"}
 
 func under(pkg, dir string) bool { return pkg == dir || strings.HasPrefix(pkg, dir+"/") }
 
