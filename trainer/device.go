@@ -86,7 +86,7 @@ func (d *deviceReducer) finish(unpack func(from, to int) error) error {
 		return d.comm.Fail(opSync, err) // so that abandon need not wait for peers
 	}
 	err := unpack(0, d.started)
-	d.last.follow(d.fork, d.ctx, d.space.Open())
+	d.last.follow(d.space.Open(), d.fork, d.ctx)
 	d.fork = nil
 	if err != nil {
 		_ = d.settle() // err is the communicator's failure too
@@ -125,7 +125,7 @@ type detachedStep struct {
 }
 
 // follow takes over a step's fork and context. open ends when the gradients' stream closes.
-func (l *lastStep) follow(fork device.Fork, ctx detach.Context, open context.Context) {
+func (l *lastStep) follow(open context.Context, fork device.Fork, ctx detach.Context) {
 	ctx.Detach()
 	step := &detachedStep{ctx: ctx}
 	step.joined = async.Go(func() error {

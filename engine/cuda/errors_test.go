@@ -12,6 +12,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
+	"github.com/lbcomm/lbcomm/internal/backend"
 	"github.com/lbcomm/lbcomm/internal/testing/fakegpu"
 	"github.com/lbcomm/lbcomm/internal/testing/gputest"
 	"github.com/lbcomm/lbcomm/internal/testing/procs"
@@ -254,6 +255,7 @@ func TestMemoryOfAnotherDevice(t *testing.T) {
 
 func TestNCCLMustBeImported(t *testing.T) {
 	gputest.UseFake(t)
+	backend.Register[any](backend.NCCL, nil) // UseFake has done what the import would
 	gputest.Goroutines(t, engine.Config{GPUBackend: "nccl"}, oneNode(0, secondGPU), func(r *gputest.Rank) {
 		assert.ErrorContains(r, cuda.Broadcast(r.Ctx, r.Comm, alloc(r, 1), 0, r.Stream), `import _ "github.com/lbcomm/lbcomm/engine/nccl"`)
 	})
