@@ -1,6 +1,9 @@
 package elem
 
-import "unsafe"
+import (
+	"reflect"
+	"unsafe"
+)
 
 // header is the representation of a slice.
 type header struct {
@@ -27,4 +30,13 @@ func Slice[T any](b []byte) []T {
 func Distance(a, b []byte) (offset int, overlap bool) {
 	offset = int(uintptr(unsafe.Pointer(unsafe.SliceData(b))) - uintptr(unsafe.Pointer(unsafe.SliceData(a))))
 	return offset, len(a) > 0 && len(b) > 0 && offset < len(a) && -offset < len(b)
+}
+
+// Memory returns the n bytes at v, which is addressable or a slice. They must hold no pointers
+// if they are to be written.
+func Memory(v reflect.Value, n int) []byte {
+	if v.Kind() != reflect.Slice {
+		v = v.Addr()
+	}
+	return unsafe.Slice((*byte)(v.UnsafePointer()), n)
 }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+
+	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
 var errCorrupt = errors.New("does not match the bytes received")
@@ -15,18 +17,26 @@ var errCorrupt = errors.New("does not match the bytes received")
 // Whatever data holds, it allocates only in proportion to len(data).
 func (c *Codec[V]) Decode(data []byte, stop Stop) (V, error) {
 	var v, zero V
+	if err := decodeWhole(c.root, reflect.ValueOf(&v).Elem(), data, stop); err != nil {
+		return zero, err
+	}
+	return v, nil
+}
+
+// decodeWhole decodes all of data into v, which is addressable and zero.
+func decodeWhole(root *node, v reflect.Value, data []byte, stop Stop) error {
 	d := decoder{walk: walk{stop: stop}, data: data, unclaimed: len(data)}
-	err := d.claim(1, c.root.inline)
+	err := d.claim(1, root.inline)
 	if err == nil {
-		err = d.value(c.root, reflect.ValueOf(&v).Elem())
+		err = d.value(root, v)
 	}
 	if err == nil && d.unclaimed > 0 {
 		err = errCorrupt
 	}
 	if err != nil {
-		return zero, within(c.root.typ.String(), err)
+		return within(root.typ.String(), err)
 	}
-	return v, nil
+	return nil
 }
 
 // A decoder claims the inline bytes of values before it allocates or reads
@@ -69,7 +79,7 @@ func (d *decoder) value(n *node, v reflect.Value) error {
 	}
 	switch {
 	case n.raw:
-		copy(memory(v, n.inline), d.take(n.inline))
+		copy(elem.Memory(v, n.inline), d.take(n.inline))
 		return nil
 	case n.marshaler != nil:
 		return d.marshalled(n, v)
@@ -174,7 +184,7 @@ func (d *decoder) elements(element *node, v reflect.Value) error {
 	case size == 0:
 		return nil
 	case element.raw:
-		copy(memory(v, size), d.take(size))
+		copy(elem.Memory(v, size), d.take(size))
 		return nil
 	}
 	for i := range v.Len() {

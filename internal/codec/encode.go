@@ -1,35 +1,44 @@
 package codec
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"reflect"
 	"slices"
+
+	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
 var errCycle = errors.New("refers back to a value that contains it, and a cycle cannot be sent")
 
 // Append appends the encoding of *v to dst.
 func (c *Codec[V]) Append(dst []byte, v *V, stop Stop) ([]byte, error) {
-	value := reflect.ValueOf(v).Elem()
+	e := encoder{walk: walk{stop: stop}, out: dst}
+	return e.whole(c.root, reflect.ValueOf(v).Elem())
+}
+
+// whole appends the encoding of v, which is addressable.
+func (e *encoder) whole(root *node, v reflect.Value) ([]byte, error) {
 	// A dry run refuses a bad value before anything is allocated for it.
-	dry := encoder{walk: walk{stop: stop}, dry: true}
-	err := dry.value(c.root, value)
+	dry := encoder{walk: e.walk, dry: true}
+	err := dry.value(root, v)
 	if err == nil {
-		e := encoder{walk: walk{stop: stop}, out: slices.Grow(dst, dry.size)}
-		if err = e.value(c.root, value); err == nil {
+		e.out = slices.Grow(e.out, dry.size)
+		if err = e.value(root, v); err == nil {
 			return e.out, nil
 		}
 	}
-	return nil, within(c.root.typ.String(), err)
+	return nil, within(root.typ.String(), err)
 }
 
 type encoder struct {
 	walk
-	dry  bool // measure only, and leave marshalers out
-	out  []byte
-	size int
+	dry    bool // measure only, and leave marshalers out
+	sorted bool // put the pairs of each map in the order of their bytes
+	out    []byte
+	size   int
 	// sizes, in a dry run, has the indirections that lead here, as unfinished, and
 	// the large ones that are done.
 	sizes map[reference]int
@@ -56,7 +65,7 @@ func (e *encoder) value(n *node, v reflect.Value) error {
 	}
 	switch {
 	case n.raw:
-		return write(e, memory(v, n.inline))
+		return write(e, elem.Memory(v, n.inline))
 	case n.marshaler != nil:
 		return e.marshalled(n, v)
 	}
@@ -102,7 +111,7 @@ func isZero(v reflect.Value) bool {
 	if v.Kind() == reflect.Slice {
 		return v.IsNil()
 	}
-	return v.IsZero() && !slices.ContainsFunc(memory(v, int(v.Type().Size())), func(b byte) bool { return b != 0 })
+	return v.IsZero() && !slices.ContainsFunc(elem.Memory(v, int(v.Type().Size())), func(b byte) bool { return b != 0 })
 }
 
 // indirection encodes a pointer, slice, map or interface.
@@ -177,7 +186,7 @@ func (e *encoder) elements(element *node, v reflect.Value) error {
 	case element.inline == 0:
 		return nil
 	case element.raw:
-		return write(e, memory(v, v.Len()*element.inline))
+		return write(e, elem.Memory(v, v.Len()*element.inline))
 	case element.fixed && e.dry:
 		return e.grow(v.Len() * element.inline)
 	}
@@ -191,7 +200,11 @@ func (e *encoder) elements(element *node, v reflect.Value) error {
 
 func (e *encoder) pairs(n *node, v reflect.Value) error {
 	key, value := reflect.New(n.key.typ).Elem(), reflect.New(n.elem.typ).Elem()
+	var starts []int
 	for pair := v.MapRange(); pair.Next(); {
+		if e.sorted {
+			starts = append(starts, len(e.out))
+		}
 		key.SetIterKey(pair)
 		value.SetIterValue(pair)
 		if err := e.value(n.key, key); err != nil {
@@ -201,7 +214,21 @@ func (e *encoder) pairs(n *node, v reflect.Value) error {
 			return within(keyStep(key), err)
 		}
 	}
+	if len(starts) > 1 {
+		sortPairs(e.out, starts)
+	}
 	return nil
+}
+
+// sortPairs sorts the pairs that begin at starts, and fill out to its end.
+func sortPairs(out []byte, starts []int) {
+	pairs := make([][]byte, len(starts))
+	for i, start := range slices.Backward(starts) {
+		pairs[i], out = out[start:], out[:start]
+	}
+	slices.SortFunc(pairs, bytes.Compare)
+	sorted := bytes.Join(pairs, nil)
+	copy(out[len(out):cap(out)], sorted)
 }
 
 // dynamic encodes what an interface holds.

@@ -13,8 +13,9 @@
 //	pointer          one byte, 0 for nil, then the target
 //	empty interface  one byte, 0 for nil or else naming a type, then the value
 //
-// A length takes eight bytes. encoding/gob would not do: it drops unexported
-// fields in silence, confuses nil with empty, and trusts its input.
+// A length takes eight bytes. Checkpoints hold these encodings, so a change takes a new
+// version of their format. encoding/gob would not do: it drops unexported fields in silence,
+// confuses nil with empty, and trusts its input.
 package codec
 
 import (
@@ -22,7 +23,6 @@ import (
 	"math"
 	"reflect"
 	"sync"
-	"unsafe"
 )
 
 const (
@@ -69,11 +69,3 @@ func (c *Codec[V]) Signature() string { return c.signature }
 
 // FixedSize returns the size of every encoding, if V fixes it.
 func (c *Codec[V]) FixedSize() (size int, fixed bool) { return c.root.inline, c.root.fixed }
-
-// memory returns the n bytes at v, which is addressable or a slice.
-func memory(v reflect.Value, n int) []byte {
-	if v.Kind() != reflect.Slice {
-		v = v.Addr()
-	}
-	return unsafe.Slice((*byte)(v.UnsafePointer()), n)
-}
