@@ -1,0 +1,5 @@
+//go:build !amd64 || purego
+
+package simd
+
+func vectorLoops() *Loops[float32] { return nil }
