@@ -46,6 +46,8 @@ type Space interface {
 	// it becomes a BFloat16. A BFloat16 src needs an alpha of 1. The slices may be reused at once.
 	ScaleAll(dst []View, alpha float64, src []View) error
 
+	Updater
+
 	// Gemm computes a product.
 	Gemm(p Product) error
 
@@ -63,7 +65,8 @@ type Space interface {
 	//
 	// The verbs are Send, Recv, Broadcast, Reduce and AllReduce (in place), GatherV
 	// (Recv is set at the root only), AllGatherV, and AllToAllV (Sparse, with send
-	// blocks that may coincide). Buffers may be empty.
+	// blocks that may coincide), and in place, ReduceScatter, ReduceScatterV and
+	// AllGather. Buffers may be empty.
 	Run(ctx context.Context, c *comm.Comm, what Call, status *call.Status) error
 
 	// Fork returns a second queue on the same memory, whose work follows what has

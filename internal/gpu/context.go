@@ -19,12 +19,14 @@ import (
 	"github.com/lbcomm/lbcomm/internal/gpu/driver"
 	"github.com/lbcomm/lbcomm/internal/gpu/ipc"
 	"github.com/lbcomm/lbcomm/internal/gpu/pack"
+	"github.com/lbcomm/lbcomm/internal/gpu/update"
 )
 
 // Context is a GPU as one process sees it. All ranks of the process share it.
 type Context struct {
 	driver.Context
-	Pack *pack.Module
+	Pack   *pack.Module
+	Update *update.Module
 
 	key      contextKey
 	id       uuid.UUID // equal for ranks that use the same Context
@@ -102,6 +104,10 @@ func (c *Context) open() (err error) {
 		return err
 	}
 	undo(c.Pack.Close)
+	if c.Update, err = update.Load(c.Context); err != nil {
+		return err
+	}
+	undo(c.Update.Close)
 	if c.kernels.refusals, err = c.AllocPinned(4); err != nil {
 		return err
 	}

@@ -1,25 +1,7 @@
 //go:build !purego
 
 #include "textflag.h"
-
-// Go's assembler lacks these. They encode Vd = Vn op Vm for four float32 (S) or two
-// float64 (D), and conversions from or to the lower and upper (2) half of a vector.
-// Those with H are between float32 and float16.
-#define FMUL_S(m, n, d) WORD $(0x6e20dc00 | (m<<16) | (n<<5) | d)
-#define FMUL_D(m, n, d) WORD $(0x6e60dc00 | (m<<16) | (n<<5) | d)
-#define FADD_S(m, n, d) WORD $(0x4e20d400 | (m<<16) | (n<<5) | d)
-#define FADD_D(m, n, d) WORD $(0x4e60d400 | (m<<16) | (n<<5) | d)
-#define FDIV_S(m, n, d) WORD $(0x6e20fc00 | (m<<16) | (n<<5) | d)
-#define FDIV_D(m, n, d) WORD $(0x6e60fc00 | (m<<16) | (n<<5) | d)
-#define FCMEQ_S(m, n, d) WORD $(0x4e20e400 | (m<<16) | (n<<5) | d)
-#define FCVTL(n, d) WORD $(0x0e617800 | (n<<5) | d)
-#define FCVTL2(n, d) WORD $(0x4e617800 | (n<<5) | d)
-#define FCVTN(n, d) WORD $(0x0e616800 | (n<<5) | d)
-#define FCVTN2(n, d) WORD $(0x4e616800 | (n<<5) | d)
-#define FCVTL_H(n, d) WORD $(0x0e217800 | (n<<5) | d)
-#define FCVTL2_H(n, d) WORD $(0x4e217800 | (n<<5) | d)
-#define FCVTN_H(n, d) WORD $(0x0e216800 | (n<<5) | d)
-#define FCVTN2_H(n, d) WORD $(0x4e216800 | (n<<5) | d)
+#include "neon_arm64.h"
 
 // Each loop keeps dst in R0, a in R1, the steps left in R2, b in R3 and alpha in V16.
 #define START \

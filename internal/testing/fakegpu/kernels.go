@@ -24,6 +24,7 @@ type Kernel struct {
 var ownKernels = func() map[string]Kernel {
 	kernels := matrixKernels()
 	addPackKernels(kernels)
+	addUpdateKernels(kernels)
 	for t := elem.Int8; t <= elem.Float64; t++ {
 		kernels["combine_"+t.String()] = Kernel{Run: func(memory Memory, g driver.Geometry, params []byte) {
 			combine(memory, t, &elem.Slice[gpu.Batch](params)[0], g.Grid[1])
