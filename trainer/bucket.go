@@ -28,15 +28,16 @@ var (
 type bucket[T float] struct {
 	gradients []*gradient[T]
 	len       int           // in elements
-	inPlace   bool          // its only gradient travels in its own memory
-	memory    device.Memory // the bucket's own, unless it is inPlace
+	alone     bool          // it has one gradient, which travels in place unless its rows are padded
+	inPlace   bool          // that gradient travels in its own memory
+	memory    device.Memory // the bucket's own; none while it has always been inPlace
 	missing   int           // gradients that are not yet ready in this step
 }
 
-// A gradient is a registered matrix, and its place in a bucket.
+// A gradient is a matrix, and its place in a bucket.
 type gradient[T float] struct {
-	matrix     *matrix.Dense[T]
-	index      int // as registered
+	matrix     *matrix.Dense[T] // a fresh one is nil until its ReadyAt
+	index      int              // as registered
 	rows, cols int
 	bucket     *bucket[T]
 	offset     int
@@ -52,20 +53,26 @@ func fuse[T float](grads []*matrix.Dense[T], elementBytes int, limits sizes, inP
 		b := fused
 		switch {
 		case inPlace && rows*cols*elementBytes >= min(limits.inPlaceBytes, limits.bucketBytes):
-			_, stride := m.Ptr()
-			b = &bucket[T]{inPlace: rows == 1 || stride == cols} // padded rows need a copy after all
+			b = &bucket[T]{alone: true, inPlace: !padded(m)}
 			buckets = append(buckets, b)
 		case fused.len > 0 && (fused.len+rows*cols)*elementBytes > limits.bucketBytes:
 			b = new(bucket[T])
 			buckets, fused = append(buckets, fused), b
 		}
-		b.gradients = append(b.gradients, &gradient[T]{matrix: m, index: index, rows: rows, cols: cols, bucket: b, offset: b.len})
+		b.gradients = append(b.gradients, &gradient[T]{index: index, rows: rows, cols: cols, bucket: b, offset: b.len})
 		b.len += rows * cols
 	}
 	if len(fused.gradients) > 0 {
 		buckets = append(buckets, fused)
 	}
 	return buckets
+}
+
+// padded reports whether there are gaps between the rows of m.
+func padded[T float](m *matrix.Dense[T]) bool {
+	rows, cols := m.Dims()
+	_, stride := m.Ptr()
+	return rows > 1 && stride > cols
 }
 
 func (b *bucket[T]) reset() {
@@ -91,6 +98,9 @@ func (b *bucket[T]) allReduce(space device.Space, wire elem.Type) (device.Call, 
 // view returns where the gradient lies. It is looked up for each use, since the program
 // may have freed or resized the matrix.
 func (g *gradient[T]) view() (device.View, error) {
+	if g.matrix == nil {
+		return device.View{}, invalid(opSync, "Wait without a ReadyAt of gradient %d; even a rank without samples needs a matrix for the result", g.index)
+	}
 	rows, cols := g.matrix.Dims()
 	addr, stride := g.matrix.Ptr()
 	v := device.View{Type: elem.TypeOf[T](), Rows: rows, Cols: cols, RowStep: max(1, stride), ColStep: 1}
@@ -151,6 +161,14 @@ func (l *copyList[T]) flush(dst []device.View, alpha float64, src []device.View)
 	if err == nil && len(dst) > 0 {
 		err = l.space.ScaleAll(dst, alpha, src)
 	}
-	l.grads, l.packed, l.err = l.grads[:0], l.packed[:0], nil
+	l.reset()
 	return err
+}
+
+func (l *copyList[T]) reset() { l.grads, l.packed, l.err = emptied(l.grads), emptied(l.packed), nil }
+
+// emptied returns s without elements, for reuse. It no longer keeps their memory alive.
+func emptied[E any](s []E) []E {
+	clear(s)
+	return s[:0]
 }

@@ -40,6 +40,41 @@ func ExampleSynchronizer() {
 	// Output: mean over 4 samples: 5
 }
 
+// The backward pass returns its gradient in a new slice at each step.
+func ExampleNewSynchronizerLike() {
+	err := engine.RunLocal(context.Background(), 2, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
+		weights := matrix.NewDense[float32](1, 2, nil)
+		sync, err := trainer.NewSynchronizerLike(ctx, c, []*matrix.Dense[float32]{weights}, trainer.SyncConfig{})
+		if err != nil {
+			return err
+		}
+		defer sync.Close()
+
+		for step := range 2 {
+			if _, err := sync.Begin(ctx, 16); err != nil {
+				return err
+			}
+			grad := []float32{float32(step), float32(c.Rank())} // the backward pass
+			if err := sync.ReadyAt(0, matrix.NewDense(1, 2, grad)); err != nil {
+				return err
+			}
+			if err := sync.Wait(); err != nil {
+				return err
+			}
+			if c.Rank() == 0 {
+				fmt.Println(grad)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// [0 0.5]
+	// [1 0.5]
+}
+
 func ExampleSharding() {
 	for rank := range 2 {
 		steps, err := trainer.Sharding{Samples: 9, Batch: 4, Seed: 1}.Epoch(0, rank, 2)

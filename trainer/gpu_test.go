@@ -17,6 +17,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine/cuda"
 	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/testing/gputest"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer"
 )
@@ -132,7 +133,7 @@ func TestWaitOnDevicesOnlyOrdersTheStream(t *testing.T) {
 }
 
 func TestFailedStepOnDevicesSkipsTheUpdateAndIsReportedOnce(t *testing.T) {
-	for _, reporter := range []string{"Sync", "Begin", "Close"} {
+	for _, reporter := range testkit.Cases([]string{"Begin"}, "Sync", "Close") {
 		t.Run(reporter, func(t *testing.T) {
 			onDevices(t, 2, func(r *gputest.Rank) {
 				weight := scalar(r, 7)

@@ -47,7 +47,7 @@ func (h *hostReducer) finish(unpack func(from, to int) error) error {
 
 func (h *hostReducer) abandon() {
 	_ = async.WaitAll(h.requests...) // the communicator has the error
-	h.requests = h.requests[:0]
+	h.requests = emptied(h.requests)
 }
 
 func (*hostReducer) settle() error { return nil }

@@ -39,6 +39,9 @@ type SyncConfig struct {
 // are still being computed. A step is one Begin, a Ready for each gradient as the
 // backward pass finishes it, and one Wait.
 //
+// If the gradients are in new memory at each step, make it with [NewSynchronizerLike]
+// and call ReadyAt in place of Ready.
+//
 // To accumulate gradients over micro-batches, pass Begin the samples of them all, add
 // up each one's gradient times its share of them, and call Ready during the last.
 //
@@ -51,9 +54,10 @@ type Synchronizer[T float32 | float64] struct {
 	reducer reducer
 	inPlace bool
 
-	mu        sync.Mutex   // guards what follows, and the reducer
-	buckets   []*bucket[T] // in the order in which they start
-	gradients map[*matrix.Dense[T]]*gradient[T]
+	mu        sync.Mutex                        // guards what follows, and the reducer
+	buckets   []*bucket[T]                      // in the order in which they start
+	gradients map[*matrix.Dense[T]]*gradient[T] // from NewSynchronizer
+	fresh     *freshGradients[T]                // from NewSynchronizerLike
 	copies    copyList[T]
 	calls     []device.Call // scratch for the allreduces that start together
 	counts    []int         // of each rank's samples
@@ -71,9 +75,29 @@ type Synchronizer[T float32 | float64] struct {
 // Gradients may be views, and may be empty, but must not overlap.
 func NewSynchronizer[T float32 | float64](ctx context.Context, c *engine.Comm, grads []*matrix.Dense[T], cfg SyncConfig) (*Synchronizer[T], error) {
 	mine := matrix.Propose("grads", grads)
+	if i, j, found := matrix.FindOverlap(grads); found && mine.Invalid == nil {
+		mine.Invalid = fmt.Errorf("grads[%d] and grads[%d] share memory; register tied weights' gradient once", i, j)
+	}
+	s, err := newSynchronizer(ctx, c, grads, cfg, mine)
+	if err != nil {
+		return nil, err
+	}
+	s.gradients = map[*matrix.Dense[T]]*gradient[T]{}
+	for _, b := range s.buckets {
+		for _, g := range b.gradients {
+			g.matrix = grads[g.index]
+			s.gradients[g.matrix] = g
+		}
+	}
+	return s, nil
+}
+
+// newSynchronizer makes the buckets for gradients like the given matrices, which mine
+// describes. It keeps none of them.
+func newSynchronizer[T float](ctx context.Context, c *engine.Comm, like []*matrix.Dense[T], cfg SyncConfig, mine engine.Proposal) (*Synchronizer[T], error) {
 	space, limits := device.Host, hostSizes
 	if mine.Invalid == nil {
-		space, mine.Invalid = checkSync(grads, cfg)
+		space, mine.Invalid = checkSync(like, cfg)
 	}
 	if space != device.Host {
 		limits = deviceSizes
@@ -91,9 +115,8 @@ func NewSynchronizer[T float32 | float64](ctx context.Context, c *engine.Comm, g
 	}
 	s := &Synchronizer[T]{
 		comm: own, reducer: &hostReducer{comm: (*comm.Comm)(own)}, inPlace: cfg.InPlace && !cfg.BFloat16,
-		gradients: map[*matrix.Dense[T]]*gradient[T]{},
-		copies:    copyList[T]{space: space, wire: elem.TypeOf[T]()},
-		counts:    make([]int, c.Size()),
+		copies: copyList[T]{space: space, wire: elem.TypeOf[T]()},
+		counts: make([]int, c.Size()),
 	}
 	if space != device.Host {
 		s.reducer = newDeviceReducer((*comm.Comm)(own), space)
@@ -101,7 +124,7 @@ func NewSynchronizer[T float32 | float64](ctx context.Context, c *engine.Comm, g
 	if cfg.BFloat16 {
 		s.copies.wire = elem.BFloat16
 	}
-	if err := s.allocate(fuse(grads, s.copies.wire.Size(), limits, s.inPlace)); err != nil {
+	if err := s.addBuckets(fuse(like, s.copies.wire.Size(), limits, s.inPlace)); err != nil {
 		err = own.Fail(opSync, err)
 		_ = s.Close() // the first failure says more
 		return nil, err
@@ -119,28 +142,28 @@ func checkSync[T float](grads []*matrix.Dense[T], cfg SyncConfig) (device.Space,
 			return nil, fmt.Errorf("gradients 0 and %d are in different places; all must be on the host, or on one stream", i)
 		}
 	}
-	if i, j, found := matrix.FindOverlap(grads); found {
-		return nil, fmt.Errorf("grads[%d] and grads[%d] share memory; register tied weights' gradient once", i, j)
-	}
 	if len(grads) == 0 || grads[0].Stream() == nil {
 		return device.Host, nil
 	}
 	return grads[0].Stream().Space()
 }
 
-func (s *Synchronizer[T]) allocate(buckets []*bucket[T]) (err error) {
+func (s *Synchronizer[T]) addBuckets(buckets []*bucket[T]) error {
 	for _, b := range buckets {
-		if !b.inPlace {
-			if b.memory, err = s.reducer.alloc(b.len * s.copies.wire.Size()); err != nil {
-				return err
-			}
+		if err := s.allocate(b); err != nil {
+			return err
 		}
 		s.buckets = append(s.buckets, b)
-		for _, g := range b.gradients {
-			s.gradients[g.matrix] = g
-		}
 	}
 	return nil
+}
+
+// allocate gives a bucket its memory, if it needs some and has none.
+func (s *Synchronizer[T]) allocate(b *bucket[T]) (err error) {
+	if !b.inPlace && b.memory.Len == 0 {
+		b.memory, err = s.reducer.alloc(b.len * s.copies.wire.Size())
+	}
+	return err
 }
 
 // Begin starts a step in which this rank's gradients are those of the mean loss
@@ -191,6 +214,8 @@ func (s *Synchronizer[T]) Ready(grad *matrix.Dense[T]) error {
 	}
 	g := s.gradients[grad]
 	switch {
+	case s.fresh != nil:
+		return invalid(opSync, "Ready on a Synchronizer from NewSynchronizerLike; call ReadyAt")
 	case g == nil:
 		return invalid(opSync, "Ready of a matrix that is not registered; pass a pointer that NewSynchronizer was given")
 	case g.ready:
@@ -233,7 +258,7 @@ func (s *Synchronizer[T]) markReady(grads ...*gradient[T]) error {
 }
 
 func (s *Synchronizer[T]) startBuckets() error {
-	s.calls = s.calls[:0]
+	defer func() { s.calls = emptied(s.calls) }()
 	for _, b := range s.buckets[s.started:] {
 		if b.missing > 0 {
 			break
@@ -257,7 +282,8 @@ func (s *Synchronizer[T]) startBuckets() error {
 // Wait ends the step. It takes the gradients that were not marked as they are, and
 // replaces every gradient by the mean over all ranks' samples, the same bits on
 // each rank; by zeros if there were none. After an error the gradients' content is
-// undefined.
+// undefined. Either way it keeps no matrix that ReadyAt was given; if ReadyAt was not
+// given them all, the step fails.
 //
 // On a device, Wait is ordered on the gradients' stream like the calls of engine/cuda: it
 // returns at once, and later work on the stream sees the results. If the step then fails,
@@ -279,8 +305,16 @@ func (s *Synchronizer[T]) Wait() error {
 	} else {
 		s.reducer.abandon()
 	}
-	s.ctx, s.started, s.failure = nil, 0, nil
+	s.endStep()
 	return err
+}
+
+func (s *Synchronizer[T]) endStep() {
+	s.ctx, s.started, s.failure = nil, 0, nil
+	s.copies.reset()
+	if s.fresh != nil {
+		s.fresh.release()
+	}
 }
 
 // unpack copies the results of a range of buckets to their gradients.
@@ -307,7 +341,8 @@ func (s *Synchronizer[T]) Close() error {
 	for _, b := range s.buckets {
 		errs = append(errs, s.reducer.free(b.memory))
 	}
-	s.closed, s.ctx, s.buckets, s.gradients = true, nil, nil, nil
+	s.endStep()
+	s.closed, s.buckets, s.gradients = true, nil, nil
 	return errors.Join(errs...)
 }
 
