@@ -16,18 +16,21 @@ import (
 	"github.com/lbcomm/lbcomm/trainer"
 )
 
+// unused renames Space, which is also a method of an arena.
+type unused = device.Space
+
 // arena stands in for a stream. Its addresses are offsets into one block, and its
 // work is done at once.
 type arena struct {
+	unused // nil; it supplies the methods that gradient sync does not call
+
 	block      []byte
 	used, live int
 }
 
-func (a *arena) Space() (device.Space, error)                { return a, nil }
-func (a *arena) Overlap(_, _ func(device.Space) error) error { return errors.ErrUnsupported }
-func (a *arena) SharesMemory(other device.Space) bool        { return other == a }
-func (a *arena) Wait(device.Space) error                     { return nil }
-func (a *arena) Gemm(device.Product) error                   { return errors.ErrUnsupported }
+func (a *arena) Space() (device.Space, error)         { return a, nil }
+func (a *arena) SharesMemory(other device.Space) bool { return other == a }
+func (a *arena) Wait(device.Space) error              { return nil }
 
 func newArena(t *testing.T) matrix.Stream {
 	a := &arena{block: make([]byte, 1<<20), used: 16}
