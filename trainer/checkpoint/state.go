@@ -1,7 +1,11 @@
-// Package checkpoint saves a job's state, and loads it on any layout and number of ranks.
 package checkpoint
 
 import (
+	"maps"
+	"reflect"
+	"slices"
+	"unicode/utf8"
+
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/matrix"
 )
@@ -22,11 +26,68 @@ type Source interface {
 // does not use. Of the local part, counted row by row, this rank holds only the n elements
 // from offset on, in the 1×n matrix data. n may be 0. Other ranks hold the rest.
 func Shard[T engine.Number](of matrix.Matrix[T], offset int, data *matrix.Dense[T]) any {
-	return shard[T]{of, offset, data}
+	return shard{of, offset, data}
 }
 
-type shard[T engine.Number] struct {
-	of     matrix.Matrix[T]
+type shard struct {
+	of     any
 	offset int
-	data   *matrix.Dense[T]
+	data   any
+}
+
+// maxDepth stops the walk through a State that contains itself.
+const maxDepth = 100
+
+// flatten returns the matrices and values of s under their full names, in an order that
+// depends on the names alone. It reads no elements.
+func flatten(s State) ([]*entry, error) {
+	f := flattener{seen: make(map[string]bool, len(s))}
+	if err := f.addState("", s, 0); err != nil {
+		return nil, err
+	}
+	return f.entries, nil
+}
+
+type flattener struct {
+	entries []*entry
+	seen    map[string]bool
+}
+
+func (f *flattener) addState(prefix string, s State, depth int) error {
+	for _, key := range slices.Sorted(maps.Keys(s)) {
+		if key == "" || !utf8.ValidString(key) || prefix+key == metadataKey {
+			return invalid("%q cannot be a name", prefix+key)
+		}
+		if err := f.add(prefix+key, s[key], depth); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *flattener) add(name string, x any, depth int) error {
+	if v := reflect.ValueOf(x); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
+		return invalid("%q is nil", name)
+	}
+	if depth == maxDepth {
+		return invalid("%.100q is nested %d levels deep; a State must not contain itself", name, maxDepth)
+	}
+	switch x := x.(type) {
+	case Source:
+		return f.addState(name+".", x.CheckpointState(), depth+1)
+	case State:
+		return f.addState(name+".", x, depth+1)
+	case map[string]any:
+		return f.addState(name+".", x, depth+1)
+	}
+	if f.seen[name] {
+		return invalid("two entries have the name %q", name)
+	}
+	e, err := newEntry(x)
+	if err != nil {
+		return invalid("%q: %v", name, err)
+	}
+	e.Name, f.seen[name] = name, true
+	f.entries = append(f.entries, e)
+	return nil
 }
