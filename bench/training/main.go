@@ -6,6 +6,7 @@
 //
 //	go run ./training                            # everything, and save
 //	go run ./training -suites ddp,kfac -rounds 1 # a quick look
+//	go run ./training -suites transformer -save  # measure and replace only these rows
 //
 // It installs the peers from conda-forge with micromamba, unless -peers holds them.
 //
@@ -28,8 +29,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-
-	"github.com/lbcomm/lbcomm/bench/internal/harness"
 )
 
 const (
@@ -38,7 +37,8 @@ const (
 )
 
 var (
-	pattern = flag.String("suites", "", "run only the suites that match this `regexp`, or any of several with commas, and save nothing")
+	pattern = flag.String("suites", "", "run only the suites that match this `regexp`, or any of several with commas")
+	saving  = flag.Bool("save", false, "put the suites into "+resultsPath+" and the docs, and keep the others there; implied without -suites")
 	rounds  = flag.Int("rounds", 5, "runs of each library and setting")
 	peers   = flag.String("peers", "../build/peers", "`directory` for the peers' conda environments")
 )
@@ -81,28 +81,24 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	setup = fmt.Sprintf("%d rounds on %s", *rounds, setup)
 
 	var results []result
 	for _, s := range suites {
-		r, err := s.measure(ctx, *rounds)
+		rows, err := s.measure(ctx, *rounds)
 		if err != nil {
 			return err
 		}
+		r := result{s, setup, rows}
 		fmt.Println(r.casesTable())
 		results = append(results, r)
+		// Each suite is saved as it ends, so that a failure in a long run loses little.
+		if *saving || *pattern == "" {
+			if err := save(resultsPath, pagePath, t.suites(), r); err != nil {
+				return err
+			}
+		}
 	}
-	summary := fmt.Sprintf("%s\nMeasured in %d rounds on %s.", summaryTable(results), *rounds, setup)
-	fmt.Println(summary)
-	if *pattern != "" {
-		return nil
-	}
-	page, err := os.ReadFile(pagePath)
-	if err != nil {
-		return err
-	}
-	filled, err := harness.FillSection(string(page), "training", summary)
-	if err != nil {
-		return fmt.Errorf("%s: %w", pagePath, err)
-	}
-	return errors.Join(os.WriteFile(pagePath, []byte(filled), 0o666), os.WriteFile(resultsPath, encode(results, setup), 0o666))
+	fmt.Println(summary(results))
+	return nil
 }

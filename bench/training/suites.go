@@ -22,10 +22,13 @@ type suite struct {
 	contenders []contender // lbcomm's is the first
 }
 
-// contender is a library at one of its settings. Its command takes the cases as arguments.
+// contender is a library at one of its settings. Its command takes the cases as arguments,
+// and prints a line of case,microseconds for each.
 type contender struct {
 	name         string
 	command, env []string
+	// An example instead has one case, which its flags set, and prints "median step X ms".
+	isExample bool
 }
 
 // shapes are m, n and k: cubes, and the perceptron's products in the forward pass, for the
@@ -59,6 +62,10 @@ func (t tools) suites() (all []suite) {
 		suite{"ddp", "Data-parallel step, 2 ranks", [][]string{{"ddp"}}, t.trainers(2)},
 		suite{"ddp-in-place", "The same with `InPlace`", [][]string{{"ddp"}}, t.trainers(2, "-in-place")},
 		suite{"kfac", "K-FAC step, 1 rank", [][]string{{"kfac"}}, t.trainers(1)},
+		suite{"transformer-tensor", "Transformer step, tensor-parallel on 2 ranks", [][]string{{"tensor"}},
+			t.transformers("-tensor 2 -stages 1 -micro 1")},
+		suite{"transformer-pipeline", "Transformer step, pipelined on 2 ranks", [][]string{{"pipeline"}},
+			t.transformers("-tensor 1 -stages 2 -micro 4")},
 		suite{"gemm-2", "`Gemm`, 4096³, 2 ranks", [][]string{{"gemm:4096"}}, t.distributedMultipliers(2, 1, 2)},
 		suite{"gemm-4", "`Gemm`, 4096³, 4 ranks", [][]string{{"gemm:4096"}}, t.distributedMultipliers(4, 1, 2, 4)})
 }
@@ -68,35 +75,55 @@ func threadsEnv(n int) []string {
 	return []string{"GOMAXPROCS=" + count, "OMP_NUM_THREADS=" + count, "OPENBLAS_NUM_THREADS=" + count}
 }
 
-func (t tools) lbcomm(ranks int, env []string, flags ...string) contender {
-	return contender{"lbcomm", append([]string{t.built("lbcomm"), "run", "-n", strconv.Itoa(ranks), t.built("step")}, flags...), env}
+func (t tools) lbcomm(program string, ranks int, env []string, flags ...string) contender {
+	launch := []string{t.built("lbcomm"), "run", "-n", strconv.Itoa(ranks), t.built(program)}
+	return contender{name: "lbcomm", command: append(launch, flags...), env: env}
+}
+
+// with returns c under another name, with one more variable in its environment.
+func (c contender) with(name, variable string) contender {
+	c.name, c.env = name, append(slices.Clip(c.env), variable)
+	return c
 }
 
 // withIntelsKernels makes MKL run its kernels for Intel's processors, which it would not pick on others.
 func (t tools) withIntelsKernels(c contender) contender {
-	return contender{c.name + " with Intel's kernels", c.command, append(slices.Clip(c.env), "LD_PRELOAD="+t.built("mklintel.so"))}
+	return c.with(c.name+" with Intel's kernels", "LD_PRELOAD="+t.built("mklintel.so"))
 }
 
-func (t tools) pyTorch(env []string, launch ...string) contender {
-	command := slices.Concat([]string{filepath.Join(t.torch, "bin/python")}, launch, []string{"drivers/step.py"})
-	return contender{"PyTorch", command, append(slices.Clip(env), harness.KeepHeap, "GLOO_SOCKET_IFNAME=lo")}
+func (t tools) pyTorch(script string, env []string, launch ...string) contender {
+	command := slices.Concat([]string{filepath.Join(t.torch, "bin/python")}, launch, []string{"drivers/" + script})
+	return contender{name: "PyTorch", command: command, env: append(slices.Clip(env), harness.KeepHeap, "GLOO_SOCKET_IFNAME=lo")}
 }
 
 // multipliers also calls MKL from C, which spares it the time that Python takes.
 func (t tools) multipliers(threads int, env ...string) []contender {
 	env = append(threadsEnv(threads), env...)
-	mkl := contender{"MKL", []string{t.built("mklbench")}, env}
-	return []contender{t.lbcomm(1, env), {"OpenBLAS", []string{t.built("openblasbench")}, env}, t.pyTorch(env), mkl, t.withIntelsKernels(mkl)}
+	mkl := contender{name: "MKL", command: []string{t.built("mklbench")}, env: env}
+	openBLAS := contender{name: "OpenBLAS", command: []string{t.built("openblasbench")}, env: env}
+	return []contender{t.lbcomm("step", 1, env), openBLAS, t.pyTorch("step.py", env), mkl, t.withIntelsKernels(mkl)}
 }
 
-// trainers runs several ranks of PyTorch both unbound, as torchrun leaves them, and bound to cores.
-func (t tools) trainers(ranks int, flags ...string) []contender {
-	torch := t.pyTorch(threadsEnv(1), "-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--nproc-per-node", strconv.Itoa(ranks))
+// torchrun runs several ranks of PyTorch both unbound, as torchrun leaves them, and bound to cores.
+func (t tools) torchrun(script string, ranks int) []contender {
+	torch := t.pyTorch(script, threadsEnv(1), "-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--nproc-per-node", strconv.Itoa(ranks))
 	peers := []contender{torch, t.withIntelsKernels(torch)}
 	for i := 0; i < 2 && ranks > 1; i++ {
-		peers = append(peers, contender{"bound " + peers[i].name, peers[i].command, append(slices.Clip(peers[i].env), "BIND=1")})
+		peers = append(peers, peers[i].with("bound "+peers[i].name, "BIND=1"))
 	}
-	return append([]contender{t.lbcomm(ranks, threadsEnv(1), flags...)}, peers...)
+	return peers
+}
+
+func (t tools) trainers(ranks int, flags ...string) []contender {
+	return append([]contender{t.lbcomm("step", ranks, threadsEnv(1), flags...)}, t.torchrun("step.py", ranks)...)
+}
+
+// transformers gives examples/transformer the model of transformer.py, and as many steps.
+func (t tools) transformers(layout string) []contender {
+	const model = "-layers 4 -width 256 -heads 4 -context 128 -batch 16 -steps 11 "
+	ours := t.lbcomm("transformer", 2, threadsEnv(1), strings.Fields(model+layout)...)
+	ours.isExample = true
+	return append([]contender{ours}, t.torchrun("transformer.py", 2)...)
 }
 
 // distributedMultipliers runs ScaLAPACK on grids of the given heights.
@@ -109,13 +136,13 @@ func (t tools) distributedMultipliers(ranks int, heights ...int) []contender {
 		flags += " --allow-run-as-root"
 	}
 	launch := append([]string{filepath.Join(t.scalapack, "bin/mpiexec"), "-n", strconv.Itoa(ranks)}, strings.Fields(flags)...)
-	all := []contender{t.lbcomm(ranks, threadsEnv(1))}
+	all := []contender{t.lbcomm("step", ranks, threadsEnv(1))}
 	for _, height := range heights {
 		for _, block := range []int{128, 256, 512, 1024} {
 			all = append(all, contender{
-				fmt.Sprintf("ScaLAPACK on %d×%d with blocks of %d", height, ranks/height, block),
-				slices.Concat(launch, []string{t.built("psgemmbench"), strconv.Itoa(height), strconv.Itoa(block)}),
-				append(threadsEnv(1), harness.KeepHeap),
+				name:    fmt.Sprintf("ScaLAPACK on %d×%d with blocks of %d", height, ranks/height, block),
+				command: slices.Concat(launch, []string{t.built("psgemmbench"), strconv.Itoa(height), strconv.Itoa(block)}),
+				env:     append(threadsEnv(1), harness.KeepHeap),
 			})
 		}
 	}

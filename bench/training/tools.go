@@ -47,7 +47,7 @@ func (t tools) prepare(ctx context.Context) error {
 		return []string{compiler, "-O2", "-o", t.built(program), source, "-L" + lib, "-Wl,-rpath," + lib, "-l" + library}
 	}
 	commands = append(commands,
-		[]string{"go", "build", "-C", "..", "-o", t.build + "/", "./cmd/lbcomm"},
+		[]string{"go", "build", "-C", "..", "-o", t.build + "/", "./cmd/lbcomm", "./examples/transformer"},
 		[]string{"go", "build", "-o", t.build + "/", "./drivers/step"},
 		[]string{"cc", "-shared", "-fPIC", "-o", t.built("mklintel.so"), "drivers/mklintel.c"},
 		compile("cc", "openblasbench", "drivers/blasbench.c", t.scalapack, "openblas"),
