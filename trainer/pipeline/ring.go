@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
@@ -59,7 +60,8 @@ func (b *buffer[T]) grow(s matrix.Stream, rows, cols int) (err error) {
 // of returns a micro-batch's buffer.
 func (r *ring[T]) of(index int) *buffer[T] { return &r.buffers[index%r.depth] }
 
-// acquire waits for the last transfer of a micro-batch's buffer, and returns its first rows.
+// acquire waits for the last transfer of a micro-batch's buffer, and returns its first
+// rows, or nil without a neighbour.
 func (r *ring[T]) acquire(index, rows int) (*matrix.Dense[T], error) {
 	if r.peer == noRank {
 		return nil, nil
@@ -83,7 +85,24 @@ func (r *ring[T]) send(ctx context.Context, c *engine.Comm, index, rows int) err
 	if m == nil || err != nil {
 		return err
 	}
-	return r.of(index).track(matrix.ISend(ctx, c, m, r.peer, tag))
+	transfer := matrix.ISend(ctx, c, m, r.peer, tag)
+	if m.Stream() == nil {
+		poll(transfer)
+	}
+	return r.of(index).track(transfer)
+}
+
+// pollLimit covers a rendezvous within a node, and the copy of about a megabyte.
+const pollLimit = 300 * time.Microsecond
+
+// poll briefly advances a send before the next pass takes the core. The receiver is often
+// idle already, and would otherwise wait a millisecond for the engine's background goroutine.
+func poll(send *async.Request) {
+	for start := time.Now(); time.Since(start) < pollLimit; {
+		if done, _ := send.Test(); done {
+			return
+		}
+	}
 }
 
 // track keeps a transfer that has just started. If it was refused, no other rank knows,
