@@ -13,6 +13,7 @@ import (
 	"gonum.org/v1/gonum/mat"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/testing/gputest"
 	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer"
 	"github.com/lbcomm/lbcomm/trainer/pipeline"
@@ -25,7 +26,7 @@ type model struct {
 	weights []*mat.Dense
 }
 
-const dataRows = 40
+const dataRows = 12
 
 func newModel(widths ...int) model {
 	random := rand.New(rand.NewPCG(1, 2))
@@ -148,32 +149,44 @@ func sum(rows []int) (total int) {
 	return total
 }
 
-func TestRunsMatchSerialCode(t *testing.T) {
-	batches := [][]int{{1}, {2, 1}, {1, 0, 3, 1, 2, 1, 1, 2, 1}, {4, 1, 1}}
-	for _, widths := range [][]int{{3, 2}, {2, wide, 1}, {3, 5, 1, 4}, {2, 3, 4, 2, 5, 3, 2, 3}} {
-		m, stages := newModel(widths...), len(widths)-1
-		t.Run(fmt.Sprint(stages, " stages"), func(t *testing.T) {
-			everywhere(t, stages, func(ctx context.Context, t *testing.T, c *engine.Comm, s matrix.Stream) (err error) {
-				me := c.Rank()
-				for _, schedule := range schedules {
-					cfg := pipeline.Config{Schedule: schedule, InputCols: widths[me], OutputCols: widths[me+1], Stream: s}
-					err = errors.Join(err, with(ctx, c, cfg, func(p *pipeline.Pipeline[float64]) error {
-						st := newStage(ctx, t, s, m.data, m.weights[me], p.Slots(9))
-						defer st.free()
-						for _, rows := range batches {
-							outputs, grad := m.serial(sum(rows), me)
-							assert.NoError(t, p.Forward(ctx, rows, st.forward))
-							if me == stages-1 {
-								assertStartsWith(ctx, t, outputs, st.outputs, "outputs of ", rows)
-							}
-							assert.NoError(t, p.Train(ctx, rows, st.forward, st.backward))
-							assertStartsWith(ctx, t, grad, st.grad, schedule, " on ", rows, " at stage ", me)
-						}
-						return errors.Join(p.Train(ctx, nil, st.forward, st.backward), p.Forward(ctx, nil, st.forward))
-					}))
+// matchSerialCode trains and evaluates a model that has one layer for each rank.
+func matchSerialCode(widths ...int) rankFunc {
+	m := newModel(widths...)
+	return func(ctx context.Context, t *testing.T, c *engine.Comm, s matrix.Stream) (err error) {
+		me := c.Rank()
+		for _, schedule := range schedules {
+			cfg := pipeline.Config{Schedule: schedule, InputCols: widths[me], OutputCols: widths[me+1], Stream: s}
+			err = errors.Join(err, with(ctx, c, cfg, func(p *pipeline.Pipeline[float64]) error {
+				st := newStage(ctx, t, s, m.data, m.weights[me], p.Slots(9))
+				defer st.free()
+				for _, rows := range [][]int{{1}, {2, 1}, {1, 0, 3, 1, 2, 1, 1, 2, 1}, {4, 1, 1}} {
+					outputs, grad := m.serial(sum(rows), me)
+					assert.NoError(t, p.Forward(ctx, rows, st.forward))
+					if me == c.Size()-1 {
+						assertStartsWith(ctx, t, outputs, st.outputs, "outputs of ", rows)
+					}
+					assert.NoError(t, p.Train(ctx, rows, st.forward, st.backward))
+					assertStartsWith(ctx, t, grad, st.grad, schedule, " on ", rows, " at stage ", me)
 				}
-				return err
-			})
+				return errors.Join(p.Train(ctx, nil, st.forward, st.backward), p.Forward(ctx, nil, st.forward))
+			}))
+		}
+		return err
+	}
+}
+
+func TestRunsMatchSerialCode(t *testing.T) {
+	for _, widths := range [][]int{{3, 2}, {2, wide, 1}, {3, 5, 1, 4}, {2, 3, 4, 2, 5, 3, 2, 3}} {
+		t.Run(fmt.Sprint(widths), func(t *testing.T) { everywhere(t, len(widths)-1, matchSerialCode(widths...)) })
+	}
+}
+
+func TestStagesOnSeveralGPUsAndNodes(t *testing.T) {
+	for _, backend := range []string{"", "nccl"} {
+		gputest.UseFake(t)
+		rank := matchSerialCode(3, 5, 2, 4)
+		gputest.Goroutines(t, engine.Config{GPUBackend: backend}, []gputest.Place{{}, {Ordinal: 1}, {Node: 1, Ordinal: 2}}, func(r *gputest.Rank) {
+			assert.NoError(t, rank(r.Ctx, t, r.Comm, r.Stream))
 		})
 	}
 }
