@@ -51,15 +51,17 @@ func Example() {
 			weight, grad = weight-0.1*grad, 0
 		}
 
-		return p.Forward(ctx, []int{len(x)}, func(ctx context.Context, b pipeline.MicroBatch[float64]) error {
-			if b.Output == nil {
-				fmt.Printf("f(1) = %.3f\n", weight*b.Input.At(4, 0))
+		return p.Forward(ctx, []int{1}, func(_ context.Context, b pipeline.MicroBatch[float64]) error {
+			if b.Input == nil {
+				b.Output.Set(0, 0, weight*7)
+			} else {
+				fmt.Printf("f(7) = %.3f\n", weight*b.Input.At(0, 0))
 			}
-			return forward(ctx, b)
+			return nil
 		})
 	})
 	if err != nil {
 		log.Fatal(err)
 	}
-	// Output: f(1) = 6.000
+	// Output: f(7) = 42.000
 }
