@@ -77,9 +77,9 @@ func (d *Dist[T]) whole() dist.Matrix {
 
 var errNoGrid = errors.New("a matrix is nil, or does not come from this package's constructors")
 
-// distributed describes the matrices of a call on grids, which must be in one Space. With an
+// distributed appends to ms the matrices of a call on grids, which must be in one Space. With an
 // error it still returns those that have a grid, since their peers must hear of it.
-func distributed[T engine.Number](ds ...*Dist[T]) (ms []dist.Matrix, space device.Space, err error) {
+func distributed[T engine.Number](ms []dist.Matrix, ds ...*Dist[T]) (_ []dist.Matrix, space device.Space, err error) {
 	for _, d := range ds {
 		if d == nil || d.grid == nil {
 			err = cmp.Or(err, errNoGrid)

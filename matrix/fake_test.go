@@ -13,6 +13,8 @@ import (
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/device"
+	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/kernel/vector"
 )
 
 // fakeDevice is one rank's device, made of host memory that only addresses reach.
@@ -140,6 +142,43 @@ func (s *fakeStream) Apply(f device.Formula, dst, a, b device.View) error {
 
 func (*fakeStream) ScaleAll([]device.View, float64, []device.View) error {
 	return errors.ErrUnsupported // only gradient sync uses it
+}
+
+func (s *fakeStream) CopyNest(n device.Nest) error {
+	return s.enqueue(func() error {
+		dst, src := n.Spans()
+		onHost := device.NewNest(s.onHost(dst), 0, s.onHost(src), 0)
+		for _, l := range n.Loops() {
+			onHost.Wrap(l)
+		}
+		return device.Host.CopyNest(onHost)
+	})
+}
+
+func (s *fakeStream) Fold(op elem.Op, terms device.View) error {
+	return s.enqueue(func() error { return device.Host.Fold(op, s.onHost(terms)) })
+}
+
+func (s *fakeStream) Reduce(r device.Reduction, partials device.Memory, src device.View) error {
+	return s.enqueue(func() error { return device.Host.Reduce(r, device.HostMemory(s.bytes(partials)), s.onHost(src)) })
+}
+
+func (s *fakeStream) Average(r device.Reduction, dst device.View, sums device.Memory) error {
+	return s.enqueue(func() error { return device.Host.Average(r, s.onHost(dst), device.HostMemory(s.bytes(sums))) })
+}
+
+func (s *fakeStream) SumSquaresAll(ctx context.Context, sums []float64, views []device.View) error {
+	views = slices.Clone(views)
+	return errors.Join(s.enqueue(func() error {
+		for i, v := range views {
+			views[i] = s.onHost(v)
+		}
+		return device.Host.SumSquaresAll(ctx, sums, views)
+	}), s.Sync(ctx))
+}
+
+func (*fakeStream) UpdateAll(vector.Rule, vector.Coefficients[float64], []device.Weights) error {
+	return errors.ErrUnsupported // only optimizers use it
 }
 
 func (s *fakeStream) Gemm(p device.Product) error {

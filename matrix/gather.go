@@ -31,7 +31,7 @@ func Gather[T engine.Number](ctx context.Context, c *engine.Comm, m Matrix[T], r
 			shapes = make([]shape, c.Size())
 		}
 		own := []shape{{int64(mine.Rows), int64(mine.Cols)}}
-		if err := step(ctx, device.Host, call.Spec{Verb: call.Gather, Type: elem.Int64, Root: root},
+		if err := step.Run(ctx, device.Host, call.Spec{Verb: call.Gather, Type: elem.Int64, Root: root},
 			device.HostMemory(elem.Bytes(shapes)), device.HostMemory(elem.Bytes(own))); err != nil {
 			return err
 		}
@@ -47,7 +47,7 @@ func Gather[T engine.Number](ctx context.Context, c *engine.Comm, m Matrix[T], r
 			return err
 		}
 		defer device.Free(s, all, &err)
-		err = mine.withPacked(true, false, func(packed device.Memory) error { return step(ctx, s, elements, all, packed) })
+		err = mine.withPacked(true, false, func(packed device.Memory) error { return step.Run(ctx, s, elements, all, packed) })
 		switch {
 		case err != nil:
 		case c.Rank() != root:

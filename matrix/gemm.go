@@ -22,7 +22,7 @@ import (
 // another with blas32.Use or blas64.Use.
 func Gemm[T float32 | float64](ctx context.Context, tA, tB blas.Transpose, alpha T, a, b *Dist[T], beta T, c *Dist[T], precision ...Precision) error {
 	p := device.Product{TransA: tA, TransB: tB, Alpha: float64(alpha), Beta: float64(beta)}
-	ms, space, err := distributed(a, b, c)
+	ms, space, err := distributed(make([]dist.Matrix, 0, 3), a, b, c)
 	if c == a || c == b {
 		err = cmp.Or(err, errOverlap)
 	}
@@ -32,7 +32,7 @@ func Gemm[T float32 | float64](ctx context.Context, tA, tB blas.Transpose, alpha
 	if err != nil {
 		return dist.Refusal(dist.GemmOp, err, ms...).Run(ctx)
 	}
-	return dist.Gemm(space, p, ms[0], ms[1], ms[2]).Run(ctx)
+	return dist.Gemm(ctx, space, p, ms[0], ms[1], ms[2])
 }
 
 // LocalGemm is [Gemm] on one rank's local parts, with no communication. They are

@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine/cuda"
+	"github.com/lbcomm/lbcomm/internal/testing/gputest"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/matrix"
 )
 
@@ -25,8 +27,14 @@ func init() {
 	}})
 }
 
+// onFakeDriver is a site with the library's own streams, on a fake GPU.
+func onFakeDriver(t *testing.T) site {
+	gputest.UseFake(t)
+	return site{testkit.Context(t), onGPU}
+}
+
 func onGPU() (matrix.Stream, func() error, error) {
-	d, err := cuda.Open(0)
+	d, err := gputest.Open(0)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -3,8 +3,10 @@ package matrix_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
+	"reflect"
 	"testing"
 
 	"github.com/lbcomm/lbcomm/internal/dist"
@@ -22,6 +24,9 @@ func TestMain(m *testing.M) {
 	if encoded := os.Getenv(trialVariable); encoded != "" {
 		serveTrial(encoded)
 		return
+	}
+	if !testkit.Slow() {
+		check(flag.Set("rapid.checks", "15")) // unless the command line says otherwise
 	}
 	testkit.Main(m)
 }
@@ -191,6 +196,25 @@ func dealt[T engine.Number](r *rank, g *grid.Grid, rows, cols int, l matrix.Layo
 }
 
 func constant[T engine.Number](v T) func(i, j int) T { return func(int, int) T { return v } }
+
+// number converts x as Go does, by way of int64 for an integer. A complex number gets x in both parts.
+func number[T engine.Number](x float64) (n T) {
+	switch v := reflect.ValueOf(&n).Elem(); {
+	case v.CanInt():
+		v.SetInt(int64(x))
+	case v.CanUint():
+		v.SetUint(uint64(int64(x)))
+	case v.CanFloat():
+		v.SetFloat(x)
+	case v.CanComplex():
+		v.SetComplex(complex(x, x))
+	default:
+		half := matrix.NewDense[T](1, 1, nil)
+		check(matrix.Convert(half, matrix.NewDense(1, 1, []float64{x})))
+		return half.At(0, 0)
+	}
+	return n
+}
 
 // distinct has another value at each place of a small matrix, and for each seed.
 func distinct(seed int) func(i, j int) float32 {

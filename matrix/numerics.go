@@ -3,9 +3,9 @@ package matrix
 import (
 	"errors"
 	"fmt"
-	"math"
 
 	"github.com/lbcomm/lbcomm/internal/device"
+	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/kernel/gemm"
 	"github.com/lbcomm/lbcomm/internal/kernel/vector"
 )
@@ -32,29 +32,21 @@ func LocalNorm[F float32 | float64](m Matrix[F]) (float64, error) {
 	if x.Cols == 0 {
 		return 0, nil
 	}
-	row := func(i int) []F { return x.Data[i*x.RowStep:][:x.Cols] }
-	var sum float64
-	for i := range x.Rows {
-		sum += vector.SumOfSquares(row(i))
-	}
-	// Only squares of float64s can leave the range. A power of two brings them back exactly.
-	var scale float64
-	switch _, double := any(F(0)).(float64); {
-	case double && math.IsInf(sum, 1):
-		scale = 0x1p-600
-	case double && sum < 0x1p-900:
-		scale = 0x1p600
-	default:
-		return math.Sqrt(sum), nil
-	}
-	sum = 0
-	for i := range x.Rows {
-		for _, v := range row(i) {
-			scaled := scale * float64(v)
-			sum += float64(scaled * scaled) // the conversion keeps arm64 from fusing them
+	squares, err := device.NewSquares(elem.TypeOf[F](), func(scale float64) (sum float64, _ error) {
+		for i := range x.Rows {
+			row := x.Data[i*x.RowStep:][:x.Cols]
+			if scale == 1 {
+				sum += vector.SumOfSquares(row)
+				continue
+			}
+			for _, v := range row {
+				scaled := scale * float64(v)
+				sum += float64(scaled * scaled) // the conversion keeps arm64 from fusing them
+			}
 		}
-	}
-	return math.Sqrt(sum) / scale, nil
+		return sum, nil
+	})
+	return squares.Norm(), err
 }
 
 // MirrorUpper makes a square matrix in host memory symmetric, by copying its upper

@@ -27,9 +27,9 @@ func IRedistribute[T engine.Number](ctx context.Context, dst, src *Dist[T]) *asy
 }
 
 func redistribution[T engine.Number](dst, src *Dist[T]) *dist.Call {
-	ms, space, err := distributed(dst, src)
+	ms, space, err := distributed(make([]dist.Matrix, 0, 2), dst, src)
 	if err == nil && dst != src {
-		err = checkRedistribution(ms[0], ms[1])
+		err = checkAssignment(ms[0], ms[1], "src")
 	}
 	if err != nil {
 		return dist.Refusal(dist.RedistributeOp, err, ms...)
@@ -37,14 +37,49 @@ func redistribution[T engine.Number](dst, src *Dist[T]) *dist.Call {
 	return dist.Redistribution(space, ms[0], ms[1])
 }
 
-func checkRedistribution(dst, src dist.Matrix) error {
+// checkAssignment refuses a source, which errors call name, that cannot be copied to dst.
+func checkAssignment(dst, src dist.Matrix, name string) error {
 	if dst.Rows != src.Rows || dst.Cols != src.Cols {
-		return fmt.Errorf("dst is %d×%d and src %d×%d; they must be alike", dst.Rows, dst.Cols, src.Rows, src.Cols)
+		return fmt.Errorf("dst is %d×%d and %s %d×%d; they must be alike", dst.Rows, dst.Cols, name, src.Rows, src.Cols)
 	}
 	if dst.Local.Overlaps(src.Local) {
-		return errors.New("dst and src overlap")
+		return fmt.Errorf("dst and %s overlap", name)
 	}
 	return nil
+}
+
+// Transpose sets dst to the transpose of src, which it must not overlap. Their layouts and
+// grids may differ as in [Redistribute]. If dst's layout is src's with the axes swapped,
+// nothing is communicated. Complex elements are not conjugated.
+func Transpose[T engine.Number](ctx context.Context, dst, src *Dist[T]) error {
+	ms, space, err := distributed(make([]dist.Matrix, 0, 2), dst, src)
+	switch {
+	case err != nil:
+	case dst.rows != src.cols || dst.cols != src.rows:
+		err = fmt.Errorf("dst is %d×%d and src %d×%d; dst must be %[4]d×%[3]d", dst.rows, dst.cols, src.rows, src.cols)
+	case dst == src || ms[0].Local.Overlaps(ms[1].Local):
+		err = errors.New("dst and src overlap; transpose into another matrix")
+	}
+	if err != nil {
+		return dist.Refusal(dist.TransposeOp, err, ms...).Run(ctx)
+	}
+	return dist.Transpose(ctx, space, ms[0], ms[1])
+}
+
+// Contract sets dst to the sum of partial's copies. Each of the ranks that its layout gives an
+// element, which [Dist.RedundantComm] joins, holds one term of that element. Layouts and grids
+// may differ as in [Redistribute]. dst may be partial, which otherwise stays as it is.
+//
+// The sum keeps the number rules of package engine, and all of dst's copies get the same bits.
+func Contract[T engine.Number](ctx context.Context, dst, partial *Dist[T]) error {
+	ms, space, err := distributed(make([]dist.Matrix, 0, 2), dst, partial)
+	if err == nil && dst != partial {
+		err = checkAssignment(ms[0], ms[1], "partial")
+	}
+	if err != nil {
+		return dist.Refusal(dist.ContractOp, err, ms...).Run(ctx)
+	}
+	return dist.Contract(ctx, space, ms[0], ms[1])
 }
 
 // Collect returns all of d to every member of its grid, as a new gonum matrix.

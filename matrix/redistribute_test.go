@@ -3,6 +3,7 @@ package matrix_test
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"testing"
 
@@ -82,9 +83,10 @@ type matrixSpec struct {
 }
 
 func drawMatrix(t *rapid.T, grids int) matrixSpec {
+	l, lengths := rapid.SampledFrom(allLayouts).Draw(t, "layout"), rapid.SampledFrom([]int{1, 2, 1, 3, 4, 7, 12, math.MaxInt})
 	return matrixSpec{
 		rapid.IntRange(0, grids-1).Draw(t, "grid"),
-		rapid.SampledFrom(allLayouts).Draw(t, "layout"),
+		layout(l.Rows.Block(lengths.Draw(t, "row block")), l.Cols.Block(lengths.Draw(t, "column block"))),
 		rapid.IntRange(0, 2).Draw(t, "padding"),
 	}
 }
@@ -108,12 +110,13 @@ func (r *rank) gridsOf(specs []gridSpec) (grids []*grid.Grid) {
 }
 
 // build returns a matrix of f's values, and a check that its padding is intact.
-func build[T float32 | float64](r *rank, grids []*grid.Grid, spec matrixSpec, rows, cols int, f func(i, j int) T) (*matrix.Dist[T], func()) {
+func build[T engine.Number](r *rank, grids []*grid.Grid, spec matrixSpec, rows, cols int, f func(i, j int) T) (*matrix.Dist[T], func()) {
 	local := dims(must(matrix.NewDist[T](grids[spec.Grid], rows, cols, spec.Layout)).Local())
-	padded := dense(r, local[0], local[1]+spec.Padding, constant[T](-7))
+	mark := number[T](-7)
+	padded := dense(r, local[0], local[1]+spec.Padding, constant(mark))
 	d := must(matrix.WrapDist(grids[spec.Grid], rows, cols, spec.Layout, padded.Slice(0, local[0], spec.Padding, local[1]+spec.Padding)))
 	check(d.Fill(f))
-	return d, func() { holds(r, padded.Slice(0, local[0], 0, spec.Padding), constant[T](-7), "padding") }
+	return d, func() { holds(r, padded.Slice(0, local[0], 0, spec.Padding), constant(mark), "padding") }
 }
 
 func takesPart(grids []*grid.Grid, specs ...matrixSpec) bool {

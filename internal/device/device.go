@@ -8,6 +8,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/comm"
+	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
 // Space is a kind of memory and a queue of work on it: on a device, one stream.
@@ -34,6 +35,9 @@ type Space interface {
 	// rounded once, to nearest.
 	Copy(dst, src View) error
 
+	// CopyNest is Copy for the elements of a nest, whose two sides have one type.
+	CopyNest(n Nest) error
+
 	// Apply sets each element of dst to f of the same elements of a and b. The views have
 	// one shape and are not empty, and their type is Float32 or Float64; one that f does
 	// not use is the zero View. dst may be exactly a or b. A step of b may be 0.
@@ -51,6 +55,19 @@ type Space interface {
 	// Gemm computes a product.
 	Gemm(p Product) error
 
+	// Fold combines the two or more rows of a packed view, in order, into the first, as an
+	// allreduce combines ranks. op is not Avg.
+	Fold(op elem.Op, terms View) error
+
+	// Reduce fills partials with a partial result for each column of src, which is row-major or
+	// the transpose of such a view, and has columns but perhaps no rows. The bits depend on
+	// src's shape and on which of the two it is, and not otherwise on its steps.
+	Reduce(r Reduction, partials Memory, src View) error
+
+	// Average sets the one row of dst to the averages whose partial results are in sums,
+	// which it may overwrite.
+	Average(r Reduction, dst View, sums Memory) error
+
 	// Upload copies len(src) > 0 bytes from the host. src may be reused at once.
 	Upload(dst Memory, src []byte) error
 
@@ -63,7 +80,7 @@ type Space interface {
 	// On a device it takes its place in c's order and in the queue at once,
 	// and fills status, which may be nil, before the queue passes it.
 	//
-	// The verbs are Send, Recv, Broadcast, Reduce and AllReduce (in place), GatherV
+	// The verbs are Send, Recv, Broadcast, Reduce (in place), AllReduce, GatherV
 	// (Recv is set at the root only), AllGatherV, and AllToAllV (Sparse, with send
 	// blocks that may coincide), and in place, ReduceScatter, ReduceScatterV and
 	// AllGather. Buffers may be empty.

@@ -2,17 +2,28 @@ package device
 
 import (
 	"github.com/lbcomm/lbcomm/internal/elem"
+	"github.com/lbcomm/lbcomm/internal/kernel/gemm"
 	"github.com/lbcomm/lbcomm/internal/kernel/vector"
 )
 
 func (host) Copy(dst, src View) error {
-	JoinRows(&dst, &src)
-	if dst.Type == src.Type {
-		copyView(dst, src)
-	} else {
-		convertView(dst, src)
-	}
+	copyOnHost(dst, src)
 	return nil
+}
+
+func copyOnHost(dst, src View) {
+	JoinRows(&dst, &src)
+	// The product's packing only moves bits, so it transposes every type of a float's size.
+	switch packs := Transposes(dst, src) && dst.ColStep == 1 && src.RowStep == 1; {
+	case dst.Type != src.Type:
+		convertView(dst, src)
+	case packs && dst.Type.Size() == 4:
+		gemm.Copy(OnHost[float32](dst), OnHost[float32](src))
+	case packs && dst.Type.Size() == 8:
+		gemm.Copy(OnHost[float64](dst), OnHost[float64](src))
+	default:
+		copyView(dst, src)
+	}
 }
 
 func copyView(dst, src View) {
@@ -32,8 +43,21 @@ func copyView(dst, src View) {
 
 func copyElements[E any](dst, src View) {
 	to, from := elem.Slice[E](dst.Bytes), elem.Slice[E](src.Bytes)
-	for i := range dst.Rows {
-		vector.CopyStrided(to[i*dst.RowStep:], dst.ColStep, from[i*src.RowStep:], src.ColStep, dst.Cols)
+	// A tile's cache lines are used up before they are evicted, whichever way each side runs.
+	height, width := dst.Rows, dst.Cols
+	switch {
+	case Transposes(dst, src):
+		height, width = chunkLen, 32
+	case dst.Cols < shortLoop && dst.Rows > dst.Cols:
+		dst, src = dst.Transposed(), src.Transposed()
+		height, width = dst.Rows, chunkLen
+	}
+	for top := 0; top < dst.Rows; top += height {
+		for j := 0; j < dst.Cols; j += width {
+			for i := top; i < min(top+height, dst.Rows); i++ {
+				vector.CopyStrided(to[i*dst.RowStep+j*dst.ColStep:], dst.ColStep, from[i*src.RowStep+j*src.ColStep:], src.ColStep, min(width, dst.Cols-j))
+			}
+		}
 	}
 }
 

@@ -55,13 +55,26 @@ type Range struct{ First, Step, Count int }
 
 // Select returns the given rows and columns of v.
 func (v View) Select(rows, cols Range) View {
-	part := View{Memory{}, v.Type, rows.Count, cols.Count, v.RowStep * rows.Step, v.ColStep * cols.Step}
-	if !part.Empty() {
-		first := rows.First*v.RowStep + cols.First*v.ColStep
-		span := (part.Rows-1)*part.RowStep + (part.Cols-1)*part.ColStep + 1
-		part.Memory = v.Slice(first*v.Type.Size(), span*v.Type.Size())
+	rowStep, colStep := v.RowStep*rows.Step, v.ColStep*cols.Step
+	if rows.Count == 0 || cols.Count == 0 {
+		return View{Memory{}, v.Type, rows.Count, cols.Count, rowStep, colStep}
 	}
-	return part
+	return strided(v.Memory, v.Type, rows.First*v.RowStep+cols.First*v.ColStep, rows.Count, cols.Count, rowStep, colStep)
+}
+
+// strided returns the view, which is not empty, that starts first elements into m.
+func strided(m Memory, t elem.Type, first, rows, cols, rowStep, colStep int) View {
+	span := (rows-1)*rowStep + (cols-1)*colStep + 1
+	return View{m.Slice(first*t.Size(), span*t.Size()), t, rows, cols, rowStep, colStep}
+}
+
+// Transposed returns vᵀ, which shares v's memory.
+func (v View) Transposed() View { return View{v.Memory, v.Type, v.Cols, v.Rows, v.ColStep, v.RowStep} }
+
+// Transposes reports whether a copy from src to dst reads down columns where it writes along
+// rows, and both are long enough to be worth doing in tiles.
+func Transposes(dst, src View) bool {
+	return dst.Rows >= shortLoop && dst.Cols >= shortLoop && dst.ColStep < dst.RowStep && src.RowStep < src.ColStep
 }
 
 // Overlaps reports whether two row-major views of one memory share a byte of their elements.

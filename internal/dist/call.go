@@ -25,12 +25,27 @@ type Matrix struct {
 // String returns the matrix's dimensions and layout.
 func (m Matrix) String() string { return fmt.Sprintf("%d×%d %v", m.Rows, m.Cols, m.Layout) }
 
+// transposed returns mᵀ, which shares m's memory.
+func (m Matrix) transposed() Matrix {
+	return Matrix{m.Grid, Layout{m.Layout.Cols, m.Layout.Rows}, m.Cols, m.Rows, m.Local.Transposed()}
+}
+
+// distribution returns how m is dealt among the ranks of its grid. Its blocks are no longer
+// than m, so the periods of a matrix that has elements cannot overflow.
+func (m Matrix) distribution() distribution {
+	return m.Grid.distribution(Layout{m.Layout.Rows.fitted(m.Rows), m.Layout.Cols.fitted(m.Cols)})
+}
+
 // operand is a Matrix as the ranks of one call see it.
 type operand struct {
 	distribution
 	rows, cols int
 	local      part
-	summary    string // for the call's signature
+}
+
+func newOperand(m Matrix) operand {
+	d := m.distribution()
+	return operand{d, m.Rows, m.Cols, wholePart(m.Local, d.shareOf(m.Grid.rank))}
 }
 
 // A Call is an operation on distributed matrices, which the members of their grids make.
@@ -49,12 +64,6 @@ type Call struct {
 	work func(ctx context.Context, s device.Space, x *exchanger) error
 }
 
-// The names of the operations, in errors and counters.
-const (
-	RedistributeOp = "redistribute"
-	GemmOp         = "gemm"
-)
-
 // Refusal returns the call of a rank whose arguments are bad. ms are those of its matrices
 // that have a grid.
 func Refusal(op string, cause error, ms ...Matrix) *Call {
@@ -67,10 +76,10 @@ func Refusal(op string, cause error, ms ...Matrix) *Call {
 
 var errSeveralOrigins = errors.New("the matrices' grids were made from different communicators; they must come from one")
 
-// newCall returns a call that lacks only its work and the details of its signature.
-func newCall(op string, s device.Space, ms ...Matrix) *Call {
-	c, first := Refusal(op, nil, ms...), ms[0].Grid
-	c.spec.Type, c.space = ms[0].Local.Type, s
+// newCall returns a call that lacks only its work.
+func newCall(sig *signature, s device.Space, ms ...Matrix) *Call {
+	c, first := Refusal(sig.op, nil, ms...), ms[0].Grid
+	c.spec, c.space = ms[len(ms)-1].Grid.details.spec(sig), s
 	c.rank, c.size = first.rank, len(first.members)
 	if slices.ContainsFunc(c.grids, func(g *Grid) bool { return g.origin != first.origin }) {
 		c.refusal = errSeveralOrigins
@@ -79,25 +88,11 @@ func newCall(op string, s device.Space, ms ...Matrix) *Call {
 		c.rank, c.size = c.union.rank, len(c.union.members)
 	}
 	for _, m := range ms {
-		o := operand{m.Grid.distribution(m.Layout), m.Rows, m.Cols, part{m.Local, m.Grid.Share(m.Layout).share}, m.String()}
+		o := newOperand(m)
 		if c.union != nil {
 			o.gridRanks = c.union.gridRanks(m.Grid)
-			o.summary += fmt.Sprint(" on grid ", m.Grid.serial)
 		}
 		c.operands = append(c.operands, o)
-	}
-	return c
-}
-
-// Redistribution returns the call that copies src to dst, whose local parts are in s. They
-// have the same dimensions, and are one matrix or do not overlap.
-func Redistribution(s device.Space, dst, src Matrix) *Call {
-	c := newCall(RedistributeOp, s, src, dst)
-	from, to := c.operands[0], c.operands[1]
-	c.spec.Detail = fmt.Sprintf("%s to %s, %s", from.summary, to.summary, PlaceOf(s))
-	c.work = func(ctx context.Context, s device.Space, x *exchanger) error {
-		routes := newRoutes(to.distribution, from.distribution, false, x.rank, x.size)
-		return x.move(ctx, s, transfer{routes: routes, to: to.local, from: from.local, window: whole(from.rows, from.cols)})
 	}
 	return c
 }
@@ -119,7 +114,7 @@ func (c *Call) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.steps(e.comm).Run(ctx, e.comm, c.space, c.spec)
+	return c.steps(e.comm).run(ctx, e.comm, c.space, c.spec, c.grids)
 }
 
 // Start is Run without waiting.
@@ -128,13 +123,13 @@ func (c *Call) Start(ctx context.Context) *async.Request {
 	case c.refusal != nil || ctx == nil || c.rank < 0:
 		return comm.Ended(c.Run(ctx))
 	case c.union == nil:
-		return c.steps(c.grids[0].work).start(ctx, c.grids[0].work, c.space, c.spec)
+		return c.steps(c.grids[0].work).start(ctx, c.grids[0].work, c.space, c.spec, nil)
 	}
 	e, err := c.union.enter(ctx, c.spec)
 	if err != nil {
 		return comm.Ended(err)
 	}
-	request := c.steps(e.comm).start(ctx, e.comm, c.space, c.spec)
+	request := c.steps(e.comm).start(ctx, e.comm, c.space, c.spec, c.grids)
 	return async.Go(func() error { return cmp.Or(e.wait(), request.Wait()) })
 }
 
@@ -148,6 +143,25 @@ func (c *Call) steps(on *comm.Comm) Steps {
 		on.Count(c.spec, x.sent, x.received)
 		return nil
 	}
+}
+
+// run makes a call on g alone. Unlike a Call it cannot be started, and so needs nothing on the
+// heap. That is also why work takes its exchanger by value.
+func (g *Grid) run(ctx context.Context, s device.Space, sig *signature, work func(context.Context, device.Space, exchanger) (traffic, error)) error {
+	switch {
+	case ctx == nil:
+		return Refusal(sig.op, fault.ErrNilContext, Matrix{Grid: g}).Run(ctx)
+	case !g.Member():
+		return nil
+	}
+	spec := g.details.spec(sig)
+	return Steps(func(ctx context.Context, s device.Space, step Step) error {
+		moved, err := work(ctx, s, exchanger{rank: g.rank, size: len(g.members), step: step, Limits: g.limits.or(s)})
+		if err == nil {
+			g.work.Count(spec, moved.sent, moved.received)
+		}
+		return err
+	}).Run(ctx, g.work, s, spec)
 }
 
 // refuse fails every communicator on which a peer could be waiting for this rank:

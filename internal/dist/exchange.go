@@ -2,6 +2,7 @@ package dist
 
 import (
 	"context"
+	"slices"
 
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/device"
@@ -32,75 +33,39 @@ func (l Limits) or(s device.Space) Limits {
 // or the blocks of an all-to-all would shrink to nothing.
 const ranksPerRound = 64
 
-// part is local memory that holds a share, from some window's corner on.
-type part struct {
-	device.View
-	// Element (0, 0) is the first row and column of origin.
-	origin share
-}
-
-// pick returns the elements of p that are in s and w. p must have all of them.
-func (p part) pick(s share, w window) device.View {
-	rows, cols := s.within(w)
-	if rows.Count == 0 || cols.Count == 0 {
-		return device.Packed(device.Memory{}, p.Type, rows.Count, cols.Count)
-	}
-	local := func(global device.Range, held cycle) device.Range {
-		return device.Range{First: (global.First - held.first) / held.stride, Step: global.Step / held.stride, Count: global.Count}
-	}
-	return p.Select(local(rows, p.origin.rows), local(cols, p.origin.cols))
-}
-
 // exchanger moves parts along routes, for one rank in one call.
 type exchanger struct {
 	rank, size int
 	step       Step
 	Limits
-
-	sent, received int64 // a block sent to several peers counts once, as in a broadcast
+	traffic
 }
+
+// traffic is a call's payload in bytes. A block sent to several peers counts once, as in a broadcast.
+type traffic struct{ sent, received int64 }
 
 // A transfer takes a window from one part to another, and converts it if their types differ.
 type transfer struct {
 	routes   []route
 	to, from part
 	window   window
-	beta     float64 // a sum is added to beta times what is there
+	op       elem.Op // combines the terms of a route that has several
+	beta     float64 // the first route's result is added to beta times what is there
 }
 
 // stage is one route of a transfer, with the memory at its two ends.
 type stage struct {
 	*route
 	to, from part
+	op       elem.Op
 	beta     float64
 }
 
 func (t *transfer) stage(i int) *stage {
-	st := &stage{&t.routes[i], t.to, t.from, t.beta}
 	if i > 0 {
-		st.from = t.to
+		return &stage{route: &t.routes[i], to: t.to, from: t.to}
 	}
-	return st
-}
-
-// tile is the part of a stage's window that moves in one round.
-type tile struct {
-	*stage
-	window window
-}
-
-// tiles cuts w so that no rank packs or receives more than so many bytes of a tile.
-func (st *stage) tiles(w window, bytes int) (tiles []tile) {
-	if w.rows.lo == w.rows.hi || w.cols.lo == w.cols.hi {
-		return nil
-	}
-	rows, cols := st.tileShape(w.cols.hi-w.cols.lo, max(1, bytes/st.to.Type.Size()))
-	for i := w.rows.lo; i < w.rows.hi; i += rows {
-		for j := w.cols.lo; j < w.cols.hi; j += cols {
-			tiles = append(tiles, tile{st, window{interval{i, min(i+rows, w.rows.hi)}, interval{j, min(j+cols, w.cols.hi)}}})
-		}
-	}
-	return tiles
+	return &stage{&t.routes[i], t.to, t.from, t.op, t.beta}
 }
 
 func (x *exchanger) roundBytes() int { return x.Round * max(1, x.size/ranksPerRound) }
@@ -146,14 +111,13 @@ func (x *exchanger) moveBoth(ctx context.Context, s device.Space, t, u transfer)
 // no peer in common.
 func (x *exchanger) round(ctx context.Context, s device.Space, tiles ...tile) (err error) {
 	first := tiles[0]
-	if first.local {
-		return x.unpack(s, first, device.Memory{}, call.Blocks{})
-	}
 	send, recv := newPacking(x.size), newPacking(x.size)
-	distinct := make([][]block, len(tiles))
+	outgoing, incoming := make([][]parcel, len(tiles)), make([][]parcel, len(tiles))
 	for i, t := range tiles {
-		distinct[i] = send.add(t, t.sends, x.rank, true)
-		recv.add(t, t.receives, x.rank, false)
+		outgoing[i], incoming[i] = send.addSends(t), recv.addReceives(t, x.rank)
+	}
+	if first.local {
+		return x.unpack(s, first.stage, incoming[0], device.Memory{})
 	}
 
 	typ := first.to.Type
@@ -164,100 +128,94 @@ func (x *exchanger) round(ctx context.Context, s device.Space, tiles ...tile) (e
 	defer device.Free(s, buffer, &err)
 	out, in := buffer.Slice(0, send.total*typ.Size()), buffer.Slice(send.total*typ.Size(), recv.total*typ.Size())
 	for i, t := range tiles {
-		for _, b := range distinct[i] {
-			from := t.from.pick(b.share, t.window)
-			if err := s.Copy(packedAt(out, typ, send.Offsets[b.peer], from), from); err != nil {
+		for _, p := range outgoing[i] {
+			if err := p.assign(s, p.packedAt(out, typ, p.offset), t.from, 0); err != nil {
 				return err
 			}
 		}
 	}
 
 	x.sent += int64(out.Len)
-	x.received += int64(in.Len - recv.Counts[x.rank]*typ.Size())
+	x.received += int64(in.Len - recv.own*typ.Size())
 	spec := call.Spec{Verb: first.verb, Type: typ, Root: first.root}
 	switch {
 	case first.verb == call.AllToAllV:
 		spec.Send, spec.Recv, spec.Sparse = send.Blocks, recv.Blocks, true
-		err = x.step(ctx, s, spec, in, out)
+		err = x.step.Run(ctx, s, spec, in, out)
 	case first.verb == call.AllGatherV:
 		spec.Recv = recv.Blocks
-		err = x.step(ctx, s, spec, in, out)
+		err = x.step.Run(ctx, s, spec, in, out)
 	case x.rank == first.root:
-		err = x.step(ctx, s, spec, out, device.Memory{})
+		err = x.step.Run(ctx, s, spec, out, device.Memory{})
 	default:
-		err = x.step(ctx, s, spec, in, device.Memory{})
+		err = x.step.Run(ctx, s, spec, in, device.Memory{})
 	}
-	for _, t := range tiles {
+	for i, t := range tiles {
 		if err == nil {
-			err = x.unpack(s, t, in, recv.Blocks)
+			err = x.unpack(s, t.stage, incoming[i], in)
 		}
 	}
 	return err
 }
 
-// packing is where the blocks of a round lie, end to end, in the buffer of one direction.
-type packing struct {
-	call.Blocks
-	total int // elements
-}
-
-func newPacking(ranks int) packing {
-	return packing{Blocks: call.Blocks{Counts: make([]int, ranks), Offsets: make([]int, ranks)}}
-}
-
-// add appends a rank's blocks of a tile, and returns those that got room. With reuse, equal
-// blocks get the same room.
-func (p *packing) add(t tile, blocks []block, rank int, reuse bool) (placed []block) {
-	offsets := make(map[share]int)
-	for _, b := range blocks {
-		rows, cols := b.within(t.window)
-		count := rows.Count * cols.Count
-		// Only an allgather insists on delivering this rank's block to itself.
-		if count == 0 || b.peer == rank && t.verb != call.AllGatherV {
-			continue
-		}
-		offset, seen := offsets[b.share]
-		if !seen || !reuse {
-			offset, offsets[b.share] = p.total, p.total
-			placed, p.total = append(placed, b), p.total+count
-		}
-		p.Counts[b.peer], p.Offsets[b.peer] = count, offset
-	}
-	return placed
-}
-
-// unpack puts a tile's blocks in their places, adding a sum's terms in rank order.
-func (x *exchanger) unpack(s device.Space, t tile, in device.Memory, at call.Blocks) error {
-	begun := make(map[share]bool)
-	for _, b := range t.receives {
-		to := t.to.pick(b.share, t.window)
-		var from device.View
-		if b.peer == x.rank {
-			from = t.from.pick(b.share, t.window)
-		} else {
-			from = packedAt(in, to.Type, at.Offsets[b.peer], to)
-		}
-		if to.Empty() || to.Is(from) { // as this rank's own block is in a second stage
-			continue
-		}
-		var err error
+// unpack puts a tile's parcels in their places.
+func (x *exchanger) unpack(s device.Space, st *stage, parcels []parcel, in device.Memory) error {
+	for terms := range slices.Chunk(parcels, st.terms()) {
+		p, from := terms[0], st.from
 		switch {
-		case begun[b.share]:
-			err = s.Apply(device.Formula{Op: device.AddScaled, Alpha: 1}, to, from, to)
-		case t.sum && t.beta != 0:
-			err = s.Apply(device.Formula{Op: device.AddScaled, Alpha: t.beta}, to, from, to)
-		default:
-			err = s.Copy(to, from)
+		case len(terms) > 1:
+			if err := x.fold(s, st, terms, in); err != nil {
+				return err
+			}
+			fallthrough
+		case p.peer != x.rank:
+			from = p.packedAt(in, st.to.Type, p.offset)
+		case st.to.Is(from.View): // as in a second stage
+			continue
 		}
-		begun[b.share] = t.sum
-		if err != nil {
+		if err := p.assign(s, st.to, from, st.beta); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// packedAt returns a matrix of t that is shaped like v, offset elements into m.
-func packedAt(m device.Memory, t elem.Type, offset int, v device.View) device.View {
-	return device.Packed(m.Slice(offset*t.Size(), v.Rows*v.Cols*t.Size()), t, v.Rows, v.Cols)
+// fold combines the terms of a sum, which lie end to end, into the first.
+func (x *exchanger) fold(s device.Space, st *stage, terms []parcel, in device.Memory) error {
+	typ, first := st.to.Type, terms[0]
+	if i := slices.IndexFunc(terms, func(p parcel) bool { return p.peer == x.rank }); i >= 0 {
+		if err := first.assign(s, first.packedAt(in, typ, terms[i].offset), st.from, 0); err != nil {
+			return err
+		}
+	}
+	skipped := first.offset * typ.Size()
+	return s.Fold(st.op, device.Packed(in.Slice(skipped, in.Len-skipped), typ, len(terms), first.len()))
+}
+
+// allReduce sets dst, on all ranks, to the reduction of their src, which may be the same view.
+func (x *exchanger) allReduce(ctx context.Context, s device.Space, op elem.Op, dst, src device.View) (err error) {
+	if dst.Empty() {
+		return nil
+	}
+	result := dst
+	if !dst.Contiguous() {
+		if result.Memory, err = s.Alloc(dst.PackedLen()); err != nil {
+			return err
+		}
+		defer device.Free(s, result.Memory, &err)
+		result = device.Packed(result.Memory, dst.Type, dst.Rows, dst.Cols)
+	}
+	if !src.Contiguous() {
+		if err := s.Copy(result, src); err != nil {
+			return err
+		}
+		src = result
+	}
+	x.sent += int64(src.Len)
+	x.received += int64(src.Len) * int64(x.size-1)
+	err = x.step.Run(ctx, s, call.Spec{Verb: call.AllReduce, Type: dst.Type, Op: op}, result.Memory, src.Memory)
+	if err != nil || dst.Contiguous() {
+		return err
+	}
+	return s.Copy(dst, result)
 }

@@ -1,17 +1,26 @@
 package dist
 
 import (
-	"fmt"
+	"context"
+	"math"
 
 	"gonum.org/v1/gonum/blas"
 
 	"github.com/lbcomm/lbcomm/internal/device"
 )
 
-// Gemm returns the call that computes p with a, b and c in place of its views. Their local
-// parts are in s, their dimensions fit, and c overlaps neither a nor b.
-func Gemm(s device.Space, p device.Product, a, b, c Matrix) *Call {
-	gemm := newCall(GemmOp, s, a, b, c)
+// Gemm computes p, whose views are the local parts of a, b and c in s. Their dimensions
+// fit, and c overlaps neither a nor b.
+func Gemm(ctx context.Context, s device.Space, p device.Product, a, b, c Matrix) error {
+	sig := newSignature(GemmOp, s, a, b, c)
+	sig.transA, sig.transB, sig.precision = p.TransA, p.TransB, p.Precision
+	sig.alpha, sig.beta = math.Float64bits(p.Alpha), math.Float64bits(p.Beta)
+	if a.Grid == c.Grid && b.Grid == c.Grid && isLocal(a.op(p.TransA).Layout, b.op(p.TransB).Layout, c.distribution()) {
+		return c.Grid.run(ctx, s, &sig, func(_ context.Context, s device.Space, x exchanger) (traffic, error) {
+			return x.traffic, device.Gemm(s, p)
+		})
+	}
+	gemm := newCall(&sig, s, a, b, c)
 	q := &product{
 		a: newFactor(gemm.operands[0], p.TransA, indexI, indexK),
 		b: newFactor(gemm.operands[1], p.TransB, indexK, indexJ),
@@ -19,10 +28,20 @@ func Gemm(s device.Space, p device.Product, a, b, c Matrix) *Call {
 		n: gemm.size, alpha: p.Alpha, beta: p.Beta, precision: p.Precision,
 	}
 	q.extent = [3]int{c.Rows, c.Cols, q.a.extent(indexK)}
-	gemm.spec.Detail = fmt.Sprintf("%v·(%s)%s·(%s)%s + %v·(%s) at %v precision, %s",
-		p.Alpha, q.a.summary, Mark(p.TransA), q.b.summary, Mark(p.TransB), p.Beta, q.c.summary, p.Precision, PlaceOf(s))
 	gemm.work = q.multiply
-	return gemm
+	return gemm.Run(ctx)
+}
+
+// isLocal reports whether each rank's part of c is the product of its parts of a and b.
+func isLocal(a, b Layout, c distribution) bool {
+	return c.dealAlike(a.Rows, c.Rows) && c.dealAlike(b.Cols, c.Cols) && c.dealAlike(a.Cols, Star) && c.dealAlike(b.Rows, Star)
+}
+
+func (m Matrix) op(t blas.Transpose) Matrix {
+	if t == blas.NoTrans {
+		return m
+	}
+	return m.transposed()
 }
 
 // Mark returns what follows a matrix in a formula where t applies to it.

@@ -28,8 +28,9 @@ type Grid struct {
 	// no collectives, because viewers may be absent from any call.
 	all *comm.Comm
 
-	owned  []*comm.Comm
-	limits Limits
+	owned   []*comm.Comm
+	limits  Limits
+	details details // of the calls whose result lies on this grid
 }
 
 // origin is attached to a communicator, and counts the grids made from it.

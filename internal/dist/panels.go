@@ -63,9 +63,9 @@ func (p *panels) allocate(s device.Space, width int, overlap bool) error {
 	case p.routes != nil:
 		count = 1
 	}
-	rows, cols := p.mine.within(p.window(0))
+	rows, cols := p.mine.positions(p.window(0))
 	for range count {
-		buffer, err := device.Alloc(s, rows.Count*cols.Count*p.typ.Size())
+		buffer, err := device.Alloc(s, rows.len()*cols.len()*p.typ.Size())
 		if err != nil {
 			return err
 		}
@@ -98,14 +98,14 @@ func (p *panels) part(step int) part {
 	if p.routes == nil {
 		return p.local
 	}
-	rows, cols := p.mine.within(p.window(step))
+	rows, cols := p.mine.positions(p.window(step))
 	return part{
-		device.Packed(p.buffers[step%len(p.buffers)], p.typ, rows.Count, cols.Count),
-		share{cycle{rows.First, rows.Step}, cycle{cols.First, cols.Step}},
+		device.Packed(p.buffers[step%len(p.buffers)], p.typ, rows.len(), cols.len()),
+		numbering{p.mine.rows, rows.lo}, numbering{p.mine.cols, cols.lo},
 	}
 }
 
-func (p *panels) view(step int) device.View { return p.part(step).pick(p.mine, p.window(step)) }
+func (p *panels) view(step int) device.View { return p.part(step).view(p.window(step)) }
 
 // fetching returns the transfer that brings a step its panel of A or B. It has no routes if
 // the panel is there already.

@@ -9,14 +9,14 @@ import (
 // block is the elements that go between this rank and a peer.
 type block struct {
 	peer int
-	share
+	region
 }
 
 // route is one rank's part in moving a matrix from one distribution to another.
 //
 // There is no case for each pair of layouts. What p sends q is the intersection
-// of p's old share and q's new one, which is a strided submatrix of both their
-// local parts. Permutations, all-to-alls within grid rows, allgathers and scatters
+// of p's old share and q's new one, which is a few strided submatrices of both their
+// local parts, and without blocks just one. Permutations, all-to-alls within grid rows, allgathers and scatters
 // are the patterns that those intersections happen to form.
 type route struct {
 	dst, src distribution
@@ -31,7 +31,7 @@ type route struct {
 	root int
 
 	sends    []block // by peer, without this rank
-	receives []block // by peer, with this rank
+	receives []block // by peer, with this rank; in a sum, by region and then by grid rank
 }
 
 // newRoute is a pure function, which gives the n ranks matching routes.
@@ -40,7 +40,7 @@ func newRoute(dst, src distribution, sum bool, rank, n int) route {
 	r.local = src.covers(dst, n) && (!sum || src.copies() == 1)
 	if r.local {
 		if mine := dst.shareOf(rank); !mine.none() {
-			r.receives = []block{{rank, mine}}
+			r.receives = []block{{rank, mine.intersect(mine)}}
 		}
 		return r
 	}
@@ -55,12 +55,17 @@ func newRoute(dst, src distribution, sum bool, rank, n int) route {
 	}
 	for held, ranks := range holders {
 		if held == src.shareOf(rank) || held.meets(needs[rank]) {
+			if sum && src.gridRanks != nil {
+				slices.SortFunc(ranks, func(p, q int) int { return src.gridRanks[p] - src.gridRanks[q] })
+			}
 			r.connect(held, ranks, needs, rank)
 		}
 	}
 	byPeer := func(a, b block) int { return a.peer - b.peer }
 	slices.SortFunc(r.sends, byPeer)
-	slices.SortFunc(r.receives, byPeer)
+	if !sum {
+		slices.SortFunc(r.receives, byPeer)
+	}
 
 	if dst.gridRanks == nil && !sum && src.copies() == 1 && !slices.ContainsFunc(needs, func(s share) bool { return s != everything }) {
 		r.verb = call.AllGatherV
@@ -114,20 +119,15 @@ func (r *route) isOrthogonalTo(other *route) bool {
 // keeps reports whether r is an all-to-all on one grid that leaves the rows or the columns dealt by a.
 func (r *route) keeps(a Axis) bool {
 	return !r.local && r.verb == call.AllToAllV && r.dst.gridRanks == nil &&
-		(r.src.Rows == a && r.dst.Rows == a || r.src.Cols == a && r.dst.Cols == a)
+		(r.src.Rows.kind() == a && r.dst.Rows == r.src.Rows || r.src.Cols.kind() == a && r.dst.Cols == r.src.Cols)
 }
 
-// tileShape returns the size of the pieces in which to move a window cols wide, so that
-// no rank packs or receives more than limit elements at a time.
-func (r *route) tileShape(cols, limit int) (tileRows, tileCols int) {
-	src, dst := r.src.largest(), r.dst.largest()
-	dstLimit := limit
+// terms returns how many blocks in a row of receives make one of the result.
+func (r *route) terms() int {
 	if r.sum {
-		dstLimit = max(1, limit/r.src.copies())
+		return r.src.copies()
 	}
-	tileCols = min(cols, limit*src.cols.stride, dstLimit*dst.cols.stride)
-	tileRows = min(limit/src.cols.count(tileCols)*src.rows.stride, dstLimit/dst.cols.count(tileCols)*dst.rows.stride)
-	return tileRows, tileCols
+	return 1
 }
 
 // newRoutes returns the routes to take, one after the other. Where dst has several copies of
@@ -140,6 +140,6 @@ func newRoutes(dst, src distribution, sum bool, rank, n int) []route {
 	if direct.local || dst.copies() == 1 || !sum && (!lone || direct.verb == call.Broadcast) {
 		return []route{direct}
 	}
-	once := dst.in(dst.refined())
-	return []route{newRoute(once, src, sum, rank, n), newRoute(dst, once, false, rank, n)}
+	single := dst.in(dst.refined())
+	return []route{newRoute(single, src, sum, rank, n), newRoute(dst, single, false, rank, n)}
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 
 	"github.com/lbcomm/lbcomm/internal/call"
 )
@@ -19,31 +18,6 @@ var layouts = []Layout{
 
 func on(height, width int, rows, cols Axis) distribution {
 	return distribution{Layout: Layout{rows, cols}, height: height, width: width}
-}
-
-func TestIntersectionOfCycles(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		draw := func(name string) cycle {
-			stride := rapid.IntRange(1, 12).Draw(t, name+" stride")
-			return cycle{rapid.IntRange(0, stride-1).Draw(t, name+" first"), stride}
-		}
-		c, d := draw("c"), draw("d")
-		var want, got []int
-		for i := range 300 {
-			if i%c.stride == c.first && i%d.stride == d.first {
-				want = append(want, i)
-			}
-		}
-		require.Equal(t, want != nil, c.meets(d))
-		require.Equal(t, len(want) == d.count(300), c.covers(d))
-		if want != nil {
-			both := c.intersect(d).within(interval{0, 300})
-			for i := range both.Count {
-				got = append(got, both.First+i*both.Step)
-			}
-		}
-		require.Equal(t, want, got)
-	})
 }
 
 // peersOf3 returns the other ends of rank 3's blocks.
@@ -89,7 +63,7 @@ func TestRoutesAreElementalsCollectives(t *testing.T) {
 		assert.Equal(t, test.to == nil && test.from == nil, r.local, name)
 		assert.Equal(t, test.to, peersOf3(r.sends), name)
 		assert.Equal(t, test.from, peersOf3(r.receives), name)
-		assert.Len(t, slices.CompactFunc(r.sends, func(a, b block) bool { return a.share == b.share }), test.blocks, name)
+		assert.Len(t, slices.CompactFunc(r.sends, func(a, b block) bool { return a.region == b.region }), test.blocks, name)
 	}
 }
 
@@ -97,7 +71,7 @@ func TestRoutesAreElementalsCollectives(t *testing.T) {
 func fraction(blocks []block, but int) (sum float64) {
 	for _, b := range blocks {
 		if b.peer != but {
-			sum += 1 / float64(b.rows.stride*b.cols.stride)
+			sum += 1 / float64(b.rows.fine.stride*b.cols.fine.stride)
 		}
 	}
 	return sum
@@ -110,7 +84,7 @@ func TestRoutesMatchAndShareTheLoad(t *testing.T) {
 			src, dst := on(height, width, from.Rows, from.Cols), on(height, width, to.Rows, to.Cols)
 			type message struct {
 				stage, from, to int
-				share
+				region
 			}
 			unmatched := map[message]int{}
 			var mostSent, mostReceived float64
@@ -118,11 +92,11 @@ func TestRoutesMatchAndShareTheLoad(t *testing.T) {
 				var sent, received float64
 				for stage, r := range newRoutes(dst, src, false, rank, n) {
 					for _, b := range r.sends {
-						unmatched[message{stage, rank, b.peer, b.share}]++
+						unmatched[message{stage, rank, b.peer, b.region}]++
 					}
 					for _, b := range r.receives {
 						if b.peer != rank {
-							unmatched[message{stage, b.peer, rank, b.share}]--
+							unmatched[message{stage, b.peer, rank, b.region}]--
 						}
 					}
 					if r.verb != call.Broadcast {
@@ -132,9 +106,9 @@ func TestRoutesMatchAndShareTheLoad(t *testing.T) {
 				}
 				var lacking float64
 				if need, held := dst.shareOf(rank), src.shareOf(rank); !need.none() {
-					lacking = fraction([]block{{share: need}}, -1)
+					lacking = fraction([]block{{region: need.intersect(need)}}, -1)
 					if held.meets(need) {
-						lacking -= fraction([]block{{share: held.intersect(need)}}, -1)
+						lacking -= fraction([]block{{region: held.intersect(need)}}, -1)
 					}
 				}
 				if from.Rows != Circ || rank != 0 { // a root that scatters gets some back in the allgather
@@ -175,6 +149,11 @@ func TestSchemeMovesTheSmallMatrices(t *testing.T) {
 	assert.Equal(t, [3]Axis{Star, Star, VC}, choose(block, block, block, false, 64, 64, 1<<16).axes, "dot products")
 	assert.Equal(t, [3]Axis{Star, VC, Star}, choose(whole, samples, samples, false, 512, 256, 784).axes, "data-parallel forward")
 	assert.Equal(t, [3]Axis{Star, Star, VC}, choose(samples, samples, whole, true, 128, 784, 4096).axes, "data-parallel gradient")
+
+	tiled, heads := Layout{MC.Block(64), MR.Block(32)}, Layout{Star, VC.Block(96)}
+	assert.Equal(t, [3]Axis{tiled.Rows, tiled.Cols, Star}, choose(tiled, tiled, tiled, false, 4096, 4096, 4096).axes, "stationary C in blocks")
+	assert.Equal(t, [3]Axis{tiled.Rows, Star, tiled.Cols}, choose(tiled, tiled, tiled, false, 4096, 512, 4096).axes, "stationary A in blocks")
+	assert.Equal(t, [3]Axis{Star, Star, heads.Cols}, choose(heads, heads, whole, true, 128, 256, 3072).axes, "a row-parallel layer")
 }
 
 func TestOrthogonalRoutesHaveNoPeerInCommon(t *testing.T) {

@@ -2,6 +2,7 @@ package dist
 
 import (
 	"math"
+	"slices"
 
 	"github.com/lbcomm/lbcomm/internal/device"
 )
@@ -22,6 +23,14 @@ type factor struct {
 }
 
 func (f factor) has(x index) bool { return f.rowIndex == x || f.colIndex == x }
+
+// axis returns how f deals an index that it has.
+func (f factor) axis(x index) Axis {
+	if f.rowIndex == x {
+		return f.Rows
+	}
+	return f.Cols
+}
 
 // product is C = alpha·op(A)·op(B) + beta·C among n ranks.
 type product struct {
@@ -59,14 +68,35 @@ func (p *product) choose() scheme {
 	least := p.cost(best)
 	for _, along := range []index{indexK, indexJ, indexI} {
 		for _, stationary := range []Layout{{MC, MR}, {MR, MC}, {VC, Star}, {Star, VC}, {VR, Star}, {Star, VR}} {
-			s := scheme{along: along}
-			s.axes[(along+1)%3], s.axes[(along+2)%3] = stationary.Rows, stationary.Cols
-			if cost := p.cost(s); cost < least {
-				best, least = s, cost
+			s, first, second := scheme{along: along}, (along+1)%3, (along+2)%3
+			for _, s.axes[first] = range p.variants(stationary.Rows, first) {
+				for _, s.axes[second] = range p.variants(stationary.Cols, second) {
+					if cost := p.cost(s); cost < least {
+						best, least = s, cost
+					}
+				}
 			}
 		}
 	}
 	return best
+}
+
+// variants returns the ways of dealing an index by an axis that are worth a try: in the
+// blocks of each factor that has the index, and without blocks.
+func (p *product) variants(a Axis, x index) []Axis {
+	axes := make([]Axis, 0, 3)
+	add := func(variant Axis) {
+		if !slices.Contains(axes, variant) {
+			axes = append(axes, variant)
+		}
+	}
+	for _, f := range []*factor{&p.c, &p.a, &p.b} {
+		if f.has(x) {
+			add(a.Block(f.axis(x).block()))
+		}
+	}
+	add(a)
+	return axes
 }
 
 // The costs of an element, in multiply-adds. Only their rough size matters: a core does

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/lbcomm/lbcomm/internal/device"
+	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
 // summa is one rank's part in a product. It walks one index in steps. Each step
@@ -91,7 +92,7 @@ func (s *summa) compute(space device.Space, step int) error {
 // addUp takes the panel of C to its owners, if a step has finished it.
 func (s *summa) addUp(ctx context.Context, space device.Space, step int) error {
 	if c := &s.c; c.routes != nil && (c.walked || step == s.steps-1) {
-		return s.x.move(ctx, space, transfer{c.routes, c.local, c.part(step), c.window(step), s.beta})
+		return s.x.move(ctx, space, transfer{c.routes, c.local, c.part(step), c.window(step), elem.Sum, s.beta})
 	}
 	return nil
 }

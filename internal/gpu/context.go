@@ -32,7 +32,8 @@ type Context struct {
 	id       uuid.UUID // equal for ranks that use the same Context
 	users    int       // guarded by contextsMu
 	kernels  kernels
-	matrix   matrixKernels
+	matrix   kernelSet[MatrixKernel]
+	reduce   kernelSet[ReduceKernel]
 	service  driver.Stream  // for work that belongs to no user's stream
 	cleanups []func() error // undo what open has done
 
@@ -96,10 +97,14 @@ func (c *Context) open() (err error) {
 		return fmt.Errorf("loading the kernels, which need compute capability 7.0 and CUDA 11.7: %w", err)
 	}
 	undo(func() error { return c.CloseModule(c.kernels.module) })
-	if err := c.matrix.load(c.Context); err != nil {
+	if err := c.matrix.load(c.Context, matrixPTX, MatrixKernels()); err != nil {
 		return err
 	}
 	undo(func() error { return c.CloseModule(c.matrix.module) })
+	if err := c.reduce.load(c.Context, reducePTX, ReduceKernels()); err != nil {
+		return err
+	}
+	undo(func() error { return c.CloseModule(c.reduce.module) })
 	if c.Pack, err = pack.Load(c.Context); err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-// The elementwise kernels of matrices. matrix.go lays out their argument.
+// The elementwise and copying kernels of matrices. matrix.go lays out their arguments.
 
 typedef unsigned long long u64;
 
@@ -111,12 +111,60 @@ __device__ inline void narrow(bfloat16 &out, double x) {
     });                                                              \
   }
 
-COPY(uint8, uint8)
-COPY(uint16, uint16)
-COPY(uint32, uint32)
-COPY(uint64, uint64)
-COPY(complex64, complex64)
-COPY(complex128, complex128)
+// Sets dst to b, which runs down its columns. A block of tileSide × 8 threads takes a tile
+// through shared memory, so that both its reads and its writes are of neighbouring elements.
+template <typename T> __device__ void transpose(const Strided &m) {
+  constexpr unsigned tileSide = 32;
+  __shared__ T tile[tileSide][tileSide + 1];  // padded, so that a column lies in many banks
+  const unsigned x = threadIdx.x;
+  for (u64 top = blockIdx.y * tileSide; top < m.rows; top += gridDim.y * tileSide) {
+    for (u64 left = blockIdx.x * tileSide; left < m.cols; left += gridDim.x * tileSide) {
+      for (unsigned y = threadIdx.y; y < tileSide; y += 8) {
+        if (top + x < m.rows && left + y < m.cols) tile[y][x] = at<T>(m.b.element(top + x, left + y));
+      }
+      __syncthreads();
+      for (unsigned y = threadIdx.y; y < tileSide; y += 8) {
+        if (top + y < m.rows && left + x < m.cols) at<T>(m.dst.element(top + y, left + x)) = tile[x][y];
+      }
+      __syncthreads();
+    }
+  }
+}
+
+constexpr unsigned maxLoops = 6;
+
+// Nest is a device.Nest. Its steps are in elements.
+struct Nest {
+  u64 dst, src, elements, depth;
+  struct { u64 count, dstStep, srcStep; } loops[maxLoops];
+};
+
+template <typename T> __device__ void copyNest(const Nest &n) {
+  for (u64 i = u64(blockIdx.x) * blockDim.x + threadIdx.x; i < n.elements; i += u64(gridDim.x) * blockDim.x) {
+    u64 to = 0, from = 0, rest = i;
+#pragma unroll
+    for (unsigned k = 0; k < maxLoops; k++) {
+      if (k >= n.depth) break;
+      const u64 outer = rest / n.loops[k].count, index = rest - outer * n.loops[k].count;
+      to += index * n.loops[k].dstStep;
+      from += index * n.loops[k].srcStep;
+      rest = outer;
+    }
+    at<T>(n.dst + to * sizeof(T)) = at<T>(n.src + from * sizeof(T));
+  }
+}
+
+#define MOVE(T)                                                                  \
+  COPY(T, T)                                                                     \
+  extern "C" __global__ void transpose_##T(const Strided m) { transpose<T>(m); } \
+  extern "C" __global__ void nest_##T(const Nest n) { copyNest<T>(n); }
+
+MOVE(uint8)
+MOVE(uint16)
+MOVE(uint32)
+MOVE(uint64)
+MOVE(complex64)
+MOVE(complex128)
 
 #define CONVERT(D, S1, S2, S3) COPY(D, S1) COPY(D, S2) COPY(D, S3)
 

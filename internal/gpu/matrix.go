@@ -2,10 +2,10 @@ package gpu
 
 import (
 	_ "embed"
-	"errors"
 	"fmt"
 	"iter"
 	"math/bits"
+	"slices"
 
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/elem"
@@ -16,33 +16,50 @@ import (
 //go:embed matrix.ptx
 var matrixPTX string
 
+// MatrixWork is what a kernel of matrix.cu does.
+type MatrixWork string
+
+// The kinds of work. Their values begin the kernels' names.
+const (
+	Applies    MatrixWork = "apply" // a formula
+	Copies     MatrixWork = "copy"  // or converts
+	Transposes MatrixWork = "transpose"
+	CopiesNest MatrixWork = "nest"
+)
+
 // MatrixKernel identifies a kernel of matrix.cu.
 type MatrixKernel struct {
+	Work     MatrixWork
 	Dst, Src elem.Type
-	Apply    bool // it computes a formula; otherwise it copies or converts
 }
 
 // Name returns the kernel's name in the module.
 func (k MatrixKernel) Name() string {
-	if k.Apply {
-		return "apply_" + k.Dst.String()
+	if k.Work == Copies {
+		return fmt.Sprintf("copy_%v_from_%v", k.Dst, k.Src)
 	}
-	return fmt.Sprintf("copy_%v_from_%v", k.Dst, k.Src)
+	return fmt.Sprintf("%s_%v", k.Work, k.Dst)
 }
 
 // MatrixKernels lists the kernels of matrix.cu.
 func MatrixKernels() iter.Seq[MatrixKernel] {
-	return func(yield func(MatrixKernel) bool) {
-		for dst := elem.Int8; dst < elem.NumTypes; dst++ {
-			for src := elem.Int8; src < elem.NumTypes; src++ {
-				copies, converts := dst == src && dst == copiedAs(dst), dst != src && dst.IsFloat() && src.IsFloat()
-				applies := dst == src && (dst == elem.Float32 || dst == elem.Float64)
-				if (copies || converts || applies) && !yield(MatrixKernel{dst, src, applies}) {
-					return
-				}
+	kernels := []MatrixKernel{{Applies, elem.Float32, elem.Float32}, {Applies, elem.Float64, elem.Float64}}
+	for dst := elem.Int8; dst < elem.NumTypes; dst++ {
+		if dst == copiedAs(dst) {
+			kernels = append(kernels, copier(Copies, dst), copier(Transposes, dst), copier(CopiesNest, dst))
+		}
+		for src := elem.Int8; src < elem.NumTypes; src++ {
+			if dst != src && dst.IsFloat() && src.IsFloat() {
+				kernels = append(kernels, MatrixKernel{Copies, dst, src})
 			}
 		}
 	}
+	return slices.Values(kernels)
+}
+
+// copier returns the kernel that does some work on elements of t, which only moves them.
+func copier(work MatrixWork, t elem.Type) MatrixKernel {
+	return MatrixKernel{work, copiedAs(t), copiedAs(t)}
 }
 
 // copiedAs returns the type whose kernel copies elements of t.
@@ -51,24 +68,6 @@ func copiedAs(t elem.Type) elem.Type {
 		return t
 	}
 	return elem.Uint8 + elem.Type(bits.TrailingZeros(uint(t.Size())))
-}
-
-type matrixKernels struct {
-	module    driver.Module
-	functions map[MatrixKernel]driver.Function
-}
-
-func (m *matrixKernels) load(ctx driver.Context) (err error) {
-	if m.module, err = ctx.LoadModule(matrixPTX); err != nil {
-		return err
-	}
-	m.functions = make(map[MatrixKernel]driver.Function)
-	for k := range MatrixKernels() {
-		if m.functions[k], err = ctx.Function(m.module, k.Name()); err != nil {
-			return errors.Join(err, ctx.CloseModule(m.module))
-		}
-	}
-	return nil
 }
 
 // Strided is the argument of the matrix kernels. matrix.cu describes it.
@@ -85,25 +84,52 @@ type Operand struct{ Addr, RowStep, ColStep uint64 }
 // MatrixVectorLen is the elements in a vector of the matrix kernels.
 const MatrixVectorLen = 4
 
+const maxGridSide = 1<<16 - 1 // the kernels loop beyond
+
 // CopyView queues device.Space's Copy.
 func (c *Context) CopyView(dst, src device.View, s driver.Stream) error {
-	kernel := MatrixKernel{Dst: dst.Type, Src: src.Type}
-	if dst.Type == src.Type {
-		if dst.Contiguous() && src.Contiguous() {
-			return c.Copy(driver.Ptr(dst.Addr), driver.Ptr(src.Addr), dst.PackedLen(), s)
-		}
-		kernel = MatrixKernel{Dst: copiedAs(dst.Type), Src: copiedAs(dst.Type)}
+	switch {
+	case dst.Type != src.Type:
+		return c.launchStrided(MatrixKernel{Copies, dst.Type, src.Type}, device.Formula{}, dst, device.View{}, src, s)
+	case dst.Contiguous() && src.Contiguous():
+		return c.Copy(driver.Ptr(dst.Addr), driver.Ptr(src.Addr), dst.PackedLen(), s)
+	case device.Transposes(dst, src):
+		return c.transpose(dst, src, s)
 	}
-	return c.launchStrided(kernel, device.Formula{}, dst, device.View{}, src, s)
+	return c.launchStrided(copier(Copies, dst.Type), device.Formula{}, dst, device.View{}, src, s)
+}
+
+func (c *Context) transpose(dst, src device.View, s driver.Stream) error {
+	const tileSide = 32 // as in matrix.cu
+	tiles := func(n int) int { return min((n+tileSide-1)/tileSide, maxGridSide) }
+	m := &Strided{Rows: uint64(dst.Rows), Cols: uint64(dst.Cols), Dst: operandOf(dst), B: operandOf(src)}
+	g := driver.Geometry{Grid: [3]int{tiles(dst.Cols), tiles(dst.Rows), 1}, Block: [3]int{tileSide, blockThreads / tileSide, 1}}
+	return c.Launch(c.matrix.functions[copier(Transposes, dst.Type)], g, BytesOf(m), s)
+}
+
+// Nest is the argument of the kernels that copy a device.Nest. matrix.cu describes it.
+type Nest struct {
+	Dst, Src, Elements, Depth uint64
+	Loops                     [device.MaxLoops]struct{ Count, DstStep, SrcStep uint64 }
+}
+
+// CopyNest queues device.Space's CopyNest.
+func (c *Context) CopyNest(n *device.Nest, s driver.Stream) error {
+	dst, src := n.Spans()
+	m := &Nest{Dst: uint64(dst.Addr), Src: uint64(src.Addr), Elements: 1, Depth: uint64(len(n.Loops()))}
+	for i, l := range n.Loops() {
+		m.Loops[i].Count, m.Loops[i].DstStep, m.Loops[i].SrcStep = uint64(l.Count), uint64(l.DstStep), uint64(l.SrcStep)
+		m.Elements *= uint64(l.Count)
+	}
+	return c.Launch(c.matrix.functions[copier(CopiesNest, dst.Type)], geometry(int(m.Elements), 1), BytesOf(m), s)
 }
 
 // Apply queues device.Space's Apply.
 func (c *Context) Apply(f device.Formula, dst, a, b device.View, s driver.Stream) error {
-	return c.launchStrided(MatrixKernel{dst.Type, dst.Type, true}, f, dst, a, b, s)
+	return c.launchStrided(MatrixKernel{Applies, dst.Type, dst.Type}, f, dst, a, b, s)
 }
 
 func (c *Context) launchStrided(k MatrixKernel, f device.Formula, dst, a, b device.View, s driver.Stream) error {
-	const threads, maxGridSide = 256, 1<<16 - 1 // the kernels loop beyond the grid
 	device.JoinRows(&dst, &a, &b)
 	vectors := 0
 	if hasVectors(dst) && hasVectors(a) && hasVectors(b) {
@@ -115,8 +141,8 @@ func (c *Context) launchStrided(k MatrixKernel, f device.Formula, dst, a, b devi
 	}
 	// A block takes several rows if they are short.
 	visits := dst.Cols - vectors*(MatrixVectorLen-1)
-	width := min(threads, 1<<bits.Len(uint(visits-1)))
-	height := threads / width
+	width := min(blockThreads, ceilPowerOfTwo(visits))
+	height := blockThreads / width
 	return c.Launch(c.matrix.functions[k], driver.Geometry{
 		Grid:  [3]int{min((visits+width-1)/width, 16*maxGridSide), min((dst.Rows+height-1)/height, maxGridSide), 1},
 		Block: [3]int{width, height, 1},

@@ -27,6 +27,8 @@ func extentOf(m device.Memory, t elem.Type) Extent {
 	return Extent{Ptr: driver.Ptr(m.Addr), Len: m.Len / t.Size(), Type: t}
 }
 
+func bytesOf(m device.Memory) device.View { return device.Packed(m, elem.Uint8, 1, m.Len) }
+
 // Alloc refuses a capturing stream. The graph would go on using a temporary after its Free.
 func (sp space) Alloc(n int) (m device.Memory, err error) {
 	s, d := sp.stream, sp.stream.device
@@ -77,12 +79,16 @@ func (sp space) submit(enqueue func(*gpu.Context, driver.Stream) error, views ..
 }
 
 func (sp space) Zero(m device.Memory) error {
-	return sp.submit(func(c *gpu.Context, s driver.Stream) error { return c.Zero(driver.Ptr(m.Addr), m.Len, s) },
-		device.Packed(m, elem.Uint8, 1, m.Len))
+	return sp.submit(func(c *gpu.Context, s driver.Stream) error { return c.Zero(driver.Ptr(m.Addr), m.Len, s) }, bytesOf(m))
 }
 
 func (sp space) Copy(dst, src device.View) error {
 	return sp.submit(func(c *gpu.Context, s driver.Stream) error { return c.CopyView(dst, src, s) }, dst, src)
+}
+
+func (sp space) CopyNest(n device.Nest) error {
+	dst, src := n.Spans()
+	return sp.submit(func(c *gpu.Context, s driver.Stream) error { return c.CopyNest(&n, s) }, dst, src)
 }
 
 func (sp space) Apply(f device.Formula, dst, a, b device.View) error {

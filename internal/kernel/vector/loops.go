@@ -41,6 +41,8 @@ func (l loop) call(dst, a, b unsafe.Pointer, steps int, alpha float64) {
 		widenBFloat16(dst, a, steps)
 	case addSquares32:
 		addSquaresFloat32(dst, a, steps)
+	case addSquares64:
+		addSquaresFloat64(dst, a, steps)
 	}
 }
 
@@ -91,3 +93,6 @@ func widenBFloat16(dst, a unsafe.Pointer, steps int)
 
 //go:noescape
 func addSquaresFloat32(dst, a unsafe.Pointer, steps int)
+
+//go:noescape
+func addSquaresFloat64(dst, a unsafe.Pointer, steps int)

@@ -217,28 +217,36 @@ step:
 	VMOVDQU   Y1, 32(DI)
 	NEXT(64, 32)
 
-#define ADD_SQUARES(i, sum) \
-	VCVTPS2PD 16*i(SI), Y4 \
-	VMULPD    Y4, Y4, Y4   \
-	VADDPD    Y4, sum, sum
+#define ADD_SQUARES(LOAD, at, sums) \
+	LOAD   at(SI), Y4     \
+	VMULPD Y4, Y4, Y4     \
+	VADDPD Y4, sums, sums
+
+// SUM_SQUARES takes the instruction that loads four float64s from so many bytes.
+#define SUM_SQUARES(LOAD, bytes) \
+	VMOVUPD (DI), Y0               \
+	VMOVUPD 32(DI), Y1             \
+	VMOVUPD 64(DI), Y2             \
+	VMOVUPD 96(DI), Y3             \
+step:                              \
+	ADD_SQUARES(LOAD, 0, Y0)       \
+	ADD_SQUARES(LOAD, bytes, Y1)   \
+	ADD_SQUARES(LOAD, 2*bytes, Y2) \
+	ADD_SQUARES(LOAD, 3*bytes, Y3) \
+	ADDQ    $(4*bytes), SI         \
+	DECQ    CX                     \
+	JNE     step                   \
+	VMOVUPD Y0, (DI)               \
+	VMOVUPD Y1, 32(DI)             \
+	VMOVUPD Y2, 64(DI)             \
+	VMOVUPD Y3, 96(DI)             \
+	VZEROUPPER                     \
+	RET
 
 TEXT ·addSquaresFloat32(SB), NOSPLIT, $0-24
 	START
-	VMOVUPD (DI), Y0
-	VMOVUPD 32(DI), Y1
-	VMOVUPD 64(DI), Y2
-	VMOVUPD 96(DI), Y3
-step:
-	ADD_SQUARES(0, Y0)
-	ADD_SQUARES(1, Y1)
-	ADD_SQUARES(2, Y2)
-	ADD_SQUARES(3, Y3)
-	ADDQ    $64, SI
-	DECQ    CX
-	JNE     step
-	VMOVUPD Y0, (DI)
-	VMOVUPD Y1, 32(DI)
-	VMOVUPD Y2, 64(DI)
-	VMOVUPD Y3, 96(DI)
-	VZEROUPPER
-	RET
+	SUM_SQUARES(VCVTPS2PD, 16)
+
+TEXT ·addSquaresFloat64(SB), NOSPLIT, $0-24
+	START
+	SUM_SQUARES(VMOVUPD, 32)

@@ -37,6 +37,7 @@ const (
 	float32ToBFloat16
 	bfloat16To32
 	addSquares32 // to the stepLen float64s at dst
+	addSquares64
 )
 
 const (
@@ -117,9 +118,9 @@ func Convert[D, S Float](dst []D, src []S) {
 func SumOfSquares[F Float](x []F) (total float64) {
 	var sums [stepLen]float64
 	race.Read(x)
-	for hasLoops && !isDouble[F]() && len(x) >= stepLen {
+	for hasLoops && len(x) >= stepLen {
 		steps := min(maxSteps, len(x)/stepLen)
-		addSquares32.call(unsafe.Pointer(&sums), unsafe.Pointer(&x[0]), nil, steps, 0)
+		forType[F](addSquares32, addSquares64).call(unsafe.Pointer(&sums), unsafe.Pointer(&x[0]), nil, steps, 0)
 		x = x[steps*stepLen:]
 	}
 	for i, v := range x {

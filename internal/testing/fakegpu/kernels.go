@@ -23,6 +23,7 @@ type Kernel struct {
 
 var ownKernels = func() map[string]Kernel {
 	kernels := matrixKernels()
+	addReduceKernels(kernels)
 	addPackKernels(kernels)
 	addUpdateKernels(kernels)
 	for t := elem.Int8; t <= elem.Float64; t++ {

@@ -13,9 +13,13 @@ func matrixKernels() map[string]Kernel {
 	kernels := make(map[string]Kernel)
 	for k := range gpu.MatrixKernels() {
 		kernels[k.Name()] = Kernel{Run: func(memory Memory, _ driver.Geometry, params []byte) {
+			if k.Work == gpu.CopiesNest {
+				copyNest(memory, k.Dst.Size(), &elem.Slice[gpu.Nest](params)[0])
+				return
+			}
 			m := &elem.Slice[gpu.Strided](params)[0]
 			dst, a, b := viewOf(memory, m, m.Dst, k.Dst), viewOf(memory, m, m.A, k.Src), viewOf(memory, m, m.B, k.Src)
-			if k.Apply {
+			if k.Work == gpu.Applies {
 				_ = device.Host.Apply(device.Formula{Op: device.Op(m.Op), Alpha: m.Alpha}, dst, a, b) // never fails
 			} else {
 				_ = device.Host.Copy(dst, b)
@@ -23,6 +27,17 @@ func matrixKernels() map[string]Kernel {
 		}}
 	}
 	return kernels
+}
+
+func copyNest(memory Memory, size int, n *gpu.Nest) {
+	for i := range n.Elements {
+		var to, from uint64
+		for _, l := range n.Loops[:n.Depth] {
+			to, from = to+i%l.Count*l.DstStep, from+i%l.Count*l.SrcStep
+			i /= l.Count
+		}
+		copy(memory(driver.Ptr(n.Dst+to*uint64(size)), size), memory(driver.Ptr(n.Src+from*uint64(size)), size))
+	}
 }
 
 func viewOf(memory Memory, m *gpu.Strided, o gpu.Operand, t elem.Type) device.View {
