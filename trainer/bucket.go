@@ -2,14 +2,13 @@ package trainer
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/matrix"
+	"github.com/lbcomm/lbcomm/trainer/internal/dense"
 )
 
 // sizes are the defaults that depend on where the gradients are.
@@ -101,22 +100,7 @@ func (g *gradient[T]) view() (device.View, error) {
 	if g.matrix == nil {
 		return device.View{}, invalid(opSync, "Wait without a ReadyAt of gradient %d; even a rank without samples needs a matrix for the result", g.index)
 	}
-	rows, cols := g.matrix.Dims()
-	addr, stride := g.matrix.Ptr()
-	v := device.View{Type: elem.TypeOf[T](), Rows: rows, Cols: cols, RowStep: max(1, stride), ColStep: 1}
-	var err error
-	switch {
-	case rows != g.rows || cols != g.cols:
-		err = fmt.Errorf("is %d×%d, and was registered as %d×%d", rows, cols, g.rows, g.cols)
-	case v.Empty():
-	case g.matrix.Stream() == nil:
-		data, _ := g.matrix.Raw()
-		v.Memory = device.HostMemory(elem.Bytes(data))
-	case addr == 0:
-		err = errors.New("has been freed")
-	default:
-		v.Memory = device.Memory{Addr: addr, Len: ((rows-1)*stride + cols) * v.Type.Size()}
-	}
+	v, err := dense.View(g.matrix, g.rows, g.cols)
 	if err != nil {
 		return v, invalid(opSync, "gradient %d %v", g.index, err)
 	}

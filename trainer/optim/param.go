@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/lbcomm/lbcomm/internal/device"
-	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/matrix"
+	"github.com/lbcomm/lbcomm/trainer/internal/dense"
 )
 
 type float interface{ float32 | float64 }
@@ -109,24 +109,10 @@ func (p *parameter[F]) locate(stream matrix.Stream) (err error) {
 
 // viewOf returns the elements of m, which must have the given stream and shape.
 func viewOf[F float](m *matrix.Dense[F], stream matrix.Stream, rows, cols int) (device.View, error) {
-	addr, stride := m.Ptr()
-	v := device.View{Type: elem.TypeOf[F](), RowStep: max(1, stride), ColStep: 1}
-	v.Rows, v.Cols = m.Dims()
-	switch {
-	case v.Rows != rows || v.Cols != cols:
-		return v, fmt.Errorf("has a local part of %d×%d, and had one of %d×%d", v.Rows, v.Cols, rows, cols)
-	case m.Stream() != stream:
-		return v, errors.New("is in another place than the first parameter; all must be on the host, or on one stream")
-	case v.Empty():
-	case stream == nil:
-		data, _ := m.Raw()
-		v.Memory = device.HostMemory(elem.Bytes(data))
-	case addr == 0:
-		return v, errors.New("has been freed")
-	default:
-		v.Memory = device.Memory{Addr: addr, Len: ((rows-1)*stride + cols) * v.Type.Size()}
+	if m.Stream() != stream {
+		return device.View{}, errors.New("is in another place than the first parameter; all must be on the host, or on one stream")
 	}
-	return v, nil
+	return dense.View(m, rows, cols)
 }
 
 func (p *parameter[F]) whole() span { return span{0, p.rows * p.cols} }
