@@ -6,68 +6,90 @@ import (
 	"math"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/lbcomm"
 )
 
-// The squared norms of copies may differ by this share, or this much. That is far more than
-// kernels that sum in no fixed order can cause.
-const relativeTolerance, absoluteTolerance = 1e-4, 1e-300
+// The squared norms of copies may differ by these shares, which are far more than comes from
+// kernels that sum in no fixed order.
+const gradientTolerance, valueTolerance = 1e-4, 1e-7
 
-// measure is a collective that finds the norm of the whole gradient.
-//
-// It sums the squares in two ways: over the first copy of each element, which is the result, and
-// over the mean of all copies. The second is not finite if any rank's gradient is not. If the two
-// differ, so do the copies, and their weights would drift apart.
-func (o *Optimizer[F]) measure(ctx context.Context) (Result, error) {
-	first, mean, nonFinite, err := o.sumSquares(ctx)
+// squares is the squared norm of the whole model's gradients or values, summed in two ways.
+// If they differ, so do some copies.
+type squares struct {
+	first float64 // over the first copy of each element
+	mean  float64 // over the mean of all copies; it is not finite if any rank's element is not
+
+	nonFinite string // a parameter that is to blame for that on this rank
+}
+
+func (s squares) differ(tolerance float64) bool {
+	const underflow = 1e-300
+	return math.Abs(s.first-s.mean) > tolerance*s.first+underflow
+}
+
+// measureGradients is a collective that finds the norm, and whether to skip the step.
+func (o *Optimizer[F]) measureGradients(ctx context.Context) (Result, error) {
+	s, err := o.sumSquares(ctx, (*parameter[F]).gradView, o.sharded && o.averages())
 	if err != nil {
-		return Result{}, o.all.Fail(op, err)
-	}
-	sums := []float64{first, mean}
-	if err := engine.AllReduce(ctx, o.all, sums, sums, engine.Sum); err != nil {
 		return Result{}, err
 	}
-	first, mean = sums[0], sums[1]
-	if worst := max(first, mean); !finite(worst) {
-		names, err := lbcomm.AllGather(ctx, o.all, nonFinite)
+	if worst := max(s.first, s.mean); !finite(worst) {
+		names, err := lbcomm.AllGather(ctx, o.all, s.nonFinite)
 		if err != nil {
 			return Result{}, err
 		}
 		return Result{Norm: worst, Skipped: true, NonFinite: cmp.Or(names...)}, nil
 	}
-	if math.Abs(first-mean) > relativeTolerance*first+absoluteTolerance {
-		return Result{}, refusal(o.all, engine.ErrMismatch, nil, "ranks that hold copies of a parameter have different gradients for it "+
-			"(a norm of %.6g or %.6g); pass the data-parallel ranks as Config.Data, reduce the gradients of other copies, "+
-			"and give different parameters different names", math.Sqrt(first), math.Sqrt(mean))
+	if s.differ(gradientTolerance) {
+		return Result{}, refusal(o.all, engine.ErrMismatch, nil, "ranks that hold copies of a parameter have different gradients for it; "+
+			"pass the data-parallel ranks as Config.Data, and reduce the gradients of other copies before the step")
 	}
-	return Result{Norm: math.Sqrt(first)}, nil
+	return Result{Norm: math.Sqrt(s.first)}, nil
 }
 
-// sumSquares returns this rank's terms of measure's sums, and the name of a parameter for
-// which they are not finite.
-func (o *Optimizer[F]) sumSquares(ctx context.Context) (first, mean float64, nonFinite string, err error) {
-	// After a reduce-scatter, a data-parallel group holds one copy. Otherwise each of its ranks does.
+// compareValues is a collective that checks that copies start out equal. It is left to the
+// first step, since the program may set or load the weights after New.
+func (o *Optimizer[F]) compareValues(ctx context.Context) error {
+	if o.compared {
+		return nil
+	}
+	s, err := o.sumSquares(ctx, (*parameter[F]).valueView, false)
+	if err == nil && s.differ(valueTolerance) {
+		err = refusal(o.all, engine.ErrMismatch, nil, "ranks that hold copies of a parameter have different values for it; "+
+			"initialize copies alike, give different parameters different names, and pass a Dist and not its local part")
+	}
+	o.compared = err == nil
+	return err
+}
+
+// sumSquares is a collective on one matrix of each parameter. If that is scattered, a
+// data-parallel group holds one copy between its ranks. Otherwise each of them holds one.
+func (o *Optimizer[F]) sumSquares(ctx context.Context, view func(*parameter[F]) device.View, scattered bool) (s squares, err error) {
 	elements, place, copiesInGroup := (*parameter[F]).whole, o.data.Rank(), o.data.Size()
-	if o.sharded && o.averages() {
+	if scattered {
 		elements, place, copiesInGroup = (*parameter[F]).owned, 0, 1
 	}
 	o.views, o.owners, o.sums = o.views[:0], o.owners[:0], o.sums[:0]
 	for _, p := range o.params {
 		for r := range elements(p).rectangles(p.cols) {
-			o.views, o.owners, o.sums = append(o.views, r.of(p.grad)), append(o.owners, p), append(o.sums, 0)
+			o.views, o.owners, o.sums = append(o.views, r.of(view(p))), append(o.owners, p), append(o.sums, 0)
 		}
 	}
 	if err := o.space.SumSquaresAll(ctx, o.sums, o.views); err != nil {
-		return 0, 0, "", err
+		return s, o.all.Fail(op, err)
 	}
 	for i, p := range o.owners {
 		if p.copies.first && place == 0 {
-			first += o.sums[i]
+			s.first += o.sums[i]
 		}
-		mean += o.sums[i] / float64(p.copies.groups*copiesInGroup)
-		if nonFinite == "" && !finite(mean) {
-			nonFinite = p.Name
+		s.mean += o.sums[i] / float64(p.copies.groups*copiesInGroup)
+		if s.nonFinite == "" && !finite(s.mean) {
+			s.nonFinite = p.Name
 		}
 	}
-	return first, mean, nonFinite, nil
+	totals := []float64{s.first, s.mean}
+	err = engine.AllReduce(ctx, o.all, totals, totals, engine.Sum)
+	s.first, s.mean = totals[0], totals[1]
+	return s, err
 }

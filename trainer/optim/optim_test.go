@@ -119,7 +119,7 @@ func TestNonFiniteStepsAreSkippedOnAllRanks(t *testing.T) {
 				require.NoError(r, err)
 				require.True(r, result.Skipped)
 				require.Equal(r, name, result.NonFinite)
-				require.False(r, result.Norm <= math.MaxFloat64)
+				require.True(r, math.IsNaN(result.Norm) || math.IsInf(result.Norm, 1))
 			}
 			require.Equal(r, before, m.weights())
 			require.Equal(r, 1, o.Steps())

@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/matrix"
 )
@@ -41,11 +40,12 @@ type Optimizer[F float32 | float64] struct {
 	sharded   bool // over more than one rank
 	averaged  bool
 
-	stream  matrix.Stream
-	space   device.Space
-	params  []*parameter[F]
-	buckets []*bucket[F]
-	steps   int64
+	stream   matrix.Stream
+	space    device.Space
+	params   []*parameter[F]
+	buckets  []*bucket[F]
+	steps    int64
+	compared bool // the copies of the weights have been found equal
 
 	// These are scratch for a step.
 	views   []device.View
@@ -56,7 +56,7 @@ type Optimizer[F float32 | float64] struct {
 
 // New is a collective on c, which joins all ranks that hold any part or copy of the model. Each
 // passes the parameters that it holds, which are all on the host or all on one stream, and may be
-// none. The ranks of Data list the same ones in the same order. Copies must start out equal.
+// none. The ranks of Data list the same ones in the same order. Copies must be equal by the first Step.
 //
 // If the ranks disagree, or an argument is invalid, all get the same error and c stays sound.
 func New[F float32 | float64](ctx context.Context, c *engine.Comm, params []Param[F], cfg Config) (*Optimizer[F], error) {
@@ -66,9 +66,9 @@ func New[F float32 | float64](ctx context.Context, c *engine.Comm, params []Para
 	if o.stream != nil {
 		o.space, invalid = o.stream.Space()
 	}
-	group, err := groupIn(c, cfg.Data)
-	err = c.Agree(ctx, op, engine.Proposal{
-		Invalid: cmp.Or(checkMethod[F](cfg.Method), checkScalar[float64]("MaxNorm", cfg.MaxNorm), err, invalid),
+	group, invalidData := groupIn(c, cfg.Data)
+	err := c.Agree(ctx, op, engine.Proposal{
+		Invalid: cmp.Or(checkMethod[F](cfg.Method), checkScalar[float64]("MaxNorm", cfg.MaxNorm), invalidData, invalid),
 		Args: []string{
 			fmt.Sprintf("parameters of %T", F(0)), cfg.Method.String(), fmt.Sprint("MaxNorm ", cfg.MaxNorm),
 			fmt.Sprintf("Data of %d ranks", len(group)), fmt.Sprint("Shard ", cfg.Shard), fmt.Sprint("Averaged ", cfg.Averaged),
@@ -143,7 +143,10 @@ func (o *Optimizer[F]) connect(ctx context.Context, c *engine.Comm, group []int,
 	if o.all, err = c.Dup(ctx, engine.WithName(op)); err != nil {
 		return err
 	}
-	return (*comm.Comm)(c).Conclude(ctx, op, o.allocate())
+	if err := o.allocate(); err != nil {
+		return o.all.Fail(op, err)
+	}
+	return o.all.Barrier(ctx) // to learn of a rank that has no room
 }
 
 // Close frees the state on a device, and the communicators. It is local, and may be repeated.

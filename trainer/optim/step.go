@@ -46,12 +46,15 @@ func (o *Optimizer[F]) step(ctx context.Context, rate float64, samples int) (Res
 	if err != nil {
 		return Result{}, err
 	}
+	if err := o.compareValues(ctx); err != nil {
+		return Result{}, err
+	}
 	if o.averages() {
 		if err := o.averageGradients(ctx, weight); err != nil {
 			return Result{}, o.all.Fail(op, err)
 		}
 	}
-	result, err := o.measure(ctx)
+	result, err := o.measureGradients(ctx)
 	if err != nil || result.Skipped {
 		return result, err
 	}
@@ -69,7 +72,8 @@ func (o *Optimizer[F]) averages() bool { return !o.averaged && o.data.Size() > 1
 func (o *Optimizer[F]) begin(ctx context.Context, rate float64, samples int) (weight float64, err error) {
 	total := float64(max(0, samples))
 	if o.averages() {
-		if total, err = lbcomm.AllReduce(ctx, o.data, total, engine.Sum); err != nil {
+		total, err = lbcomm.AllReduce(ctx, o.data, total, engine.Sum)
+		if err != nil {
 			return 0, o.all.Fail(op, err)
 		}
 	}

@@ -50,9 +50,9 @@ func Update[F Float](r Rule, k Coefficients[F], p, g, m, v []F) {
 	updateFrom(done, r, &k, p, g, m, v)
 }
 
-// updateFrom is Update in Go, from an index on. Its conversions keep products apart from sums.
+// updateFrom is Update in Go, from an index on.
 //
-//nolint:unconvert // see above
+//nolint:unconvert // the conversions keep the compiler from fusing products with sums
 func updateFrom[F Float](first int, r Rule, k *Coefficients[F], p, g, m, v []F) {
 	for i := first; i < len(p); i++ {
 		grad := F(k.Scale * g[i])
