@@ -16,24 +16,31 @@ import (
 // limit is far beyond any useful setting, and keeps products from overflowing.
 const limit = 1_000_000
 
-// Main parses the flags, loads Fashion-MNIST and calls run. On an error it exits,
-// after run's deferred calls have closed what it opened.
-func Main(name string, run func(ctx context.Context, train, test fashion.Set) error) {
-	dir := flag.String("data", "", "`folder` with Fashion-MNIST's four IDX files (default: an embedded sample)")
+// Run parses the flags and calls run. On an error it exits, after run's deferred
+// calls have closed what it opened.
+func Run(name string, run func(ctx context.Context) error) {
 	flag.Parse()
 	if flag.NArg() > 0 {
 		fmt.Fprintf(flag.CommandLine.Output(), "unexpected argument %q\n", flag.Arg(0))
 		flag.Usage()
 		os.Exit(2)
 	}
-	train, test, err := fashion.Load(*dir)
-	if err == nil {
-		err = run(context.Background(), train, test)
-	}
-	if err != nil {
+	if err := run(context.Background()); err != nil {
 		log.SetFlags(0)
 		log.Fatal(name, ": ", err)
 	}
+}
+
+// Main is Run for an example that learns Fashion-MNIST.
+func Main(name string, run func(ctx context.Context, train, test fashion.Set) error) {
+	dir := flag.String("data", "", "`folder` with Fashion-MNIST's four IDX files (default: an embedded sample)")
+	Run(name, func(ctx context.Context) error {
+		train, test, err := fashion.Load(*dir)
+		if err != nil {
+			return err
+		}
+		return run(ctx, train, test)
+	})
 }
 
 // Positive defines a flag for a number above zero.

@@ -34,6 +34,7 @@ type Processor[F Float] interface {
 	EmbedGrad(dTable, dPositions, dy matrix.Matrix[F], tokens Tokens) error
 
 	// LayerNorm normalizes each row, and keeps its mean and 1/deviation in the two columns of stats.
+	// In its gradient and GELU's, dx may be dy.
 	LayerNorm(y, stats, x, weight, bias matrix.Matrix[F]) error
 	LayerNormGrad(dx, dWeight, dBias, stats, x, weight, dy matrix.Matrix[F]) error
 

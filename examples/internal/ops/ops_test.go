@@ -77,7 +77,7 @@ func run[F Float](t *testing.T, p Processor[F], c chain) map[string][]float64 {
 	add(vocabulary, width, earlierGrad, "table", "dtable")
 	add(c.Context, width, earlierGrad, "positions", "dpositions")
 	add(1, width, earlierGrad, "weight", "dweight", "bias", "dbias")
-	add(rows, width, nan, "x", "dx", "normed", "dnormed", "qkv", "dqkv")
+	add(rows, width, nan, "x", "normed", "qkv", "dx")
 	add(rows, 2, nan, "stats")
 	add(rows, c.heads*c.Context, nan, "probs")
 	add(rows, width/3, nan, "logits")
@@ -90,9 +90,9 @@ func run[F Float](t *testing.T, p Processor[F], c chain) map[string][]float64 {
 		p.GELU(m["qkv"], m["normed"]),
 		p.Attention(m["logits"], m["probs"], m["qkv"], c.Heads),
 		p.CrossEntropy(m["losses"], m["logits"], targets, lossWeight),
-		p.AttentionGrad(m["dqkv"], m["probs"], m["qkv"], m["logits"], c.Heads),
-		p.GELUGrad(m["dnormed"], m["normed"], m["dqkv"]),
-		p.LayerNormGrad(m["dx"], m["dweight"], m["dbias"], m["stats"], m["x"], m["weight"], m["dnormed"]),
+		p.AttentionGrad(m["dx"], m["probs"], m["qkv"], m["logits"], c.Heads),
+		p.GELUGrad(m["dx"], m["normed"], m["dx"]),
+		p.LayerNormGrad(m["dx"], m["dweight"], m["dbias"], m["stats"], m["x"], m["weight"], m["dx"]),
 		p.EmbedGrad(m["dtable"], m["dpositions"], m["dx"], tokens)))
 
 	delete(m, "probs") // which AttentionGrad has used as it likes

@@ -1,0 +1,132 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"math/rand/v2"
+
+	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/examples/internal/corpus"
+	"github.com/lbcomm/lbcomm/examples/internal/ops"
+	"github.com/lbcomm/lbcomm/grid"
+	"github.com/lbcomm/lbcomm/trainer/optim"
+	"github.com/lbcomm/lbcomm/trainer/pipeline"
+)
+
+// AdamW's constants, the norm at which gradients are clipped, and the steps until the peak learning rate.
+const (
+	beta1, beta2, epsilon = 0.9, 0.99, 1e-8
+	maxNorm               = 1
+	warmUp                = 100
+)
+
+// A session is one rank's part in training. Its methods that take a context are collectives.
+type session[F ops.Float] struct {
+	config
+	corpus    corpus.Corpus
+	world     *engine.Comm
+	mesh      *grid.Mesh
+	grid      *grid.Grid
+	pipeline  *pipeline.Pipeline[F]
+	model     *model[F]
+	optimizer *optim.Optimizer[F]
+	training  *batch[F]
+}
+
+func newSession[F ops.Float](ctx context.Context, world *engine.Comm, p ops.Processor[F], cfg config, text corpus.Corpus) (*session[F], error) {
+	// Each rank has read the flags and the text for itself, perhaps on another machine.
+	err := world.Agree(ctx, "start", engine.Proposal{Invalid: cfg.check(world.Size()), Args: []string{
+		cfg.size.String(), fmt.Sprintf("-steps %d -batch %d -seed %d", cfg.steps, cfg.batch, cfg.seed),
+		fmt.Sprintf("a text of %d characters", len(text.Train)+len(text.HeldOut)),
+	}})
+	if err != nil {
+		return nil, err
+	}
+	s := &session[F]{config: cfg, corpus: text, world: world}
+	if err := s.connect(ctx, p); err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *session[F]) connect(ctx context.Context, p ops.Processor[F]) (err error) {
+	// The tensor-parallel ranks communicate most, so they come last, and are neighbours.
+	s.mesh, err = grid.NewMesh(ctx, s.world,
+		grid.Dim{Name: "data"}, grid.Dim{Name: "stage", Size: s.stages}, grid.Dim{Name: "tensor", Size: s.tensor})
+	if err != nil {
+		return err
+	}
+	data, stages := s.mesh.Comm("data"), s.mesh.Comm("stage")
+	if s.grid, err = grid.New(ctx, s.mesh.Comm("tensor"), 1); err != nil {
+		return err
+	}
+	s.pipeline, err = pipeline.New[F](ctx, s.world, pipeline.Config{
+		InputCols: s.width, OutputCols: s.width, Stream: p.Stream(), Stages: stages, Replica: data.Rank(),
+	})
+	if err != nil {
+		return err
+	}
+	s.model, err = newModel(&builder[F]{ops: p, grid: s.grid, seed: s.seed}, s.size, len(s.corpus.Vocabulary), stage{
+		index: stages.Rank(), of: s.stages, slots: s.pipeline.Slots(s.microBatches()), rows: s.microSequences() * s.context,
+	})
+	if err != nil {
+		return err
+	}
+	s.optimizer, err = optim.New(ctx, s.world, s.model.params, optim.Config{
+		Method: optim.AdamW(beta1, beta2, epsilon), MaxNorm: maxNorm, Data: data, Shard: s.shard,
+	})
+	if err != nil {
+		return err
+	}
+	s.training, err = s.newBatch(s.batch, s.microBatches())
+	return err
+}
+
+// close leaves device matrices to the device's Close.
+func (s *session[F]) close() {
+	if s.pipeline != nil {
+		s.pipeline.Close()
+	}
+	s.optimizer.Close()
+	s.grid.Close()
+	s.mesh.Close()
+}
+
+// microSequences returns the size of the largest micro-batch in training.
+func (s *session[F]) microSequences() int {
+	return ceilDiv(ceilDiv(s.batch, s.mesh.Comm("data").Size()), s.microBatches())
+}
+
+func ceilDiv(n, d int) int { return (n-1)/d + 1 }
+
+// step trains on the next batch, and returns the gradient's norm before clipping.
+func (s *session[F]) step(ctx context.Context) (norm float64, err error) {
+	step, b := s.optimizer.Steps(), s.training
+	if err := cmp.Or(b.load(ctx, s.corpus.Train, func(i int) int { return s.start(step, i) }), s.model.zeroGradients()); err != nil {
+		return 0, err
+	}
+	if err := s.pipeline.Train(ctx, b.rows, b.forward, b.backward); err != nil {
+		return 0, err
+	}
+	result, err := s.optimizer.Step(ctx, s.rateAt(step), b.sequences())
+	if err == nil && result.Skipped {
+		err = fmt.Errorf("in step %d the gradient of %s is not finite; try a lower -rate", step+1, result.NonFinite)
+	}
+	return result.Norm, err
+}
+
+// start returns where in the text the ith sequence of a step begins.
+func (s *session[F]) start(step, i int) int {
+	var source rand.PCG
+	source.Seed(uint64(s.seed), uint64(step)<<32|uint64(i))
+	return int(source.Uint64() % uint64(len(s.corpus.Train)-s.context))
+}
+
+// rateAt rises to the peak, and falls as 1/√step. It does not depend on -steps, so a run can be prolonged.
+func (s *session[F]) rateAt(step int) float64 {
+	x := float64(step+1) / warmUp
+	return s.rate * min(x, 1/math.Sqrt(x))
+}
