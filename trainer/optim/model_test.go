@@ -93,7 +93,7 @@ var (
 	small = []spec{
 		{9, 13, byRows, 0, 0.1}, {1, 37, nil, 0, 0}, {11, 7, nil, 2, 0.3}, {6, 10, byColumns, 1, 0.1},
 		{1, 1, byRows, 0, 0.2}, {0, 4, nil, 0, 0}, {5, 3, &matrix.Layout{}, 0, 0}, {4, 5, onRoot, 0, 0.1},
-		{8, 9, &matrix.Layout{Rows: matrix.MC, Cols: matrix.Star}, 0, 0},
+		{8, 9, &matrix.Layout{Rows: matrix.MC, Cols: matrix.Star}, 0, 0}, {10, 3, &matrix.Layout{Rows: matrix.VC.Block(4), Cols: matrix.Star}, 1, 0.1},
 	}
 	// In float64 on the host, two of these travel alone, and the others fill more than a bucket.
 	large = []spec{
