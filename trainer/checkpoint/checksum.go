@@ -1,11 +1,24 @@
 package checkpoint
 
-import "hash/crc32"
+import (
+	"fmt"
+	"hash/crc32"
+)
 
-// A checksum is the CRC-32 of zlib.
+// A checksum is a CRC-32C, for which processors have an instruction.
 type checksum uint32
 
-func (s *checksum) add(data []byte) { *s = checksum(crc32.Update(uint32(*s), crc32.IEEETable, data)) }
+// Write adds data to what s sums up. It never fails.
+func (s *checksum) Write(data []byte) (int, error) {
+	s.add(data)
+	return len(data), nil
+}
+
+func (s *checksum) add(data []byte) {
+	*s = checksum(crc32.Update(uint32(*s), crc32.MakeTable(crc32.Castagnoli), data)) // the table is made once
+}
+
+func (s checksum) hex() string { return fmt.Sprintf("%08x", uint32(s)) }
 
 // followedBy returns the term that a piece with checksum s contributes to the checksum of a
 // whole, in which n bytes follow it. That checksum is the exclusive or of all pieces' terms,
@@ -27,7 +40,7 @@ func (s checksum) times(t checksum) (product checksum) {
 		if s&bit != 0 {
 			product ^= t
 		}
-		t = t>>1 ^ t&1*crc32.IEEE
+		t = t>>1 ^ (t&1)*crc32.Castagnoli
 	}
 	return product
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/lbcomm/lbcomm/async"
@@ -21,7 +22,7 @@ import (
 const root = 0
 
 // chunkBytes is the most that a rank reads, writes or sends at once. A chunk stays in the
-// second-level cache from the file to its checksum and its place.
+// processor's caches from the file to its checksum and its place.
 const chunkBytes = 512 << 10
 
 // A collective is one rank's side of a Save or Load. Its phases end with conclude, so all ranks
@@ -96,11 +97,9 @@ func (c *collective) interrupted() error {
 
 // exchange sends out[r] to each rank r of c.data, and returns what each has sent. T holds no pointers.
 func exchange[T any](c *collective, out [][]T) ([][]T, error) {
-	var sent []byte
 	send, recv := engine.Blocks{Counts: make([]int, len(out))}, engine.Blocks{Counts: make([]int, len(out))}
 	for rank, items := range out {
 		send.Counts[rank] = len(elem.Bytes(items))
-		sent = append(sent, elem.Bytes(items)...)
 	}
 	if err := engine.AllToAll(c.ctx, c.data, recv.Counts, send.Counts); err != nil {
 		return nil, err
@@ -110,7 +109,7 @@ func exchange[T any](c *collective, out [][]T) ([][]T, error) {
 		total += n
 	}
 	received := new(buffer).take(total)
-	if err := engine.AllToAllV(c.ctx, c.data, received, sent, recv, send); err != nil {
+	if err := engine.AllToAllV(c.ctx, c.data, received, elem.Bytes(slices.Concat(out...)), recv, send); err != nil {
 		return nil, err
 	}
 	in := make([][]T, len(out))

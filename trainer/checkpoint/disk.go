@@ -6,6 +6,8 @@ import (
 	"os"
 	"runtime"
 	"syscall"
+
+	"github.com/lbcomm/lbcomm/internal/sys"
 )
 
 // A fileSystem has every operation by which Save changes a directory, so that tests can
@@ -38,7 +40,25 @@ func (disk) OpenFile(path string, flag int) (file, error) {
 	if err != nil {
 		return nil, err
 	}
-	return f, nil
+	return &diskFile{File: f}, nil
+}
+
+// A diskFile keeps the disk busy while it is written, so that little is left for Sync.
+type diskFile struct {
+	*os.File
+	dirty int // the bytes written since writeback was last started
+}
+
+const writebackBytes = 8 << 20
+
+func (f *diskFile) Write(data []byte) (int, error) {
+	n, err := f.File.Write(data)
+	f.dirty += n
+	if f.dirty >= writebackBytes {
+		sys.StartWriteback(f.File)
+		f.dirty = 0
+	}
+	return n, err
 }
 
 // SyncDir passes where there is no such thing: on Windows, and on some network file systems.

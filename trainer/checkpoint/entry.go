@@ -63,7 +63,7 @@ func newEntry(x any) (*entry, error) {
 	if v := reflect.ValueOf(x); v.Kind() == reflect.Pointer {
 		return valueEntry(v.Elem())
 	}
-	return nil, fmt.Errorf("a %T cannot be an entry; pass a pointer to it", x)
+	return nil, fmt.Errorf("the type %T cannot be an entry; pass a pointer to it", x)
 }
 
 // isMatrix reports whether x is a *matrix.Dense or *matrix.Dist. No type switch can tell,
@@ -103,15 +103,15 @@ func localOf(m any) anyDense {
 func matrixEntry(m any) (*entry, error) {
 	local := localOf(m)
 	rows, cols := local.Dims()
-	return entryOf(m.(anyMatrix), 0, rows*cols, local)
+	return entryOf(m.(anyMatrix), local, interval{0, rows * cols}, local)
 }
 
 func shardEntry(s shard) (*entry, error) {
 	if !isMatrix(s.of) || reflect.ValueOf(s.of).IsNil() || reflect.ValueOf(s.data).IsNil() {
 		return nil, errors.New("a Shard needs a Dense or a Dist, and its data, and neither may be nil")
 	}
-	data := s.data.(anyDense)
-	rows, cols := localOf(s.of).Dims()
+	local, data := localOf(s.of), s.data.(anyDense)
+	rows, cols := local.Dims()
 	height, n := data.Dims()
 	if height != 1 && height*n > 0 {
 		return nil, fmt.Errorf("the data of a Shard is %d×%d; it must be one row", height, n)
@@ -120,11 +120,11 @@ func shardEntry(s shard) (*entry, error) {
 	if s.offset < 0 || s.offset > rows*cols-n {
 		return nil, fmt.Errorf("a Shard of %d elements from %d on does not lie within the %d×%d local part", n, s.offset, rows, cols)
 	}
-	return entryOf(s.of.(anyMatrix), s.offset, s.offset+n, data)
+	return entryOf(s.of.(anyMatrix), local, interval{s.offset, s.offset + n}, data)
 }
 
-// entryOf returns the entry for the elements lo to hi-1 of m's local part, which data holds.
-func entryOf(m anyMatrix, lo, hi int, data anyDense) (*entry, error) {
+// entryOf returns the entry for some elements of m's local part, which are in data.
+func entryOf(m, local anyMatrix, held interval, data anyDense) (*entry, error) {
 	p, err := partOf(data)
 	if err != nil {
 		return nil, err
@@ -133,15 +133,15 @@ func entryOf(m anyMatrix, lo, hi int, data anyDense) (*entry, error) {
 	e := &entry{part: p}
 	e.Shape = []int{height, width}
 	reals := e.splitComplex()
-	if lo == hi {
+	if held.len() == 0 {
 		return e, nil
 	}
 	rows, cols := all(height), all(width)
 	if d, ok := m.(anyDist); ok {
-		localRows, localCols := localOf(m).Dims()
+		localRows, localCols := local.Dims()
 		rows, cols = cycleOf(d.GlobalRow, localRows, height), cycleOf(d.GlobalCol, localCols, width)
 	}
-	e.region = newRegion(height, width*reals, rows, cols.times(reals), lo*reals, hi*reals)
+	e.region = newRegion(height, width*reals, rows, cols.times(reals), interval{held.lo * reals, held.hi * reals})
 	return e, nil
 }
 

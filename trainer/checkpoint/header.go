@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"math"
 	"slices"
@@ -30,7 +29,7 @@ const (
 	// Our keys in the metadata. The last two go before the name of a tensor.
 	ourKeys    = "lbcomm."
 	versionKey = ourKeys + "version"
-	sumKey     = ourKeys + "crc32."
+	sumKey     = ourKeys + "crc32c."
 	schemaKey  = ourKeys + "type."
 )
 
@@ -41,10 +40,10 @@ var dtypes = [...]string{
 	elem.Float16: "F16", elem.BFloat16: "BF16", elem.Float32: "F32", elem.Float64: "F64",
 }
 
-// encodeHeader returns all that precedes the tensors of a file. Its length does not depend on
-// their checksums, so it can be written again once those are known.
-func encodeHeader(tasks []*task) ([]byte, error) {
-	b := fmt.Appendf(make([]byte, lengthBytes), `{%q:{"format":"pt",%q:"%d"`, metadataKey, versionKey, version)
+// encodeHeader returns all that precedes the tensors of a file, in the memory of b if that suffices.
+// Its length does not depend on their checksums, so it can be written again once those are known.
+func encodeHeader(b []byte, tasks []*task) ([]byte, error) {
+	b = fmt.Appendf(append(b[:0], make([]byte, lengthBytes)...), `{%q:{"format":"pt",%q:"%d"`, metadataKey, versionKey, version)
 	for _, t := range tasks {
 		b = fmt.Appendf(b, `,%s:"%08x"`, quote(sumKey+t.Name), t.Sum)
 		if t.Schema != "" {
@@ -99,8 +98,8 @@ type headerEntry struct {
 // parseHeader reads the header of a file of the given size, and checks that the tensors fill the
 // rest exactly. Its errors complete a sentence that begins with the name of the file.
 func parseHeader(r io.Reader, size int64) (*header, error) {
-	hash := crc32.NewIEEE()
-	r = io.TeeReader(r, hash)
+	h := &header{tensors: map[string]*headerEntry{}}
+	r = io.TeeReader(r, &h.sum)
 	if size < lengthBytes {
 		return nil, fmt.Errorf("is truncated: it has %d bytes", size)
 	}
@@ -115,11 +114,10 @@ func parseHeader(r io.Reader, size int64) (*header, error) {
 	case int64(n) > size-lengthBytes:
 		return nil, fmt.Errorf("is truncated: it has %d bytes, and its header alone should have %d", size, n)
 	}
-	h := &header{tensors: map[string]*headerEntry{}, length: lengthBytes + int64(n)}
+	h.length = lengthBytes + int64(n)
 	if err := h.decode(json.NewDecoder(io.LimitReader(r, int64(n)))); err != nil {
 		return nil, fmt.Errorf("has a damaged header: %w", err)
 	}
-	h.sum = checksum(hash.Sum32())
 	if err := h.checkVersion(); err != nil {
 		return nil, err
 	}

@@ -27,10 +27,8 @@ type indexMetadata struct {
 	TotalSize any  `json:"total_size"`
 	Version   *int `json:"lbcomm.version"`
 	// Headers has the checksum of each file's header, which has those of its tensors.
-	Headers map[string]string `json:"lbcomm.header_crc32"`
+	Headers map[string]string `json:"lbcomm.header_crc32c"`
 }
-
-func (s checksum) hex() string { return fmt.Sprintf("%08x", s) }
 
 func newIndex(plan schedule, files []fileSummary) *index {
 	x := &index{indexMetadata{Version: new(version), Headers: map[string]string{}}, map[string]string{}}

@@ -66,10 +66,7 @@ func (c *collective) findTensors(path string, entries []*entry) ([]*tensor, erro
 	for i, t := range tensors {
 		t.record = records[i]
 		if t.mine != nil && err == nil {
-			err = t.mine.checkFit(t.record)
-		}
-		if t.mine != nil && err == nil {
-			err = t.mine.expect(t.description)
+			err = t.mine.expect(t.record)
 		}
 	}
 	if err == nil {

@@ -11,24 +11,24 @@ import (
 
 // locate completes records that have their Name, from the checkpoint at path.
 func locate(path string, records []record) error {
-	all := make([]*record, len(records))
+	wanted := make([]*record, len(records))
 	for i := range records {
-		all[i] = &records[i]
+		wanted[i] = &records[i]
 	}
 	info, err := os.Stat(path)
 	switch {
 	case absent(path):
 		return fmt.Errorf("%w at %s", errAbsent, path)
 	case err != nil || !info.IsDir():
-		return locateInFile(path, all, nil)
+		return locateInFile(path, wanted, nil)
 	case !absent(filepath.Join(path, indexName)):
-		return locateByIndex(path, all)
+		return locateByIndex(path, wanted)
 	}
 	if err := checkIndexNotLost(path); err != nil {
 		return err
 	}
 	if single := filepath.Join(path, singleName); !absent(single) {
-		return locateInFile(single, all, nil)
+		return locateInFile(single, wanted, nil)
 	}
 	return fmt.Errorf("%w in %s", errAbsent, path)
 }

@@ -53,16 +53,16 @@ type region struct {
 	held              interval
 }
 
-// newRegion takes lo < hi. Where one cycle can describe the whole local part, it treats the
-// matrix as one row, so that narrow matrices get long loops.
-func newRegion(height, width int, rows, cols cycle, lo, hi int) region {
+// newRegion returns a region that is not empty. Where one cycle can describe the local part, it
+// treats the matrix as one row, so that narrow matrices get long loops.
+func newRegion(height, width int, rows, cols cycle, held interval) region {
 	switch {
 	case cols == all(width):
 		rows, cols, width = all(1), rows.times(width), height*width
 	case rows == all(height) && width%cols.stride == 0:
 		rows, width = all(1), height*width
 	}
-	return region{rows, cols, width, cols.count(width), interval{lo, hi}}
+	return region{rows, cols, width, cols.count(width), held}
 }
 
 func (r region) empty() bool { return r.held.len() == 0 }
@@ -110,11 +110,11 @@ func (r region) move(w window, packed []byte, toWindow bool) {
 	}
 }
 
-func moveRows[E any](r region, window []E, first int, packed []E, toWindow bool) {
+func moveRows[E any](r region, spread []E, first int, packed []E, toSpread bool) {
 	start := r.held.lo + r.before(first)
 	for i, j := start/r.localWidth, start%r.localWidth; len(packed) > 0; i, j = i+1, 0 {
 		n := min(r.localWidth-j, len(packed))
-		moveRow(r.cols, j, window[r.rows.at(i)*r.width+r.cols.at(j)-first:], packed[:n], toWindow)
+		moveRow(r.cols, j, spread[r.rows.at(i)*r.width+r.cols.at(j)-first:], packed[:n], toSpread)
 		packed = packed[n:]
 	}
 }

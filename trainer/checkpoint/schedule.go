@@ -36,9 +36,9 @@ func newSchedule(tensors []*tensor, ranks int, pieces func(*tensor) int) schedul
 			agents = slices.SortedStableFunc(slices.Values(t.holders.ranks), byLoad)[:n]
 			slices.Sort(agents)
 		}
-		each, extra := t.elements()/len(agents), t.elements()%len(agents)
+		even, extra := t.elements()/len(agents), t.elements()%len(agents)
 		for i, agent := range agents {
-			in := interval{i*each + min(i, extra), (i+1)*each + min(i+1, extra)}
+			in := interval{i*even + min(i, extra), (i+1)*even + min(i+1, extra)}
 			s[agent] = append(s[agent], &task{tensor: t, interval: in})
 			load[agent] += taskBytes + in.len()*t.Type.Size()
 		}
@@ -50,10 +50,10 @@ func newSchedule(tensors []*tensor, ranks int, pieces func(*tensor) int) schedul
 func (s schedule) findHoldings(c *collective) error {
 	out := make([][]region, len(s))
 	for agent, tasks := range s {
-		for _, t := range tasks {
-			if t.mine != nil {
-				out[agent] = append(out[agent], t.mine.region)
-			}
+		mine := slices.DeleteFunc(slices.Clone(tasks), func(t *task) bool { return t.mine == nil })
+		out[agent] = make([]region, len(mine))
+		for i, t := range mine {
+			out[agent][i] = t.mine.region
 		}
 	}
 	in, err := exchange(c, out)
@@ -112,8 +112,9 @@ func (s schedule) rounds(rank, chunkBytes int) iter.Seq[round] {
 				return
 			}
 			r = round{others: r.others[:0]}
-			for _, cursor := range cursors {
-				switch next := cursor.next(chunkBytes); {
+			for _, c := range cursors {
+				next := c.next(chunkBytes)
+				switch {
 				case next.agent == rank:
 					r.own = next
 				case next.task.held() && next.task.mine.region.within(next.interval).len() > 0:

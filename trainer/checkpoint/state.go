@@ -15,7 +15,7 @@ import (
 // whose names join this one's with a dot. Ranks may pass different names.
 type State map[string]any
 
-// A Source, such as an optimizer, stands for the State that it returns.
+// Source is an entry, such as an optimizer, that stands for the State that it returns.
 type Source interface {
 	// CheckpointState is called once in each Save or Load, and must not communicate.
 	// Load writes through the result's matrices and pointers.

@@ -2,15 +2,18 @@ package checkpoint
 
 import (
 	"bufio"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 )
 
 // A tensorFile is a safetensors file that is being written.
 type tensorFile struct {
-	fsys  fileSystem
-	path  string
-	tasks []*task
+	fsys   fileSystem
+	path   string
+	tasks  []*task
+	header []byte
 
 	file     file
 	buffered *bufio.Writer // joins the writes of small tensors
@@ -25,12 +28,17 @@ type fileSummary struct {
 
 // createTensorFile begins a file for the tensors of tasks, whose elements must follow in order.
 func createTensorFile(fsys fileSystem, path string, tasks []*task) (*tensorFile, error) {
-	header, err := encodeHeader(tasks)
+	const usualEntry = 192 // bytes of header for a tensor
+	header, err := encodeHeader(make([]byte, 0, len(tasks)*usualEntry), tasks)
 	if err != nil {
 		return nil, err
 	}
-	f := &tensorFile{fsys: fsys, path: path, tasks: tasks}
-	if f.file, err = fsys.OpenFile(path, os.O_CREATE|os.O_EXCL); err != nil {
+	f := &tensorFile{fsys: fsys, path: path, tasks: tasks, header: header}
+	f.file, err = fsys.OpenFile(path, os.O_CREATE|os.O_EXCL)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, invalid("%v; all ranks must see the same directory", err)
+	}
+	if err != nil {
 		return nil, err
 	}
 	f.buffered = bufio.NewWriterSize(f.file, 64<<10)
@@ -49,7 +57,7 @@ func (f *tensorFile) append(data []byte) error {
 // finish writes the header again, now with the checksums, and waits for the disk.
 func (f *tensorFile) finish() (fileSummary, error) {
 	summary := fileSummary{Name: filepath.Base(f.path)}
-	header, err := encodeHeader(f.tasks)
+	header, err := encodeHeader(f.header, f.tasks)
 	if err == nil {
 		err = f.buffered.Flush()
 	}

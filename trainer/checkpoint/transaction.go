@@ -122,9 +122,10 @@ func (tx *transaction) makeDir(dir string) error {
 }
 
 // foreignFiles returns the files of the directory's checkpoint, if another program has written it.
+// Beside an index or committed files of ours, model.safetensors is just a file of the user's.
 func (tx *transaction) foreignFiles() []string {
 	path := filepath.Join(tx.dir, indexName)
-	if absent(path) {
+	if absent(path) && len(tx.obsolete) == 0 && !absent(filepath.Join(tx.dir, singleName)) {
 		return []string{singleName}
 	}
 	x, err := parseFile(path, parseIndex)

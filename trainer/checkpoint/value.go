@@ -39,7 +39,7 @@ func (e *entry) holdAll(data []byte) {
 	n := len(data) / e.Type.Size()
 	e.part = part{space: device.Host, view: device.Packed(device.HostMemory(data), e.Type, 1, n)}
 	if n > 0 {
-		e.region = newRegion(1, n, all(1), all(n), 0, n)
+		e.region = newRegion(1, n, all(1), all(n), interval{0, n})
 	}
 	if e.value.codec != nil {
 		e.Shape = []int{n}
@@ -62,20 +62,20 @@ func (e *entry) encode(ctx context.Context) error {
 	return nil
 }
 
-// expect readies e for being written with a tensor that fits it.
-func (e *entry) expect(tensor description) error {
+// expect readies e for being written with a tensor, if that fits it.
+func (e *entry) expect(saved record) error {
 	v := e.value
-	if v == nil {
-		return nil
+	if err := e.checkFit(saved); err != nil || v == nil {
+		return err
 	}
 	v.incoming = reflect.New(v.variable.Type()).Elem()
 	switch {
 	case v.codec == nil:
 		e.holdAll(elem.Memory(v.incoming, e.bytes()))
-	case tensor.bytes() > codec.MaxSize:
-		return invalid("%q has %d bytes, and a value may have %d", e.Name, tensor.bytes(), codec.MaxSize)
+	case saved.bytes() > codec.MaxSize:
+		return invalid("%q has %d bytes, and a value may have %d", e.Name, saved.bytes(), codec.MaxSize)
 	default:
-		e.holdAll(make([]byte, tensor.bytes()))
+		e.holdAll(make([]byte, saved.bytes()))
 	}
 	return nil
 }
