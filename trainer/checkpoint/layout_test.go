@@ -23,7 +23,8 @@ var layouts = [][2]matrix.Axis{
 
 func randomLayout(random *rand.Rand) matrix.Layout {
 	axes := layouts[random.IntN(len(layouts))]
-	return matrix.Layout{Rows: axes[0], Cols: axes[1]}
+	blocks := []int{1, 1, 2, 3, 5, 100}
+	return matrix.Layout{Rows: axes[0].Block(blocks[random.IntN(len(blocks))]), Cols: axes[1].Block(blocks[random.IntN(len(blocks))])}
 }
 
 // A placer puts matrices on a job's ranks in ways that it draws at random, alike on all ranks.
