@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"strconv"
 	"strings"
@@ -36,7 +37,8 @@ func encode(results []result) []byte {
 			text = fmt.Appendln(text, "#", r.setup)
 		}
 		for _, w := range r.rows {
-			text = fmt.Appendf(text, "%s,%s,%s,%.1f,%.3f\n", r.name, w.name, w.library, w.micros, w.ratio)
+			ratio := math.Floor(w.ratio*1000+1e-6) / 1000 // or a table made from the file could round up
+			text = fmt.Appendf(text, "%s,%s,%s,%.1f,%.3f\n", r.name, w.name, w.library, w.micros, ratio)
 		}
 	}
 	return text
