@@ -138,6 +138,7 @@ func BenchmarkGemm(b *testing.B) {
 func BenchmarkRedistribute(b *testing.B) {
 	for _, layouts := range [][]matrix.Layout{
 		{blocks, columns}, {rows, columns}, {blocks, layout(matrix.MR, matrix.MC)}, {blocks, {}}, {layout(matrix.Circ, matrix.Circ), blocks},
+		{layout(matrix.VC.Block(1024), matrix.Star), layout(matrix.Star, matrix.VC.Block(1024))}, {layout(matrix.MC.Block(64), matrix.MR.Block(64)), blocks},
 	} {
 		b.Run(fmt.Sprint(layouts), func(b *testing.B) { trial{Size: 4096, Layouts: layouts}.report(b, 4) })
 	}

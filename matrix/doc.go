@@ -14,9 +14,10 @@
 // # Calls on grids
 //
 // [Redistribute], [Transpose], [Contract], [Gemm], [ReduceRows], [ReduceCols], [Norm]
-// and [Collect] use private communicators of their operands' grids. The members of those grids make the call, and calls that share
-// a grid come in the same order on all ranks. Other ranks may stay away; if they
-// call, nothing happens. After a call has failed, make new grids.
+// and [Collect] use private communicators of their operands' grids. The members of
+// those grids make the call, and calls that share a grid come in the same order on
+// all ranks. Other ranks may stay away; if they call, nothing happens. After a call
+// has failed, make new grids.
 //
 // # Local arithmetic
 //

@@ -2,6 +2,7 @@ package matrix_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"gonum.org/v1/gonum/blas"
@@ -95,4 +96,71 @@ func ExampleGemm() {
 		fmt.Println(err)
 	}
 	// Output: [100 200 200 400] 2
+}
+
+// Two ranks share the weights of a layer by its inputs, four at a time. Each multiplies
+// what it holds, and Contract adds up their products.
+func ExampleContract() {
+	err := engine.RunLocal(context.Background(), 2, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
+		g, err := grid.New(ctx, c, 2)
+		if err != nil {
+			return err
+		}
+		defer g.Close()
+		byInput := matrix.Layout{Rows: matrix.Star, Cols: matrix.MC.Block(4)}
+		x, errX := matrix.NewDist[float32](g, 1, 8, byInput)
+		w, errW := matrix.NewDist[float32](g, 2, 8, byInput)
+		y, errY := matrix.NewDist[float32](g, 1, 2, matrix.Layout{Rows: matrix.Star, Cols: matrix.Star})
+		if err := errors.Join(errX, errW, errY); err != nil {
+			return err
+		}
+		errX = x.Fill(func(_, j int) float32 { return float32(j) })
+		errW = w.Fill(func(i, _ int) float32 { return float32(i + 1) })
+		if err := errors.Join(errX, errW, matrix.LocalGemm(blas.NoTrans, blas.Trans, 1, x, w, 0, y)); err != nil {
+			return err
+		}
+		term := y.Local().At(0, 0)
+		if err := matrix.Contract(ctx, y, y); err != nil {
+			return err
+		}
+		if c.Rank() == 0 {
+			fmt.Println(term, "of", y.Local().At(0, 0))
+		}
+		return nil
+	})
+	if err != nil {
+		fmt.Println(err)
+	}
+	// Output: 6 of 28
+}
+
+// Each rank holds some columns, and all get the maximum of each row and the norm.
+func ExampleReduceRows() {
+	err := engine.RunLocal(context.Background(), 3, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
+		g, err := grid.New(ctx, c, 0)
+		if err != nil {
+			return err
+		}
+		defer g.Close()
+		a, err := matrix.NewDist[float64](g, 2, 3, matrix.Layout{Rows: matrix.Star, Cols: matrix.VC})
+		if err != nil {
+			return err
+		}
+		if err := a.Fill(func(i, j int) float64 { return [][]float64{{1, 2, 2}, {12, -4, 0}}[i][j] }); err != nil {
+			return err
+		}
+		largest := make([]float64, 2)
+		if err := matrix.ReduceRows(ctx, matrix.NewDense(2, 1, largest), a, engine.Max); err != nil {
+			return err
+		}
+		norm, err := matrix.Norm(ctx, a)
+		if c.Rank() == 0 {
+			fmt.Println(largest, norm)
+		}
+		return err
+	})
+	if err != nil {
+		fmt.Println(err)
+	}
+	// Output: [2 12] 13
 }

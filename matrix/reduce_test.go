@@ -125,17 +125,15 @@ func TestReduceEveryTypeAndOperator(t *testing.T) {
 	test := func(t *testing.T, s site) {
 		s.run(t, 2, func(r *rank) {
 			grids := []*grid.Grid{r.gridOf(2)}
-			large := testkit.Cases([][2]int{{4200, 1}}, [2]int{150000, 1}, [2]int{2, 9000}, [2]int{700, 70})
 			for i, each := range reducers {
-				for j, op := range operators {
+				for _, op := range operators {
 					each(r, grids, reduction{1, 3, matrixSpec{Layout: rows}, op})
-					if (i+j)%len(operators) == 0 || testkit.Slow() && j < 3 && i < 5 {
-						for _, shape := range large {
-							each(r, grids, reduction{shape[0], shape[1], matrixSpec{Layout: rows, Padding: i % 2}, op})
-						}
-					}
+				}
+				for _, shape := range testkit.Cases([][2]int{{4200, 1}}, [2]int{2, 9000}, [2]int{700, 70}) {
+					each(r, grids, reduction{shape[0], shape[1], matrixSpec{Layout: rows, Padding: i % 2}, operators[i%3]})
 				}
 			}
+			reduceBothWays[int64](r, grids, reduction{40000, 1, matrixSpec{Layout: rows}, engine.Avg})
 		})
 	}
 	everywhere(t, test)

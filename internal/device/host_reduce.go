@@ -27,7 +27,9 @@ const (
 	maxBatches  = 32
 	maxHalvings = 40
 	// From this length on, a column whose elements are adjacent is a strip of its own.
-	longColumn = 48
+	// Shorter ones are transposed, at least leastTransposed at a time.
+	longColumn      = 768
+	leastTransposed = 16
 )
 
 // reducer reduces strips of columns on the host.
@@ -57,8 +59,8 @@ func (h host) Reduce(r Reduction, partials Memory, src View) (err error) {
 	switch {
 	case src.RowStep == 1 && src.Rows >= longColumn:
 		stripWidth = 1
-	case src.ColStep > 1: // a batch then has all rows, and so reads each cache line once
-		stripWidth = max(1, stripWidth/src.Rows)
+	case src.ColStep > 1:
+		stripWidth = max(leastTransposed, stripWidth/src.Rows)
 	}
 	for j := 0; j < src.Cols; j += stripWidth {
 		strip := strided(src.Memory, src.Type, j*src.ColStep, src.Rows, min(stripWidth, src.Cols-j), src.RowStep, src.ColStep)

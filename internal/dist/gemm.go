@@ -15,7 +15,7 @@ func Gemm(ctx context.Context, s device.Space, p device.Product, a, b, c Matrix)
 	sig := newSignature(GemmOp, s, a, b, c)
 	sig.transA, sig.transB, sig.precision = p.TransA, p.TransB, p.Precision
 	sig.alpha, sig.beta = math.Float64bits(p.Alpha), math.Float64bits(p.Beta)
-	if a.Grid == c.Grid && b.Grid == c.Grid && isLocal(a.op(p.TransA).Layout, b.op(p.TransB).Layout, c.distribution()) {
+	if a.Grid == c.Grid && b.Grid == c.Grid && isLocal(a.op(p.TransA), b.op(p.TransB), c.distribution()) {
 		return c.Grid.run(ctx, s, &sig, func(_ context.Context, s device.Space, x exchanger) (traffic, error) {
 			return x.traffic, device.Gemm(s, p)
 		})
@@ -33,15 +33,16 @@ func Gemm(ctx context.Context, s device.Space, p device.Product, a, b, c Matrix)
 }
 
 // isLocal reports whether each rank's part of c is the product of its parts of a and b.
-func isLocal(a, b Layout, c distribution) bool {
+func isLocal(a, b, c distribution) bool {
 	return c.dealAlike(a.Rows, c.Rows) && c.dealAlike(b.Cols, c.Cols) && c.dealAlike(a.Cols, Star) && c.dealAlike(b.Rows, Star)
 }
 
-func (m Matrix) op(t blas.Transpose) Matrix {
+// op returns the distribution of m, or of its transpose.
+func (m Matrix) op(t blas.Transpose) distribution {
 	if t == blas.NoTrans {
-		return m
+		return m.distribution()
 	}
-	return m.transposed()
+	return m.transposed().distribution()
 }
 
 // Mark returns what follows a matrix in a formula where t applies to it.
