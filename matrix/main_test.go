@@ -25,9 +25,11 @@ func TestMain(m *testing.M) {
 		serveTrial(encoded)
 		return
 	}
-	if !testkit.Slow() {
-		check(flag.Set("rapid.checks", "15")) // unless the command line says otherwise
+	checks := "15" // of each property, unless the command line says otherwise
+	if testkit.Slow() {
+		checks = "60"
 	}
+	check(flag.Set("rapid.checks", checks))
 	testkit.Main(m)
 }
 

@@ -162,16 +162,15 @@ func (x *exchanger) round(ctx context.Context, s device.Space, tiles ...tile) (e
 func (x *exchanger) unpack(s device.Space, st *stage, parcels []parcel, in device.Memory) error {
 	for terms := range slices.Chunk(parcels, st.terms()) {
 		p, from := terms[0], st.from
-		switch {
-		case len(terms) > 1:
+		if len(terms) > 1 {
 			if err := x.fold(s, st, terms, in); err != nil {
 				return err
 			}
-			fallthrough
-		case p.peer != x.rank:
+		}
+		if len(terms) > 1 || p.peer != x.rank {
 			from = p.packedAt(in, st.to.Type, p.offset)
-		case st.to.Is(from.View): // as in a second stage
-			continue
+		} else if st.to.Is(from.View) {
+			continue // as in a second stage
 		}
 		if err := p.assign(s, st.to, from, st.beta); err != nil {
 			return err

@@ -91,11 +91,11 @@ func TestCombsCoverAnIntervalWithinTheirQuotas(t *testing.T) {
 		cut := newCutting(in.len(), quotas[0], quotas[1])
 		var covered []int
 		for _, c := range cut.combs(in) {
-			covered = append(covered, expand(c.lattices(nil, all.intersect(all))...)...)
+			covered = append(covered, expand(c.lattices(all.intersect(all))...)...)
 			for _, q := range quotas {
 				require.LessOrEqual(t, cut.most(q.cycle), q.limit)
 				for first := range q.stride {
-					require.LessOrEqual(t, total(c.lattices(nil, cycle{first, q.stride, q.block}.intersect(all))), cut.most(q.cycle))
+					require.LessOrEqual(t, total(c.lattices(cycle{first, q.stride, q.block}.intersect(all))), cut.most(q.cycle))
 				}
 			}
 		}

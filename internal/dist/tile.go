@@ -7,8 +7,8 @@ type comb struct {
 	pitch, end int
 }
 
-// lattices appends the indices of x that lie in c.
-func (c comb) lattices(ls []lattice, x intersection) []lattice {
+// lattices returns the indices of x that lie in c.
+func (c comb) lattices(x intersection) (ls []lattice) {
 	for lo := c.first.lo; lo < c.end; lo += c.pitch {
 		ls = x.appendLattices(ls, interval{lo, min(lo+c.first.len(), c.end)})
 	}
@@ -95,7 +95,7 @@ func (st *stage) tiles(w window, bytes int) (tiles []tile) {
 type selection struct{ rows, cols []lattice }
 
 func (t tile) selection(r region) selection {
-	return selection{t.rows.lattices(nil, r.rows), t.cols.lattices(nil, r.cols)}
+	return selection{t.rows.lattices(r.rows), t.cols.lattices(r.cols)}
 }
 
 func (s selection) len() int { return total(s.rows) * total(s.cols) }
