@@ -139,7 +139,7 @@ func (c *Comm) Info() *call.Info {
 
 func (c *Comm) describe() *call.Info {
 	cfg, peers := &c.member.config, c.member.endpoint.Peers()
-	info := &call.Info{ID: c.group.ID(), Name: c.Name(), Rank: c.Rank(), Reproducible: cfg.Reproducible, GPUBackend: cfg.GPUBackend, Logger: cfg.Logger}
+	info := &call.Info{ID: c.group.ID(), Name: c.Name(), Rank: c.Rank(), Reproducible: c.settings.reproducible, GPUBackend: cfg.GPUBackend, Logger: cfg.Logger}
 	for _, world := range c.group.Members {
 		info.Members = append(info.Members, call.Member{World: world, Node: peers[world].Node, Process: peers[world].Process})
 	}

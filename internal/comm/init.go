@@ -122,7 +122,7 @@ func start(job *bootstrap.Job, backends backend.Job, cfg config.Config, patience
 	cfg.Logger = cfg.Logger.With(zap.Int("rank", job.Rank))
 	endpoint, group := progress.New(job, progress.Options{Logger: cfg.Logger, WarnAfter: cfg.WarnAfter, Patience: patience})
 	m := &member{rank: job.Rank, config: cfg, endpoint: endpoint, backends: backends, comms: make(map[*resources]struct{})}
-	settings := Settings{name: "world", timeout: cfg.Timeout}
+	settings := Settings{name: "world", timeout: cfg.Timeout, reproducible: cfg.Reproducible}
 	settings.SetTransport(cfg.Transport)
 	return m.open(group, nil, world.ranks, world.contexts, settings)
 }

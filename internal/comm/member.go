@@ -36,7 +36,7 @@ func (m *member) open(group *progress.Group, parent *Comm, ranks []int, contexts
 func (m *member) newComm(group *progress.Group, parent *Comm, ranks []int, s Settings) *Comm {
 	group.Open(progress.Membership{
 		Name: s.name, Rank: slices.Index(ranks, m.rank), Members: ranks,
-		TCPOnly: s.transport == tcpOnly, Timeout: s.timeout, Ordered: m.config.Reproducible, Algorithm: m.config.Algorithm,
+		TCPOnly: s.transport == tcpOnly, Timeout: s.timeout, Ordered: s.reproducible, Algorithm: m.config.Algorithm,
 	})
 	held := &resources{group: group, member: m, attachments: make(map[reflect.Type]io.Closer)}
 	c := &Comm{group: group, member: m, held: held, settings: s, usesBackend: m.backends != nil && s.transport == anyTransport}

@@ -21,10 +21,11 @@ var transportNames = []string{anyTransport: "auto", shmOnly: "shm", tcpOnly: "tc
 
 // Settings are the properties of a communicator that its children inherit.
 type Settings struct {
-	name      string
-	timeout   time.Duration
-	transport transportChoice
-	err       error // from a bad option
+	name         string
+	timeout      time.Duration
+	transport    transportChoice
+	reproducible bool
+	err          error // from a bad option
 }
 
 // An Option changes the Settings of a new communicator.
@@ -45,6 +46,9 @@ func (s *Settings) SetTransport(transport string) {
 		s.err = fmt.Errorf("the transport is %q, and must be auto, shm or tcp", transport)
 	}
 }
+
+// SetReproducible gives the communicator the sums of Config.Reproducible. All its ranks must set it.
+func (s *Settings) SetReproducible() { s.reproducible = true }
 
 // derive returns the settings of a child whose default name ends in suffix.
 func (s *Settings) derive(suffix string, option Option) Settings {
