@@ -20,6 +20,8 @@ type bucket[F float] struct {
 	len    int   // in elements
 	own    span  // the elements that this rank updates
 	counts []int // of each rank's; nil if they are equal
+
+	replicated bool // other data-parallel groups hold copies of some of its elements
 }
 
 // fuse fills buckets. The result depends on shapes alone, so data-parallel ranks get the same.
@@ -46,6 +48,7 @@ func fuse[F float](params []*parameter[F], space device.Space) (buckets []*bucke
 		}
 		p.offset = b.len
 		b.params, b.len = append(b.params, p), b.len+n
+		b.replicated = b.replicated || p.copies.groups > 1
 	}
 	return buckets
 }
@@ -142,7 +145,7 @@ func (o *Optimizer[F]) runInPlace(ctx context.Context, t transfer[F], b *bucket[
 			return err
 		}
 	}
-	return o.space.Run(ctx, (*comm.Comm)(o.data), b.call(o.space, t.verb, v[0].Memory), nil)
+	return o.communicate(ctx, t.verb, b, v[0].Memory)
 }
 
 func (o *Optimizer[F]) runPacked(ctx context.Context, t transfer[F], b *bucket[F], memory device.Memory) error {
@@ -159,9 +162,17 @@ func (o *Optimizer[F]) runPacked(ctx context.Context, t transfer[F], b *bucket[F
 	if err := o.space.ScaleAll(packed, t.weight, apart); err != nil {
 		return err
 	}
-	if err := o.space.Run(ctx, (*comm.Comm)(o.data), b.call(o.space, t.verb, memory), nil); err != nil {
+	if err := o.communicate(ctx, t.verb, b, memory); err != nil {
 		return err
 	}
 	list(t.received)
 	return o.space.ScaleAll(apart, 1, packed)
+}
+
+func (o *Optimizer[F]) communicate(ctx context.Context, verb call.Verb, b *bucket[F], memory device.Memory) error {
+	c := o.data
+	if b.replicated && verb != call.AllGather {
+		c = o.ordered
+	}
+	return o.space.Run(ctx, (*comm.Comm)(c), b.call(o.space, verb, memory), nil)
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/trainer/checkpoint"
 	"github.com/lbcomm/lbcomm/trainer/optim"
@@ -43,4 +44,24 @@ func TestAStateLoadsInTheOtherModeOnAnotherMesh(t *testing.T) {
 			})
 		})
 	}
+}
+
+// The first and the last stage hold the tied weights at different places in their buckets, where
+// a ring would sum over the ranks in different orders. Save refuses copies that differ by a bit.
+func TestTiedWeightsKeepTheSameBitsWithoutReproducible(t *testing.T) {
+	shape, tied := mesh{4, 3, 1}, spec{rows: 7, cols: 9}
+	specs := []spec{tied, {rows: 1, cols: 1}, {rows: 20, cols: 9}}
+	dir := t.TempDir()
+	onHostWith(t, engine.Config{Algorithm: "ring"}, shape.size(), func(r *rank) {
+		for _, shard := range []bool{false, true} {
+			m := newModel[float32](r, shape, specs)
+			if m.index[0] == 2 {
+				m.add(nil, 0, tied)
+			}
+			_, norms := adamW.serial(shape, specs, 1)
+			o := m.optimizer(adamW.config(shard))
+			require.InEpsilon(r, norms[0], m.step(o, 0).Norm, tolerance[float32]())
+			require.NoError(r, checkpoint.Save(r.ctx, r.comm, dir, m.state(o)))
+		}
+	})
 }

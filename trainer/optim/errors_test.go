@@ -154,7 +154,7 @@ func TestCopiesWithDifferentValuesAreRefused(t *testing.T) {
 		o := m.optimizer(adamW.config(false))
 		for range 2 {
 			_, err := o.Step(r.ctx, 1, 1)
-			requireError(r, err, engine.ErrMismatch, "different values")
+			requireError(r, err, engine.ErrMismatch, `different values for "w0"`)
 		}
 		require.NoError(r, matrix.Broadcast(r.ctx, r.comm, m.params[0].Value.Local(), 0))
 		m.step(o, 0)
@@ -174,6 +174,41 @@ func TestCopiesWithDifferentGradientsAreRefused(t *testing.T) {
 			_, err = o.Step(r.ctx, 1, m.backward(0))
 			requireError(r, err, engine.ErrMismatch, "different gradients")
 			m.requireWeights(tabulate(small, initial), 0)
+		}
+	})
+}
+
+// Rank 1 forgets to reduce one gradient over the tensor-parallel ranks.
+func TestARefusalNamesTheParameterWhoseCopiesDiffer(t *testing.T) {
+	shape := mesh{2, 1, 2}
+	onHost(t, shape.size(), func(r *rank) {
+		m := newModel[float32](r, shape, small)
+		o := m.optimizer(adamW.config(true))
+		samples := m.backward(0)
+		if r.comm.Rank() == 1 {
+			m.fill(m.params[2].Grad, func(int) float64 { return 0 })
+		}
+		_, err := o.Step(r.ctx, 1, samples)
+		requireError(r, err, engine.ErrMismatch, `different gradients for "w2"`)
+	})
+}
+
+// Rank 1's data-parallel peer never comes to the step, as when it waits for the rank that has failed.
+func TestAFailureReachesARankWhosePeerIsElsewhere(t *testing.T) {
+	shape := mesh{2, 2, 1}
+	onHost(t, shape.size(), func(r *rank) {
+		o := newModel[float32](r, shape, small).optimizer(adamW.config(false))
+		require.NoError(r, r.comm.Barrier(r.ctx))
+		ctx, cancel := context.WithCancel(r.ctx)
+		defer cancel()
+		if r.comm.Rank() == 0 {
+			cancel()
+		}
+		if r.comm.Rank() < 2 {
+			_, err := o.Step(ctx, 1, 1)
+			failure, ok := errors.AsType[*engine.OpError](err)
+			require.True(r, ok, "%v", err)
+			require.Equal(r, []int{0}, failure.Ranks, "%v", err)
 		}
 	})
 }

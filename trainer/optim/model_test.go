@@ -46,7 +46,12 @@ func (t hostT) FailNow() {
 
 func onHost(t *testing.T, n int, test func(*rank)) {
 	t.Helper()
-	require.NoError(t, engine.RunLocal(testkit.Context(t), n, engine.Config{Reproducible: true}, func(ctx context.Context, c *engine.Comm) error {
+	onHostWith(t, engine.Config{Reproducible: true}, n, test)
+}
+
+func onHostWith(t *testing.T, cfg engine.Config, n int, test func(*rank)) {
+	t.Helper()
+	require.NoError(t, engine.RunLocal(testkit.Context(t), n, cfg, func(ctx context.Context, c *engine.Comm) error {
 		var cleanups []func() error
 		var running sync.WaitGroup
 		running.Go(func() { test(&rank{hostT{t, c}, ctx, c, nil, func(f func() error) { cleanups = append(cleanups, f) }}) })
@@ -147,12 +152,17 @@ func newModel[F float](r *rank, shape mesh, specs []spec) *model[F] {
 	m := &model[F]{rank: r, mesh: shape, data: ranks.Comm("data")}
 	for i, p := range specs {
 		if i%shape.stages == ranks.Comm("stage").Rank() {
-			param := optim.Param[F]{Name: fmt.Sprint("w", i), Value: m.newMatrix(g, p, 2*p.padding), Grad: m.newMatrix(g, p, p.padding), WeightDecay: p.decay}
-			m.params, m.index = append(m.params, param), append(m.index, i)
-			m.fill(param.Value, func(element int) float64 { return initial(i, element) })
+			m.add(g, i, p)
 		}
 	}
 	return m
+}
+
+// add gives this rank its part of parameter i.
+func (m *model[F]) add(g *grid.Grid, i int, p spec) {
+	param := optim.Param[F]{Name: fmt.Sprint("w", i), Value: m.newMatrix(g, p, 2*p.padding), Grad: m.newMatrix(g, p, p.padding), WeightDecay: p.decay}
+	m.params, m.index = append(m.params, param), append(m.index, i)
+	m.fill(param.Value, func(element int) float64 { return initial(i, element) })
 }
 
 func (m *model[F]) newMatrix(g *grid.Grid, p spec, padding int) matrix.Matrix[F] {

@@ -130,6 +130,12 @@ func TestNonFiniteStepsAreSkippedOnAllRanks(t *testing.T) {
 	})
 }
 
+// The second stage has no parameters, and two ranks of the first own no element of the state.
+func TestRanksMayHoldNothing(t *testing.T) {
+	shape := mesh{3, 2, 1}
+	everywhere(t, shape.size(), func(r *rank) { matchesSerial[float64](r, shape, []spec{{rows: 1, cols: 1}}, adamW, true) })
+}
+
 func TestTheNormOfLargeFloat32sDoesNotOverflow(t *testing.T) {
 	everywhere(t, 1, func(r *rank) {
 		m := newModel[float32](r, mesh{1, 1, 1}, []spec{{rows: 4, cols: 16}})

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/matrix"
 )
@@ -21,7 +23,8 @@ type Config struct {
 	// whole model's. 0 means no clipping.
 	MaxNorm float64
 	// Data joins the data-parallel ranks: those that hold the same parts of the same parameters
-	// as this rank, and work on other samples. Nil means that there are no others.
+	// as this rank, and work on other samples. It has one size on all ranks. Nil means that
+	// there are no others.
 	Data *engine.Comm
 	// Shard gives each rank of Data an equal share of the state. A step then reduce-scatters the
 	// gradients, updates that share of the weights, and allgathers them.
@@ -35,10 +38,12 @@ type Config struct {
 // is not safe for concurrent use.
 type Optimizer[F float32 | float64] struct {
 	all, data *engine.Comm
-	method    Method
-	maxNorm   float64
-	sharded   bool // over more than one rank
-	averaged  bool
+	ordered   *engine.Comm // data with reproducible sums; nil if no bucket needs them
+
+	method   Method
+	maxNorm  float64
+	sharded  bool // over more than one rank
+	averaged bool
 
 	stream   matrix.Stream
 	space    device.Space
@@ -143,10 +148,33 @@ func (o *Optimizer[F]) connect(ctx context.Context, c *engine.Comm, group []int,
 	if o.all, err = c.Dup(ctx, engine.WithName(op)); err != nil {
 		return err
 	}
+	(*comm.Comm)(o.data).FailWith((*comm.Comm)(o.all))
 	if err := o.allocate(); err != nil {
 		return o.all.Fail(op, err)
 	}
+	if err := o.connectOrdered(ctx); err != nil {
+		return o.all.Fail(op, err)
+	}
 	return o.all.Barrier(ctx) // to learn of a rank that has no room
+}
+
+// connectOrdered makes the communicator for gradients that other data-parallel groups average
+// too. The order of an ordinary sum depends on an element's place in its bucket and on the
+// group's nodes, so such copies would drift apart.
+func (o *Optimizer[F]) connectOrdered(ctx context.Context) error {
+	if !o.averages() || !slices.ContainsFunc(o.buckets, func(b *bucket[F]) bool { return b.replicated }) {
+		return nil
+	}
+	ordered, err := (*comm.Comm)(o.data).Dup(ctx, func(s *comm.Settings) {
+		s.SetName("optimizer/ordered")
+		s.SetReproducible()
+	})
+	if err != nil {
+		return err
+	}
+	ordered.FailWith((*comm.Comm)(o.all))
+	o.ordered = (*engine.Comm)(ordered)
+	return nil
 }
 
 // Close frees the state on a device, and the communicators. It is local, and may be repeated.
@@ -154,7 +182,7 @@ func (o *Optimizer[F]) Close() error {
 	if o == nil {
 		return nil
 	}
-	errs := []error{o.all.Close(), o.data.Close()}
+	errs := []error{o.all.Close(), o.data.Close(), o.ordered.Close()}
 	for _, p := range o.params {
 		for _, m := range p.state {
 			errs = append(errs, m.Free())

@@ -36,6 +36,8 @@ type parameter[F float] struct {
 	// Each step looks these up, since the program may have freed or replaced a matrix.
 	value, grad device.View
 	stateMemory [2]device.Memory
+
+	squares squares // this rank's share, in the last sum
 }
 
 // register checks a rank's parameters, and returns them and their stream.
@@ -70,7 +72,7 @@ func register[F float](params []Param[F]) (registered []*parameter[F], stream ma
 
 func (p Param[F]) check() error {
 	if p.Value == nil || p.Value.Local() == nil || p.Grad == nil || p.Grad.Local() == nil {
-		return errors.New("its Value or Grad is nil")
+		return errors.New("its Value or Grad is nil; leave a frozen parameter out of the list")
 	}
 	value, err := describe(p.Value)
 	if err != nil {

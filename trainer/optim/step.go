@@ -34,14 +34,6 @@ type Result struct {
 // On a device, Step follows the work on the parameters' stream and waits for it, to learn the
 // norm. Later work on the stream sees the new weights.
 func (o *Optimizer[F]) Step(ctx context.Context, rate float64, samples int) (Result, error) {
-	result, err := o.step(ctx, rate, samples)
-	if err != nil && o.all.Err() != nil {
-		_ = o.data.Fail(op, err) // peers that have yet to hear of it may be waiting there
-	}
-	return result, err
-}
-
-func (o *Optimizer[F]) step(ctx context.Context, rate float64, samples int) (Result, error) {
 	weight, err := o.begin(ctx, rate, samples)
 	if err != nil {
 		return Result{}, err
