@@ -27,6 +27,18 @@ type fakeDevice struct {
 	live, peak int // bytes, in stream order
 	capacity   int
 	lastSend   *async.Request // ends when the latest send has its place
+	work       fakeWork
+}
+
+// fakeWork counts the pieces of work that are queued, and the elements that products have to round.
+type fakeWork struct{ queued, rounded int }
+
+// takeWork returns the counts since it was last called.
+func (d *fakeDevice) takeWork() (w fakeWork) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	w, d.work = d.work, w
+	return w
 }
 
 type fakeStream struct {
@@ -44,6 +56,7 @@ func newFakeStream() *fakeStream {
 func (s *fakeStream) enqueue(work func() error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.work.queued++
 	previous := s.last
 	s.last = async.Go(func() error { return cmp.Or(previous.Wait(), work()) })
 	return nil
@@ -182,8 +195,18 @@ func (*fakeStream) UpdateAll(vector.Rule, vector.Coefficients[float64], []device
 }
 
 func (s *fakeStream) Gemm(p device.Product) error {
+	s.mu.Lock()
+	if !p.RoundedA {
+		s.work.rounded += p.A.Rows * p.A.Cols
+	}
+	if !p.RoundedB {
+		s.work.rounded += p.B.Rows * p.B.Cols
+	}
+	s.mu.Unlock()
 	return s.enqueue(func() error {
 		p.A, p.B, p.C = s.onHost(p.A), s.onHost(p.B), s.onHost(p.C)
+		p.RoundedA = p.RoundedA && p.A.Type == elem.Float32 // the host must widen the other type
+		p.RoundedB = p.RoundedB && p.B.Type == elem.Float32
 		return device.Host.Gemm(p)
 	})
 }

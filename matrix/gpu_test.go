@@ -33,6 +33,11 @@ func onFakeDriver(t *testing.T) site {
 	return site{testkit.Context(t), onGPU}
 }
 
+func everywhereAndOnFakeDriver(t *testing.T, test func(*testing.T, site)) {
+	everywhere(t, test)
+	t.Run("fake driver", func(t *testing.T) { test(t, onFakeDriver(t)) })
+}
+
 func onGPU() (matrix.Stream, func() error, error) {
 	d, err := gputest.Open(0)
 	if err != nil {

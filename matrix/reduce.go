@@ -66,7 +66,7 @@ func checkReduction(name string, dst located, a dist.Matrix, op elem.Op) error {
 // float64, and neither overflows nor underflows on the way.
 //
 // All members get the same bits, and wait for them even if the matrices are on a device. The
-// norm is 0 on a viewer, and of no matrices.
+// norm is 0 on a viewer. That of no matrices is 0 too, and involves no other rank.
 func Norm[F float32 | float64](ctx context.Context, ms ...*Dist[F]) (float64, error) {
 	if len(ms) == 0 {
 		return 0, nil

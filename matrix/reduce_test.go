@@ -122,7 +122,7 @@ func TestReduceAndNormProperty(t *testing.T) {
 // The second rank has no row of the first shape, and so contributes identities. The others
 // take several strips, halvings, blocks and parts.
 func TestReduceEveryTypeAndOperator(t *testing.T) {
-	test := func(t *testing.T, s site) {
+	everywhereAndOnFakeDriver(t, func(t *testing.T, s site) {
 		s.run(t, 2, func(r *rank) {
 			grids := []*grid.Grid{r.gridOf(2)}
 			for i, each := range reducers {
@@ -135,13 +135,11 @@ func TestReduceEveryTypeAndOperator(t *testing.T) {
 			}
 			reduceBothWays[int64](r, grids, reduction{40000, 1, matrixSpec{Layout: rows}, engine.Avg})
 		})
-	}
-	everywhere(t, test)
-	t.Run("fake driver", func(t *testing.T) { test(t, onFakeDriver(t)) })
+	})
 }
 
 func TestCopiesInTilesAndNests(t *testing.T) {
-	test := func(t *testing.T, s site) {
+	everywhereAndOnFakeDriver(t, func(t *testing.T, s site) {
 		s.run(t, 4, func(r *rank) {
 			grids := []*grid.Grid{r.gridOf(2)}
 			wide, narrow := layout(matrix.MC.Block(12), matrix.MR.Block(9)), layout(matrix.MR.Block(2), matrix.MC.Block(3))
@@ -154,9 +152,7 @@ func TestCopiesInTilesAndNests(t *testing.T) {
 			contract[engine.Float16](r, grids, assignment{70, 101, matrixSpec{Layout: wide}, matrixSpec{Layout: layout(matrix.Star, matrix.MC.Block(2))}})
 			reduceBothWays[complex128](r, grids, reduction{9, 9, matrixSpec{Layout: narrow}, engine.Prod})
 		})
-	}
-	everywhere(t, test)
-	t.Run("fake driver", func(t *testing.T) { test(t, onFakeDriver(t)) })
+	})
 }
 
 func TestReduceKeepsTheNumberRules(t *testing.T) {

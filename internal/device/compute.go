@@ -54,6 +54,8 @@ type Product struct {
 	Alpha, Beta    float64
 	A, B, C        View
 	Precision      Precision // to which A and B are rounded
+
+	RoundedA, RoundedB bool // the operand is from RoundAhead
 }
 
 // Gemm is s.Gemm for views that may be empty. It does not read A and B if Alpha is 0.
@@ -71,13 +73,31 @@ func Gemm(s Space, p Product) error {
 	return s.Apply(Formula{Op: Scale, Alpha: p.Beta}, p.C, View{}, p.C)
 }
 
-// RowAlignment is the bytes to which the rows of an operand are aligned for tensor cores.
-const RowAlignment = 16
+// rowAlignment is the bytes to which the rows of an operand are aligned for tensor cores.
+const rowAlignment = 16
+
+// Aligned reports whether tensor cores can take the rows of a view on a device where they lie.
+func (v View) Aligned() bool {
+	return v.Addr%rowAlignment == 0 && v.RowStep*v.Type.Size()%rowAlignment == 0
+}
+
+// RoundAhead returns a copy of an operand of several Products, so that they need not each make
+// one. The caller frees its Memory. It is empty if tensor cores can take v itself.
+func RoundAhead(s Space, v View, p Precision) (View, error) {
+	t := elem.Float32
+	if s != Host && p == BF16 {
+		t = elem.BFloat16
+	}
+	if p == Full || v.Empty() || s != Host && v.Type == t && v.Aligned() {
+		return View{}, nil
+	}
+	return Rounded(s, v, p, t)
+}
 
 // Rounded returns a copy of a Product's operand at the precision TF32 or BF16, with
 // elements of type t and aligned rows. The caller frees its Memory.
 func Rounded(s Space, v View, p Precision, t elem.Type) (rounded View, err error) {
-	unit := RowAlignment / t.Size()
+	unit := rowAlignment / t.Size()
 	stride := (v.Cols + unit - 1) / unit * unit
 	memory, err := s.Alloc(((v.Rows-1)*stride + v.Cols) * t.Size())
 	if err != nil {

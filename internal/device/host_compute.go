@@ -12,11 +12,13 @@ func OnHost[F gemm.Float](v View) gemm.Matrix[F] {
 }
 
 func (h host) Gemm(p Product) (err error) {
-	if p.Precision != Full {
+	if p.Precision != Full && !p.RoundedA {
 		if p.A, err = Rounded(h, p.A, p.Precision, elem.Float32); err != nil {
 			return err
 		}
 		defer Free(h, p.A.Memory, &err)
+	}
+	if p.Precision != Full && !p.RoundedB {
 		if p.B, err = Rounded(h, p.B, p.Precision, elem.Float32); err != nil {
 			return err
 		}

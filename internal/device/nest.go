@@ -61,12 +61,68 @@ func (n *Nest) Spans() (dst, src View) {
 // is 0. The types are as for Copy if it is, and otherwise as for Apply.
 func (n *Nest) Assign(s Space, beta float64) error {
 	switch {
-	case beta != 0:
-		return n.eachPlane(func(dst, src View) error { return s.Apply(Formula{Op: AddScaled, Alpha: beta}, dst, src, dst) })
-	case n.depth > 2 && n.dstType == n.srcType:
+	case n.depth > 2 && beta == 0 && n.dstType == n.srcType:
 		return s.CopyNest(*n)
+	case n.depth > 2 && s != Host:
+		return n.assignPacked(s, beta)
 	}
-	return n.eachPlane(s.Copy)
+	return n.eachPlane(func(dst, src View) error { return assign(s, dst, src, beta) })
+}
+
+func assign(s Space, dst, src View, beta float64) error {
+	if beta == 0 {
+		return s.Copy(dst, src)
+	}
+	return s.Apply(Formula{Op: AddScaled, Alpha: beta}, dst, src, dst)
+}
+
+// assignPacked is Assign by way of a packed copy of each side. That takes a device four launches
+// at most, where one for each plane could be thousands.
+func (n *Nest) assignPacked(s Space, beta float64) (err error) {
+	packSrc, src, err := n.packing(s)
+	if err != nil {
+		return err
+	}
+	defer Free(s, src.Memory, &err)
+	packDst, dst, err := n.reversed().packing(s)
+	if err != nil {
+		return err
+	}
+	defer Free(s, dst.Memory, &err)
+
+	err = packSrc.Assign(s, 0)
+	if err == nil && beta != 0 {
+		err = packDst.Assign(s, 0)
+	}
+	if err == nil {
+		err = assign(s, dst, src, beta)
+	}
+	if err != nil {
+		return err
+	}
+	return packDst.reversed().Assign(s, 0)
+}
+
+// packing returns the nest that copies the elements of n's src to a new row, which the caller frees.
+func (n *Nest) packing(s Space) (_ *Nest, row View, err error) {
+	p, elements := &Nest{src: n.src, dstType: n.srcType, srcType: n.srcType, srcFirst: n.srcFirst}, 1
+	for _, l := range n.Loops() {
+		p.Wrap(Loop{l.Count, elements, l.SrcStep})
+		elements *= l.Count
+	}
+	if p.dst, err = s.Alloc(elements * n.srcType.Size()); err != nil {
+		return nil, View{}, err
+	}
+	return p, Packed(p.dst, n.srcType, 1, elements), nil
+}
+
+// reversed returns the nest from n's dst to its src.
+func (n *Nest) reversed() *Nest {
+	r := &Nest{dst: n.src, src: n.dst, dstType: n.srcType, srcType: n.dstType, dstFirst: n.srcFirst, srcFirst: n.dstFirst}
+	for _, l := range n.Loops() {
+		r.Wrap(Loop{l.Count, l.SrcStep, l.DstStep})
+	}
+	return r
 }
 
 func (h host) CopyNest(n Nest) error { return n.eachPlane(h.Copy) }

@@ -21,6 +21,8 @@ type panels struct {
 	// if the factor's own memory serves.
 	routes  []route
 	buffers []device.Memory // which the steps use alternately
+
+	rounded device.View // a stationary A or B at the product's precision, if that took a copy
 }
 
 func (p *product) newPanels(s scheme, f factor, x *exchanger) panels {
@@ -79,6 +81,7 @@ func (p *panels) free(s device.Space, err *error) {
 	for _, buffer := range p.buffers {
 		device.Free(s, buffer, err)
 	}
+	device.Free(s, p.rounded.Memory, err)
 }
 
 // window returns the part of the whole factor that a step uses.
@@ -105,7 +108,14 @@ func (p *panels) part(step int) part {
 	}
 }
 
-func (p *panels) view(step int) device.View { return p.part(step).view(p.window(step)) }
+func (p *panels) view(step int) device.View {
+	if p.isRounded() {
+		return p.rounded
+	}
+	return p.part(step).view(p.window(step))
+}
+
+func (p *panels) isRounded() bool { return !p.rounded.Empty() }
 
 // fetching returns the transfer that brings a step its panel of A or B. It has no routes if
 // the panel is there already.

@@ -42,6 +42,9 @@ func (s *summa) run(ctx context.Context, space device.Space) error {
 	if err := s.fetch(ctx, space, 0); err != nil {
 		return err
 	}
+	if err := s.roundStationary(space); err != nil {
+		return err
+	}
 	for step := range s.steps {
 		compute := func(space device.Space) error { return s.compute(space, step) }
 		var err error
@@ -55,6 +58,16 @@ func (s *summa) run(ctx context.Context, space device.Space) error {
 		}
 	}
 	return s.addUp(ctx, space, s.steps-1)
+}
+
+// roundStationary saves the steps from each rounding the factor that they all multiply.
+func (s *summa) roundStationary(space device.Space) (err error) {
+	for _, each := range []*panels{&s.a, &s.b} {
+		if !each.walked && s.steps > 1 {
+			each.rounded, err = device.RoundAhead(space, each.view(0), s.precision)
+		}
+	}
+	return err
 }
 
 // communicate does what can be done while a step is computed.
@@ -85,7 +98,7 @@ func (s *summa) compute(space device.Space, step int) error {
 	}
 	return device.Gemm(space, device.Product{
 		TransA: s.a.transpose(), TransB: s.b.transpose(), Alpha: s.alpha, Beta: keep, Precision: s.precision,
-		A: s.a.view(step), B: s.b.view(step), C: s.c.view(step),
+		A: s.a.view(step), B: s.b.view(step), C: s.c.view(step), RoundedA: s.a.isRounded(), RoundedB: s.b.isRounded(),
 	})
 }
 

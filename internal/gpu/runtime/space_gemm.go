@@ -27,8 +27,9 @@ func (sp space) Gemm(p device.Product) (err error) {
 	if tensorCores && p.Precision == device.BF16 {
 		g.Operands = elem.BFloat16
 	}
-	for _, v := range []*device.View{&p.A, &p.B} {
-		if p.Precision == device.Full || isAligned(*v) && v.Type == g.Operands && (g.Operands == elem.BFloat16 || roundsItself(g)) {
+	for i, v := range []*device.View{&p.A, &p.B} {
+		rounded := [...]bool{p.RoundedA, p.RoundedB}[i] || v.Type == elem.BFloat16
+		if p.Precision == device.Full || v.Aligned() && v.Type == g.Operands && (rounded || roundsItself(g)) {
 			continue
 		}
 		if *v, err = device.Rounded(sp, *v, p.Precision, g.Operands); err != nil {
@@ -52,10 +53,6 @@ func (s *Stream) blas() (handle driver.BLAS, err error) {
 		return err
 	})
 	return handle, err
-}
-
-func isAligned(v device.View) bool {
-	return v.Addr%device.RowAlignment == 0 && v.RowStep*v.Type.Size()%device.RowAlignment == 0
 }
 
 // roundsItself reports whether to leave it to cuBLAS to round g's operands to TF32, which saves
