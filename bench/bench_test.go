@@ -91,8 +91,8 @@ func TestRatioPairsTheRunsOfARound(t *testing.T) {
 
 func TestRatioIsThatOfThePeersBestDistance(t *testing.T) {
 	const near, far = 50, 230
-	lbcomm := series{[]float64{30, 30, 30, 20, 20, 20}, []float64{far, far, far, near, near, near}}
-	peer := series{[]float64{120, 120, 120, 40, 40, 120}, []float64{far, far, far, near, near + 10, far}}
+	lbcomm := series{[]float64{30, 20, 20, 20, 20}, []float64{far, near, near, near, near}}
+	peer := series{[]float64{120, 40, 40, 120, 120}, []float64{far, near, near + 10, far, far}}
 	require.Equal(t, 2.0, peer.ratioTo(lbcomm))
 	clear(peer.distances)
 	require.Equal(t, 4.0, peer.ratioTo(lbcomm))

@@ -96,9 +96,13 @@ func bindSizes(ctx context.Context, c *engine.Comm, _ trial, buffers, _ [][]floa
 
 // bindFresh writes a buffer, allreduces it, and reads an element of each cache line.
 func bindFresh(ctx context.Context, c *engine.Comm, _ trial, dst, src [][]float32) (call, release func() error, err error) {
+	const piece = 1 << 16
 	buffer := dst[0]
 	return func() error {
-		copy(buffer, src[0])
+		// Go's copy of a megabyte or more bypasses the cache, which neither arithmetic nor C's memcpy does.
+		for i := 0; i < len(buffer); i += piece {
+			copy(buffer[i:min(i+piece, len(buffer))], src[0][i:])
+		}
 		if err := engine.AllReduce(ctx, c, buffer, buffer, engine.Sum); err != nil {
 			return err
 		}
