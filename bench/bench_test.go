@@ -89,7 +89,7 @@ func TestRatioPairsTheRunsOfARound(t *testing.T) {
 	require.Equal(t, 2.0, harness.MedianRatio([]float64{2, 6, 6}, []float64{1, 1, 3}))
 }
 
-func TestRatioIsThatOfThePeersBestDistance(t *testing.T) {
+func TestRatioComparesRoundsAtOneDistance(t *testing.T) {
 	const near, far = 50, 230
 	lbcomm := series{[]float64{30, 20, 20, 20, 20}, []float64{far, near, near, near, near}}
 	peer := series{[]float64{120, 40, 40, 120, 120}, []float64{far, near, near + 10, far, far}}
