@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -123,6 +124,66 @@ func TestDeadlineBlamesTheAwaitedStage(t *testing.T) {
 			assertFailure(t, err, context.DeadlineExceeded, "waiting for rank 1", 1)
 			return nil
 		})
+	})
+}
+
+// One rank has a deadline, and is no neighbour of the one that is stuck.
+func TestDeadlineBlamesTheStuckStage(t *testing.T) {
+	testkit.SkipUnlessSlow(t)
+	const stages, microBatches = 4, 6
+	type scene struct {
+		name             string
+		schedule         pipeline.Schedule
+		trains           bool
+		hasty, stuck, at int // ranks, and the stuck one's pass
+	}
+	scenes := []scene{
+		{"in receives", pipeline.OneForwardOneBackward, true, 0, 3, 1},
+		{"upstream", pipeline.OneForwardOneBackward, true, 3, 0, 2},
+		{"at the turn", pipeline.GPipe, true, 0, 3, microBatches - 1},
+		{"at the end", pipeline.GPipe, true, 3, 1, microBatches},
+		{"in sends", pipeline.GPipe, false, 0, 3, 0},
+	}
+	stage := func(sc scene) rankFunc {
+		limited, expire := testkit.DeadlineOnDemand()
+		return func(ctx context.Context, t *testing.T, c *engine.Comm, s matrix.Stream) error {
+			return with(ctx, c, pipeline.Config{Schedule: sc.schedule, InputCols: wide, OutputCols: wide, Stream: s}, func(p *pipeline.Pipeline[float64]) (err error) {
+				passes, runCtx := 0, ctx
+				pass := func(ctx context.Context, _ microBatch) error {
+					if c.Rank() == sc.stuck && passes == sc.at {
+						time.AfterFunc(1500*time.Millisecond, expire) // after several stall checks
+						<-ctx.Done()
+					}
+					passes++
+					return nil
+				}
+				if c.Rank() == sc.hasty {
+					runCtx = limited
+				}
+				if rows := slices.Repeat([]int{1}, microBatches); sc.trains {
+					err = p.Train(runCtx, rows, pass, pass)
+				} else {
+					err = p.Forward(runCtx, rows, pass)
+				}
+				assertFailure(t, err, context.DeadlineExceeded, "", sc.stuck)
+				if s != nil {
+					_ = s.Sync(ctx) // which may repeat the failure
+				}
+				return nil
+			})
+		}
+	}
+	sideBySide := func(t *testing.T, on func(*testing.T, int, rankFunc)) {
+		var jobs sync.WaitGroup
+		for _, sc := range scenes {
+			jobs.Go(func() { t.Run(sc.name, func(t *testing.T) { on(t, stages, stage(sc)) }) })
+		}
+		jobs.Wait()
+	}
+	t.Run("host", func(t *testing.T) { sideBySide(t, onHost) })
+	t.Run("fake", func(t *testing.T) {
+		gputest.UseFake(t)
+		sideBySide(t, onDevice)
 	})
 }
 

@@ -66,7 +66,7 @@ func (g *Group) diagnoseMismatch(seq uint64, disputed []int) {
 }
 
 func (e *Endpoint) reportClosed(from int, q *health.Question) diagnosis.Report {
-	r := diagnosis.Report{Fault: e.monitor.Fault(q.Comm), Doing: e.doing(), Blocked: e.stuckIn()}
+	r := diagnosis.Report{Fault: e.monitor.Fault(q.Comm), Doing: e.doing(), Blocked: e.stuckIn(), Idle: e.isIdle()}
 	if !e.dropped.has(q.Context) {
 		r.Presence, r.Closed, r.Frames = diagnosis.Departed, true, e.links.FramesSent(from)
 	}
@@ -75,7 +75,10 @@ func (e *Endpoint) reportClosed(from int, q *health.Question) diagnosis.Report {
 
 func (g *Group) report(seq uint64, from int) diagnosis.Report {
 	e := g.e
-	r := diagnosis.Report{Fault: g.fault, Entered: seq > 0 && g.started >= seq, Call: g.recall(seq), Blocked: e.stuckIn(), Broken: e.links.Broken(from)}
+	r := diagnosis.Report{
+		Fault: g.fault, Entered: seq > 0 && g.started >= seq, Call: g.recall(seq),
+		Blocked: e.stuckIn(), Idle: e.isIdle(), Broken: e.links.Broken(from),
+	}
 	if o := g.calls.Front(); o != nil && o.seq <= seq {
 		r.Waiting, r.Suspects, r.Awaits = true, g.callCheck.Suspects, g.running().blockedOn.worldRanks()
 	} else if !r.Entered {
@@ -97,7 +100,7 @@ func (g *Group) recall(seq uint64) *diagnosis.Call {
 // first, since only that can be part of a cycle of sends.
 func (e *Endpoint) stuckIn() (wait *diagnosis.Wait) {
 	for _, o := range e.awaited {
-		if o.done {
+		if !o.holdsUpRank() {
 			continue
 		}
 		p := o.peer
@@ -113,6 +116,24 @@ func (e *Endpoint) stuckIn() (wait *diagnosis.Wait) {
 		}
 	}
 	return wait
+}
+
+// holdsUpRank reports whether an awaited call keeps the program from going on. A goroutine may
+// instead listen for a message that need never come, which shows when the rank makes other calls
+// meanwhile. A device receive holds up its stream in any case.
+func (o *op) holdsUpRank() bool {
+	mayListen := (o.Verb == call.Recv || o.Verb == call.Probe) && !o.committed && !o.Library && !o.Device
+	return !o.done && (!mayListen || o.begunBefore == o.e.begun)
+}
+
+// isIdle reports whether the rank waits for no other. Messages that nobody waits for do not count.
+func (e *Endpoint) isIdle() bool {
+	for _, g := range e.groups {
+		if g.calls.Len() > 0 || g.endShrink != nil {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(e.awaited, (*op).holdsUpRank)
 }
 
 // doing lists a few of the calls that the rank is in, those that a goroutine is blocked on first.

@@ -53,6 +53,8 @@ type extras struct {
 	awaitedAt          int // its index in e.awaited, while it has blockers
 	notes              watch.Notes
 
+	begunBefore uint64 // the Endpoint's begun when it got its first blocker
+
 	// For the trace.
 	bodySent, bodyReceived int64
 	traced                 bool // as unfinished
@@ -68,6 +70,7 @@ func (g *Group) newOp(s *call.Spec) (*op, error) {
 		return nil, err
 	}
 	e := g.e
+	e.begun++
 	if len(e.spareOps) == 0 {
 		e.addSpareOp()
 	}

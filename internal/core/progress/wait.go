@@ -17,6 +17,7 @@ type waiters struct {
 	polling    int          // those that do not sleep
 	woken      int          // sleepers whose operation has ended, and which have yet to run
 	awaited    []*op
+	begun      uint64 // counts the rank's calls, to tell whether it goes on beside a waiter
 	wakeWaiter chan struct{}
 }
 
@@ -123,6 +124,7 @@ func (e *Endpoint) addWaiter(o *op) {
 	}
 	if o.blockers == 0 {
 		o.awaitedAt, e.awaited = len(e.awaited), append(e.awaited, o)
+		o.begunBefore = e.begun
 	}
 	o.blockers++
 	e.polling++

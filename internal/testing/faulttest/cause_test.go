@@ -5,6 +5,7 @@ package faulttest
 import (
 	"context"
 	"fmt"
+	"sync"
 	"testing"
 	"time"
 
@@ -133,6 +134,40 @@ func TestTimeoutFollowsWaitsAcrossCommunicators(t *testing.T) {
 				assert.NoError(r, <-ended)
 			}
 		}
+	})
+}
+
+// Rank 0 waits for rank 1, that for rank 2, and that for rank 3, which is late. It has a request
+// that it does not wait for, and a goroutine that listens to rank 4, which is not at fault.
+func TestTimeoutFollowsMessagesToTheLateRank(t *testing.T) {
+	t.Parallel()
+	job{size: 5}.run(t, func(r *rank) {
+		c, large := r.dup("c", engine.WithTimeout(2*time.Second)), make([]byte, 1<<20)
+		ctx, cancel := context.WithCancel(r.ctx)
+		var waiter sync.WaitGroup
+		switch r.me {
+		case 1:
+			waiter.Go(func() { _, _ = engine.Recv(ctx, r.world, large, 2, 0) })
+		case 2:
+			waiter.Go(func() { _ = engine.Send(ctx, r.world, large, 3, 0) })
+		case 3:
+			engine.IRecv(ctx, r.world, make([]byte, 1), 4, 0, nil)
+			waiter.Go(func() { _, _ = engine.Recv(ctx, r.world, large, 4, 1) })
+			poll, stop := context.WithTimeout(ctx, aWhile)
+			defer stop()
+			_, _ = r.world.Probe(poll, 4, 2) // until the listener waits
+			require.NoError(r, engine.Send(ctx, r.world, []byte{1}, 0, 0))
+		case 0:
+			_, err := engine.Recv(ctx, r.world, large, 3, 0)
+			require.NoError(r, err)
+			_, err = engine.Recv(ctx, c, large, 1, 0)
+			r.blames(err, context.DeadlineExceeded, 3)
+			assert.ErrorContains(r, err, "that waits for rank 3, which is alive but in no call")
+			r.blames(engine.Send(ctx, c, large, 1, 0), context.DeadlineExceeded, 3)
+		}
+		r.meet()
+		cancel()
+		waiter.Wait()
 	})
 }
 

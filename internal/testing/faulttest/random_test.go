@@ -227,7 +227,7 @@ func (p round) check(w *workload, err error, delay time.Duration) {
 		w.blames(err, sentinels[p.blow], p.victim)
 		return
 	}
-	// A message blames its own peer, and a rank that waits for one is late too.
+	// A receive may time out before a stall check has followed the waits, and then blames its own peer.
 	failure, ok := errors.AsType[*engine.OpError](err)
 	require.True(w, ok && errors.Is(err, sentinels[freeze]), err)
 	if failure.Seq > 0 && p.size <= 16 && w.me != p.victim && delay > freezeTimeout {

@@ -49,7 +49,7 @@ func Follow(reports []Report, me int, ask func(rank int) Report) {
 // follow walks from r to the rank that it waits for, and so on.
 func follow(r Report, me int, ask func(rank int) Report) Chain {
 	var ranks []int
-	sendsFrom, collectives := 0, true // ranks[sendsFrom:] are blocked in sends
+	sendsFrom := 0 // ranks[sendsFrom:] are blocked in sends
 	for ; r.Blocked != nil && len(ranks) < maxChain; r = ask(r.Blocked.Peer) {
 		ranks = append(ranks, r.Rank)
 		if r.Blocked.Verb != call.Send {
@@ -58,11 +58,14 @@ func follow(r Report, me int, ask func(rank int) Report) Chain {
 			}
 			sendsFrom = len(ranks)
 		}
-		collectives = collectives && r.Blocked.Verb.Collective()
-		if i := slices.Index(ranks, r.Blocked.Peer); i >= sendsFrom {
-			return sendCycle(ranks[i:])
-		} else if i >= 0 {
+		switch i := slices.Index(ranks, r.Blocked.Peer); {
+		case i < 0:
+		case i >= sendsFrom:
+			return Chain{ranks[i:], fmt.Sprintf("the sends of ranks %s form a cycle, in which no rank receives; %s", cycle(ranks[i:]), cycleAdvice)}
+		case slices.Contains(ranks, me):
 			return Chain{}
+		default:
+			return Chain{ranks[i:], fmt.Sprintf("ranks %s wait for each other", cycle(ranks[i:]))}
 		}
 	}
 	switch {
@@ -70,19 +73,17 @@ func follow(r Report, me int, ask func(rank int) Report) Chain {
 		return Chain{[]int{r.Rank}, fmt.Sprintf("that waits for rank %d, which %s", r.Rank, r.WhySilent())}
 	case r.Blocked != nil && sendsFrom == 0:
 		return Chain{nil, fmt.Sprintf("the sends of ranks %s → … each wait for the next rank; in a ring, %s", arrows(ranks[:3]), cycleAdvice)}
-	// A goroutine may listen for a message while its rank computes, so only collectives lead to a late rank.
-	case collectives && r.Blocked == nil && r.Doing == "" && !r.Entered && !r.Waiting && (r.Presence == Present || r.Closed):
+	case r.Idle && !r.Entered && (r.Presence == Present || r.Closed):
 		return Chain{[]int{r.Rank}, fmt.Sprintf("that waits for rank %d, which is alive but in no call", r.Rank)}
 	default:
 		return Chain{}
 	}
 }
 
-// sendCycle starts at the lowest rank, so that all ranks say the same.
-func sendCycle(ranks []int) Chain {
+// cycle starts at the lowest rank, so that all ranks say the same.
+func cycle(ranks []int) string {
 	lowest := slices.Index(ranks, slices.Min(ranks))
-	cycle := arrows(slices.Concat(ranks[lowest:], ranks[:lowest+1]))
-	return Chain{ranks, fmt.Sprintf("the sends of ranks %s form a cycle, in which no rank receives; %s", cycle, cycleAdvice)}
+	return arrows(slices.Concat(ranks[lowest:], ranks[:lowest+1]))
 }
 
 func arrows(ranks []int) string {

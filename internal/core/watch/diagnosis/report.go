@@ -42,6 +42,7 @@ type Report struct {
 
 	Blocked *Wait // a call that it cannot leave, on any communicator
 	Chain   Chain `json:"-"` // where that leads, as Follow found
+	Idle    bool  // it is in no collective, and no message holds it up
 
 	// Broken is why its links to the rank that asks have ended, if any has.
 	Broken string
