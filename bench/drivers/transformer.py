@@ -3,13 +3,14 @@
 usage:  torchrun --standalone --nproc-per-node 2 transformer.py tensor|pipeline
 output: case,median_us
 
-A step is the forward and backward pass, clipping by the global norm, and fused AdamW, in float32. tensor splits
-each layer as Megatron does, and pipeline runs 1F1B. Both are written by hand, which is faster here than DTensor
-and torch.distributed.pipelining. Threads, binding and timing are those of step.py.
+A step is the forward and backward pass, clipping by the global norm, and fused AdamW, in float32 and eager mode.
+tensor splits each layer as Megatron does, and pipeline runs 1F1B. Both are written by hand, which is faster here
+than DTensor and torch.distributed.pipelining. Threads, binding and timing are those of step.py.
 """
 
 import sys
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -17,7 +18,9 @@ import torch.nn.functional as F
 from step import gradient, join, report
 from torch import Tensor, nn
 
-LAYERS, WIDTH, HEADS, CONTEXT, VOCABULARY, BATCH, MICRO_BATCHES = 4, 256, 4, 128, 96, 16, 4
+LAYERS, WIDTH, HEADS, CONTEXT, BATCH, MICRO_BATCHES = 4, 256, 4, 128, 16, 4
+TEXT = Path(__file__).parents[2] / "examples/internal/corpus/opticks.txt"
+VOCABULARY = len(set(TEXT.read_text(encoding="utf-8-sig")))  # the example's: its text's distinct characters
 HEAD_SIZE = WIDTH // HEADS
 
 
