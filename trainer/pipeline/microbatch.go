@@ -15,7 +15,7 @@ import (
 type Pass[T engine.Number] func(ctx context.Context, b MicroBatch[T]) error
 
 // MicroBatch is what a [Pass] works on. Its matrices are the Pipeline's, and have no padding.
-// One that the pass must fill holds stale values. The pass may overwrite the others.
+// One that the pass must fill holds stale values, and one that it reads it may also overwrite.
 type MicroBatch[T engine.Number] struct {
 	// Index counts the run's micro-batches from 0.
 	Index int

@@ -95,8 +95,9 @@ func (r *ring[T]) send(ctx context.Context, c *engine.Comm, index, rows int) err
 // pollLimit covers a rendezvous within a node, and the copy of about a megabyte.
 const pollLimit = 300 * time.Microsecond
 
-// poll briefly advances a send before the next pass takes the core. The receiver is often
-// idle already, and would otherwise wait a millisecond for the engine's background goroutine.
+// poll briefly advances a send before the next pass takes the core. A large message moves only
+// while its sender advances it, and the engine's background goroutine takes that over only after
+// about a millisecond. The receiver, which is often idle already, would wait that long.
 func poll(send *async.Request) {
 	for start := time.Now(); time.Since(start) < pollLimit; {
 		if done, _ := send.Test(); done {
