@@ -19,6 +19,11 @@ type view[F Float] struct {
 
 func (v view[F]) row(i int) []F { return v.data[i*v.stride:][:v.cols] }
 
+// slice returns rows i to k−1 and columns j to l−1.
+func (v view[F]) slice(i, k, j, l int) view[F] {
+	return view[F]{v.data[i*v.stride+j:], k - i, l - j, v.stride}
+}
+
 // view returns the rows of the sequence that starts at first, and the nth run of so many columns.
 func (t table[F]) view(h Heads, first, n, cols int) view[F] {
 	return view[F]{t.data[first*t.cols+n*cols:], h.Context, cols, t.cols}
@@ -34,12 +39,12 @@ func (p *host[F]) Attention(y, probs, qkv matrix.Matrix[F], h Heads) error {
 		for head := range ys.cols / h.Size {
 			q, k, v := in.qkv(h, first, head)
 			prob := all.view(h, first, head, h.Context)
-			multiply(prob, h.scale(), blas.NoTrans, q, blas.Trans, k)
+			intoTriangle(prob, h.scale(), q, k)
 			for i := range h.Context {
 				p.softmax(prob.row(i)[:i+1], 1)
 				clear(prob.row(i)[i+1:])
 			}
-			multiply(ys.view(h, first, head, h.Size), 1, blas.NoTrans, prob, blas.NoTrans, v)
+			fromTriangle(ys.view(h, first, head, h.Size), 1, blas.NoTrans, prob, v)
 		}
 	}
 	return nil
@@ -56,17 +61,40 @@ func (p *host[F]) AttentionGrad(dqkv, probs, qkv, dy matrix.Matrix[F], h Heads) 
 			q, k, v := in.qkv(h, first, head)
 			dq, dk, dv := out.qkv(h, first, head)
 			prob, dMixed := all.view(h, first, head, h.Context), dys.view(h, first, head, h.Size)
-			multiply(dv, 1, blas.Trans, prob, blas.NoTrans, dMixed)
-			multiply(dProb, 1, blas.NoTrans, dMixed, blas.Trans, v)
+			fromTriangle(dv, 1, blas.Trans, prob, dMixed)
+			intoTriangle(dProb, 1, dMixed, v)
 			for i := range h.Context { // prob becomes the gradient by the scores
 				seen, dSeen := prob.row(i)[:i+1], dProb.row(i)[:i+1]
 				p.loops.SoftmaxGrad(seen, dSeen, p.loops.Dot(seen, dSeen))
 			}
-			multiply(dq, h.scale(), blas.NoTrans, prob, blas.NoTrans, k)
-			multiply(dk, h.scale(), blas.Trans, prob, blas.NoTrans, q)
+			fromTriangle(dq, h.scale(), blas.NoTrans, prob, k)
+			fromTriangle(dk, h.scale(), blas.Trans, prob, q)
 		}
 	}
 	return nil
+}
+
+// Products with a triangle go in bands of this width, which skips most of the other half.
+const band = 48
+
+// intoTriangle sets c's lower triangle to that of alpha·a·bᵀ, and leaves the rest undefined.
+func intoTriangle[F Float](c view[F], alpha float64, a, b view[F]) {
+	for i, n := 0, c.rows; i < n; i += band {
+		k := min(i+band, n)
+		multiply(c.slice(i, n, i, k), alpha, blas.NoTrans, a.slice(i, n, 0, a.cols), blas.Trans, b.slice(i, k, 0, b.cols))
+	}
+}
+
+// fromTriangle sets c to alpha·op(a)·b, where a has zeros above its diagonal.
+func fromTriangle[F Float](c view[F], alpha float64, tA blas.Transpose, a, b view[F]) {
+	for i, n := 0, c.rows; i < n; i += band {
+		k := min(i+band, n)
+		left, right := a.slice(i, k, 0, k), b.slice(0, k, 0, b.cols)
+		if tA == blas.Trans {
+			left, right = a.slice(i, n, i, k), b.slice(i, n, 0, b.cols)
+		}
+		multiply(c.slice(i, k, 0, c.cols), alpha, tA, left, blas.NoTrans, right)
+	}
 }
 
 // multiply sets c to alpha·op(a)·op(b). BLAS takes slices, so no view has to be allocated.

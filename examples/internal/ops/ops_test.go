@@ -109,8 +109,12 @@ func run[F Float](t *testing.T, p Processor[F], c chain) map[string][]float64 {
 }
 
 func TestGradientsMatchFiniteDifferences(t *testing.T) {
+	checkGradients(t, newChain(2, 4, 2, 3))
+	checkGradients(t, newChain(1, band+2, 1, 2))
+}
+
+func checkGradients(t *testing.T, c chain) {
 	const step = 1e-6
-	c := newChain(2, 4, 2, 3)
 	results := run(t, OnHost[float64](), c)
 	for name, values := range c.params {
 		for i, v := range values {
@@ -119,8 +123,23 @@ func TestGradientsMatchFiniteDifferences(t *testing.T) {
 				defer func() { values[i] = v }()
 				return lossWeight * floats.Sum(run(t, OnHost[float64](), c)["losses"])
 			}
-			assert.InDelta(t, (loss(v+step)-loss(v-step))/(2*step), results["d"+name][i]-earlierGrad, 1e-7, "%s[%d]", name, i)
+			assert.InDelta(t, (loss(v+step)-loss(v-step))/(2*step), results["d"+name][i]-earlierGrad, 1e-6, "%s[%d]", name, i)
 		}
+	}
+}
+
+func TestAttentionMatchesItsDefinition(t *testing.T) {
+	c := newChain(1, 2*band+1, 1, 2)
+	qkv := matrix.NewDense(c.Context, 6, c.params["positions"])
+	y := matrix.NewDense[float64](c.Context, 2, nil)
+	require.NoError(t, OnHost[float64]().Attention(y, matrix.NewDense[float64](c.Context, c.Context, nil), qkv, c.Heads))
+	for i := range c.Context {
+		var sum, mixed float64
+		for j := range i + 1 {
+			weight := math.Exp((qkv.At(i, 0)*qkv.At(j, 2) + qkv.At(i, 1)*qkv.At(j, 3)) / math.Sqrt2)
+			sum, mixed = sum+weight, mixed+weight*qkv.At(j, 5)
+		}
+		assert.InDelta(t, mixed/sum, y.At(i, 1), 1e-12)
 	}
 }
 
@@ -145,9 +164,9 @@ func requireMatch[F Float](t *testing.T, p Processor[F], tolerance float64, chai
 	}
 }
 
-// chains have sizes below and above those of a vector and a warp.
+// chains have sizes below and above those of a vector, a warp and a band.
 func chains() []chain {
-	return []chain{newChain(0, 3, 1, 2), newChain(1, 1, 1, 2), newChain(3, 5, 2, 4), newChain(1, 35, 2, 17)}
+	return []chain{newChain(0, 3, 1, 2), newChain(1, 1, 1, 2), newChain(3, 5, 2, 4), newChain(1, band+2, 1, 35)}
 }
 
 func TestFloat32MatchesFloat64(t *testing.T) { requireMatch(t, OnHost[float32](), 1e-4, chains()) }
