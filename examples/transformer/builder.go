@@ -2,6 +2,7 @@ package main
 
 import (
 	"hash/crc32"
+	"math"
 	"math/rand/v2"
 
 	"github.com/lbcomm/lbcomm/examples/internal/ops"
@@ -10,10 +11,7 @@ import (
 	"github.com/lbcomm/lbcomm/trainer/optim"
 )
 
-const (
-	initialDeviation = 0.02
-	weightDecay      = 0.1
-)
+const weightDecay = 0.1
 
 // An axis is a dimension of the model, and how the tensor-parallel ranks divide it.
 type axis struct {
@@ -60,9 +58,10 @@ func (b *builder[F]) parameter(name string, rows, cols axis, decay float64, init
 func (b *builder[F]) weights(name string, rows, cols axis) parameter[F] {
 	var source rand.PCG
 	random, key := rand.New(&source), uint64(b.seed)<<32^uint64(crc32.ChecksumIEEE([]byte(name)))
+	deviation := 0.5 / math.Sqrt(float64(cols.length))
 	return b.parameter(name, rows, cols, weightDecay, func(i, j int) F {
 		source.Seed(key, uint64(i*cols.length+j))
-		return F(initialDeviation * random.NormFloat64())
+		return F(deviation * random.NormFloat64())
 	})
 }
 

@@ -20,7 +20,7 @@ func (s size) headSize() int { return s.width / s.heads }
 type config struct {
 	size
 	tensor, stages, micro int
-	shard, gpu, float64   bool
+	shard, gpu, double    bool
 	steps, batch, seed    int
 	rate                  float64
 	text, checkpoint      string
@@ -33,15 +33,15 @@ func defineFlags() func() config {
 		layers     = cli.Positive("layers", 4, "transformer blocks")
 		width      = cli.Positive("width", 64, "features of a token")
 		heads      = cli.Positive("heads", 4, "attention heads, which must divide the width")
-		context    = cli.Positive("context", 64, "characters in a sequence")
+		context    = cli.Positive("context", 32, "characters in a sequence")
 		tensor     = cli.Positive("tensor", 1, "ranks that each layer is split over")
 		stages     = cli.Positive("stages", 1, "pipeline stages")
 		micro      = cli.Int("micro", 0, "micro-batches in a step (default: 2 for each stage of a pipeline, and 1 without one)")
 		shard      = flag.Bool("shard", false, "shard the optimizer's state over the data-parallel ranks")
 		gpu        = flag.Bool("gpu", false, "keep the matrices on a GPU")
 		double     = flag.Bool("float64", false, "compute in float64, not float32")
-		steps      = cli.Int("steps", 800, "steps to train for, with those of the checkpoint (default 800)")
-		batch      = cli.Positive("batch", 16, "sequences in a step, over all ranks")
+		steps      = cli.Int("steps", 600, "steps to train for, with those of the checkpoint (default 600)")
+		batch      = cli.Positive("batch", 32, "sequences in a step, over all ranks")
 		seed       = cli.Int("seed", 1, "seed of the initial weights, the batches and the sample (default 1)")
 		rate       = cli.Positive("rate", 0.005, "peak learning rate")
 		text       = flag.String("text", "", "UTF-8 `file` to learn from (default: the first book of Newton's Opticks)")
@@ -51,7 +51,7 @@ func defineFlags() func() config {
 	return func() config {
 		return config{
 			size:   size{*layers, *width, *heads, *context},
-			tensor: *tensor, stages: *stages, micro: *micro, shard: *shard, gpu: *gpu, float64: *double,
+			tensor: *tensor, stages: *stages, micro: *micro, shard: *shard, gpu: *gpu, double: *double,
 			steps: *steps, batch: *batch, seed: *seed, rate: *rate,
 			text: *text, checkpoint: *checkpoint, saveEvery: *saveEvery,
 		}

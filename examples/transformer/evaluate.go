@@ -44,13 +44,13 @@ func (s *session[F]) meanLoss(ctx context.Context, b *batch[F]) (float64, error)
 	return sum / float64(b.total*s.context), err
 }
 
-// sample returns n characters with which the model continues the start of the held-out text.
+// sample returns n characters with which the model continues the text.
 func (s *session[F]) sample(ctx context.Context, n int) (string, error) {
 	b, err := s.newBatch(1, 1)
 	if err != nil {
 		return "", err
 	}
-	text := slices.Concat(s.corpus.HeldOut[:s.context], make([]int32, n))
+	text := slices.Concat(s.corpus.HeldOut[len(s.corpus.HeldOut)-s.context:], make([]int32, n))
 	random := rand.New(rand.NewPCG(uint64(s.seed), 0))
 	for i := range n {
 		if err := b.load(ctx, text, func(int) int { return i }); err != nil {

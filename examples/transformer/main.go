@@ -27,7 +27,7 @@ import (
 
 const (
 	progressLines = 10
-	sampleLength  = 300 // characters
+	sampleLength  = 200 // characters
 )
 
 func main() {
@@ -45,7 +45,7 @@ func run(ctx context.Context, cfg config) error {
 		return err
 	}
 	defer m.Close()
-	if cfg.float64 {
+	if cfg.double {
 		return runAs[float64](ctx, m, cfg, text)
 	}
 	return runAs[float32](ctx, m, cfg, text)

@@ -34,7 +34,7 @@ func (l layout) ranks() int { return l.data * l.stages * l.tensor }
 func tiny(l layout, steps int) config {
 	return config{
 		size:   size{layers: 3, width: 12, heads: 3, context: 6},
-		tensor: l.tensor, stages: l.stages, micro: l.micro, shard: l.shard, float64: true,
+		tensor: l.tensor, stages: l.stages, micro: l.micro, shard: l.shard, double: true,
 		steps: steps, batch: 5, seed: 1, rate: 0.05, saveEvery: 1,
 	}
 }

@@ -1,6 +1,6 @@
 // Package cudaemu compiles CUDA source for the processor, so that the fake GPU can run a
-// kernel's own code instead of a twin. It knows one-dimensional launches and __shfl_xor_sync,
-// but neither shared memory nor barriers.
+// kernel's own code instead of a twin. It knows one-dimensional launches of whole warps and
+// __shfl_xor_sync, but neither shared memory nor barriers.
 package cudaemu
 
 import (

@@ -35,15 +35,22 @@ static void start() {
 }
 
 static void runWarp(unsigned first) {
-  for (Lane& lane : lanes) {
-    getcontext(&lane.context);
-    lane.context.uc_stack = {lane.stack, 0, sizeof lane.stack};
-    lane.context.uc_link = &scheduler;
-    makecontext(&lane.context, start, 0);
-    lane.done = false, lane.shuffles = 0;
+  for (Lane& lane : lanes) lane.done = false, lane.shuffles = 0;
+  for (unsigned i = 0; i < kLanes; i++) {
+    threadIdx.x = first + i;
+    // A switch of context is a system call, and a warp whose first lane has not shuffled needs none.
+    if (lanes[0].done) {
+      start();
+      continue;
+    }
+    getcontext(&lanes[i].context);
+    lanes[i].context.uc_stack = {lanes[i].stack, 0, sizeof lanes[i].stack};
+    lanes[i].context.uc_link = &scheduler;
+    makecontext(&lanes[i].context, start, 0);
+    swapcontext(&scheduler, &lanes[i].context);
   }
   for (bool busy = true; std::exchange(busy, false);) {
-    for (unsigned i = 0; i < kLanes && first + i < blockDim.x; i++) {
+    for (unsigned i = 0; i < kLanes; i++) {
       threadIdx.x = first + i;
       if (!lanes[i].done) busy = true, swapcontext(&scheduler, &lanes[i].context);
     }
@@ -78,6 +85,7 @@ template <class... T> int pointers(void (*)(T...)) {
 // A lane that stays away from a shuffle gives NaN.
 template <class F> F __shfl_xor_sync(unsigned, F x, int distance) {
   emu::Lane &mine = emu::lanes[threadIdx.x % emu::kLanes], &other = emu::lanes[threadIdx.x % emu::kLanes ^ distance];
+  if (emu::lanes[0].done && emu::lanes[0].shuffles == 0) return NAN;
   mine.offered[++mine.shuffles % 2] = x;
   swapcontext(&mine.context, &emu::scheduler);
   return other.shuffles < mine.shuffles ? NAN : other.offered[mine.shuffles % 2];
