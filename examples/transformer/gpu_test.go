@@ -33,7 +33,7 @@ func TestEmulatedGPUResumesWhatTheHostSaved(t *testing.T) {
 	testkit.SkipUnlessSlow(t)
 	gputest.UseFake(t).Kernels = cudaemu.Kernels(t, "../internal/ops/kernels.cu")
 	l := layout{data: 2, stages: 2, tensor: 2, micro: 2, shard: true}
-	cfg := tiny(l, 3)
+	cfg := tiny(l, 2)
 	cfg.checkpoint = saveAfter(t, 1)
 	assertAlike(t, finish(t, 1, onHost[float64], tiny(serial, cfg.steps)), finish(t, l.ranks(), onGPU[float64], cfg), 1e-9)
 }

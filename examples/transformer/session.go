@@ -15,11 +15,13 @@ import (
 	"github.com/lbcomm/lbcomm/trainer/pipeline"
 )
 
-// AdamW's constants, the norm at which gradients are clipped, and the steps until the peak learning rate.
 const (
-	beta1, beta2, epsilon = 0.9, 0.99, 1e-8
-	maxNorm               = 1
-	warmUp                = 100
+	beta1, beta2 = 0.9, 0.99
+	// A key's bias does not affect the loss, so its gradient is rounding error. In float32,
+	// AdamW's usual epsilon of 1e-8 would turn that into steps.
+	epsilon = 1e-6
+	maxNorm = 1
+	warmUp  = 100 // steps until the peak learning rate
 )
 
 // A session is one rank's part in training. Its methods that take a context are collectives.

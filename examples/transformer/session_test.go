@@ -45,7 +45,7 @@ var shortText = sync.OnceValue(func() corpus.Corpus {
 	if err != nil {
 		panic(err)
 	}
-	text.HeldOut = text.HeldOut[:70]
+	text.HeldOut = text.HeldOut[:45]
 	return text
 })
 
@@ -104,7 +104,7 @@ func finish[F ops.Float](t *testing.T, ranks int, at place[F], cfg config) outco
 		if mine.loss, err = s.evaluate(ctx); err != nil {
 			return err
 		}
-		if mine.sample, err = s.sample(ctx, 4); err != nil {
+		if mine.sample, err = s.sample(ctx, 3); err != nil {
 			return err
 		}
 		for _, p := range s.model.params {

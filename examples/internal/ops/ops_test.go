@@ -109,8 +109,9 @@ func run[F Float](t *testing.T, p Processor[F], c chain) map[string][]float64 {
 }
 
 func TestGradientsMatchFiniteDifferences(t *testing.T) {
-	checkGradients(t, newChain(2, 4, 2, 3))
-	checkGradients(t, newChain(1, band+2, 1, 2))
+	for _, c := range testkit.Cases([]chain{newChain(2, 4, 2, 3)}, newChain(1, band+2, 1, 2)) {
+		checkGradients(t, c)
+	}
 }
 
 func checkGradients(t *testing.T, c chain) {

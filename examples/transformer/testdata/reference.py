@@ -62,7 +62,7 @@ def step(checkpoint: str, sequences: list[list[int]], rate: float, result: str) 
     model.load_state_dict({name: saved[name].view_as(p) for name, p in model.named_parameters()})  # a vector is saved as 1×n
 
     groups = [{"params": [p], "weight_decay": 0.1 if p.dim() == 2 else 0.0} for p in model.parameters()]
-    optimizer = torch.optim.AdamW(groups, lr=rate, betas=(0.9, 0.99), eps=1e-8)
+    optimizer = torch.optim.AdamW(groups, lr=rate, betas=(0.9, 0.99), eps=1e-6)
     moments = ("exp_avg", "exp_avg_sq")
     for name, p in model.named_parameters():
         optimizer.state[p] = {"step": saved["optimizer.step"].double(), **{m: saved[f"optimizer.{name}.{m}"].view_as(p) for m in moments}}
