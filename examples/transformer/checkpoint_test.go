@@ -20,7 +20,7 @@ import (
 func saveAfter(t *testing.T, steps int) string {
 	cfg := tiny(serial, steps)
 	cfg.checkpoint = t.TempDir()
-	require.NoError(t, withSessions(t, 1, onHost[float64], cfg, func(ctx context.Context, s *session[float64]) error {
+	require.NoError(t, withSessions(t, 1, cfg, func(ctx context.Context, s *session[float64]) error {
 		assert.NoError(t, stepTo(ctx, s, steps))
 		return s.save(ctx)
 	}))
@@ -57,9 +57,9 @@ func TestKilledJobResumesOnAnotherLayout(t *testing.T) {
 	l := layout{data: 1, stages: 1, tensor: 3}
 	cfg := tiny(l, steps)
 	cfg.checkpoint = dir
-	got := finish(t, l.ranks(), onHost[float64], cfg)
+	got := finish[float64](t, l.ranks(), cfg)
 	assert.GreaterOrEqual(t, got.resumed, 5)
-	assertAlike(t, finish(t, 1, onHost[float64], tiny(serial, steps)), got, 1e-9)
+	assertAlike(t, finish[float64](t, 1, tiny(serial, steps)), got, 1e-9)
 }
 
 func TestCheckpointOfAnotherModelIsRefused(t *testing.T) {

@@ -56,6 +56,6 @@ func TestBadFlags(t *testing.T) {
 	} {
 		cfg := tiny(serial, 1)
 		change(&cfg)
-		assert.ErrorContains(t, withSessions(t, 3, onHost[float32], cfg, func(context.Context, *session[float32]) error { return nil }), want)
+		assert.ErrorContains(t, withSessions(t, 3, cfg, func(context.Context, *session[float32]) error { return nil }), want)
 	}
 }

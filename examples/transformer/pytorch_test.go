@@ -26,7 +26,7 @@ func askPyTorch[F ops.Float](t *testing.T, tolerance float64) (path string, chec
 	theirs := t.TempDir()
 	job := map[string]any{"checkpoint": cfg.checkpoint, "result": theirs}
 	var loss, norm float64
-	require.NoError(t, withSessions(t, l.ranks(), onHost[F], cfg, func(ctx context.Context, s *session[F]) error {
+	require.NoError(t, withSessions(t, l.ranks(), cfg, func(ctx context.Context, s *session[F]) error {
 		assert.NoError(t, stepTo(ctx, s, steps-1))
 		assert.NoError(t, s.save(ctx))
 		myNorm, err := s.step(ctx)
@@ -51,13 +51,13 @@ func askPyTorch[F ops.Float](t *testing.T, tolerance float64) (path string, chec
 		// One more step from what PyTorch has saved shows that its moments are ours too.
 		for _, total := range []int{steps, steps + 1} {
 			cfg := tiny(layout{data: 1, stages: 1, tensor: 2}, total)
-			want := finish(t, 2, onHost[F], cfg)
+			want := finish[F](t, 2, cfg)
 			cfg.checkpoint = theirs
-			got := finish(t, 2, onHost[F], cfg)
+			got := finish[F](t, 2, cfg)
 			assert.Equal(t, steps, got.resumed)
 			assertAlike(t, want, got, tolerance)
 		}
-		require.NoError(t, withSessions(t, 1, onHost[F], tiny(serial, 0), func(ctx context.Context, s *session[F]) error {
+		require.NoError(t, withSessions(t, 1, tiny(serial, 0), func(ctx context.Context, s *session[F]) error {
 			var theirLoss, theirNorm float64
 			err := checkpoint.Load(ctx, s.world, theirs, checkpoint.State{"loss": &theirLoss, "norm": &theirNorm})
 			assert.InDelta(t, theirLoss, loss, tolerance)

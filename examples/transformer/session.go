@@ -40,7 +40,7 @@ type session[F ops.Float] struct {
 func newSession[F ops.Float](ctx context.Context, world *engine.Comm, p ops.Processor[F], cfg config, text corpus.Corpus) (*session[F], error) {
 	// Each rank has read the flags and the text for itself, perhaps on another machine.
 	err := world.Agree(ctx, "start", engine.Proposal{Invalid: cfg.check(world.Size()), Args: []string{
-		cfg.size.String(), fmt.Sprintf("-steps %d -batch %d -seed %d", cfg.steps, cfg.batch, cfg.seed),
+		fmt.Sprint(cfg.size), fmt.Sprintf("-steps %d -batch %d -seed %d", cfg.steps, cfg.batch, cfg.seed),
 		fmt.Sprintf("a text of %d characters", len(text.Train)+len(text.HeldOut)),
 	}})
 	if err != nil {

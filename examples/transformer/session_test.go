@@ -16,6 +16,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/examples/internal/corpus"
 	"github.com/lbcomm/lbcomm/examples/internal/ops"
+	"github.com/lbcomm/lbcomm/internal/testing/gputest"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/matrix"
 )
@@ -49,21 +50,20 @@ var shortText = sync.OnceValue(func() corpus.Corpus {
 	return text
 })
 
-// A place gives a rank its Processor.
-type place[F ops.Float] func(world *engine.Comm) (p ops.Processor[F], release func() error, err error)
-
-func onHost[F ops.Float](*engine.Comm) (ops.Processor[F], func() error, error) {
-	return ops.OnHost[F](), func() error { return nil }, nil
-}
-
 // withSessions calls f on every rank, after resuming if cfg has a checkpoint.
-func withSessions[F ops.Float](t *testing.T, ranks int, at place[F], cfg config, f func(context.Context, *session[F]) error) error {
+func withSessions[F ops.Float](t *testing.T, ranks int, cfg config, f func(context.Context, *session[F]) error) error {
 	return engine.RunLocal(testkit.Context(t), ranks, engine.Config{}, func(ctx context.Context, world *engine.Comm) error {
-		p, release, err := at(world)
-		if err != nil {
-			return err
+		p := ops.OnHost[F]()
+		if cfg.gpu {
+			device, err := gputest.OpenFor(world)
+			if err != nil {
+				return err
+			}
+			defer func() { assert.NoError(t, device.Close()) }()
+			if p, err = ops.OnDevice[F](device); err != nil {
+				return err
+			}
 		}
-		defer func() { assert.NoError(t, release()) }()
 		s, err := newSession(ctx, world, p, cfg, shortText())
 		if err != nil {
 			return err
@@ -93,10 +93,10 @@ type outcome struct {
 	sample  string
 }
 
-func finish[F ops.Float](t *testing.T, ranks int, at place[F], cfg config) outcome {
+func finish[F ops.Float](t *testing.T, ranks int, cfg config) outcome {
 	var mu sync.Mutex
 	all := outcome{weights: map[string]*mat.Dense{}}
-	require.NoError(t, withSessions(t, ranks, at, cfg, func(ctx context.Context, s *session[F]) (err error) {
+	require.NoError(t, withSessions(t, ranks, cfg, func(ctx context.Context, s *session[F]) (err error) {
 		mine := outcome{resumed: s.optimizer.Steps()}
 		if err := stepTo(ctx, s, cfg.steps); err != nil {
 			return err
@@ -136,8 +136,8 @@ func assertAlike(t *testing.T, want, got outcome, tolerance float64) {
 
 func TestLayoutsAgree(t *testing.T) {
 	const steps = 20
-	want := finish(t, 1, onHost[float64], tiny(serial, steps))
-	require.Less(t, want.loss, finish(t, 1, onHost[float64], tiny(serial, 0)).loss-0.5, "the model should have learned something")
+	want := finish[float64](t, 1, tiny(serial, steps))
+	require.Less(t, want.loss, finish[float64](t, 1, tiny(serial, 0)).loss-0.5, "the model should have learned something")
 
 	for _, l := range testkit.Cases([]layout{
 		{data: 2, stages: 2, tensor: 2, micro: 2},
@@ -149,7 +149,7 @@ func TestLayoutsAgree(t *testing.T) {
 		layout{data: 1, stages: 1, tensor: 1, micro: 9},
 	) {
 		t.Run(fmt.Sprintf("%+v", l), func(t *testing.T) {
-			assertAlike(t, want, finish(t, l.ranks(), onHost[float64], tiny(l, steps)), 1e-9)
+			assertAlike(t, want, finish[float64](t, l.ranks(), tiny(l, steps)), 1e-9)
 		})
 	}
 }
@@ -157,7 +157,7 @@ func TestLayoutsAgree(t *testing.T) {
 // Each parameter moves in a random direction, once a few steps have made the weights unlike each other.
 func TestGradientsMatchFiniteDifferences(t *testing.T) {
 	const h = 1e-6
-	require.NoError(t, withSessions(t, 1, onHost[float64], tiny(layout{data: 1, stages: 1, tensor: 1, micro: 2}, 0), func(ctx context.Context, s *session[float64]) error {
+	require.NoError(t, withSessions(t, 1, tiny(layout{data: 1, stages: 1, tensor: 1, micro: 2}, 0), func(ctx context.Context, s *session[float64]) error {
 		assert.NoError(t, stepTo(ctx, s, 10))
 		b, random := s.training, rand.New(rand.NewPCG(1, 2))
 		assert.NoError(t, s.model.zeroGradients())
@@ -184,7 +184,7 @@ func TestGradientsMatchFiniteDifferences(t *testing.T) {
 // The library's collective calls do allocate a little, to describe themselves.
 func TestTheExampleAllocatesNothingInAStep(t *testing.T) {
 	testkit.SkipUnlessPoolsKeep(t)
-	require.NoError(t, withSessions(t, 1, onHost[float32], tiny(layout{data: 1, stages: 1, tensor: 1, micro: 2}, 0), func(ctx context.Context, s *session[float32]) error {
+	require.NoError(t, withSessions(t, 1, tiny(layout{data: 1, stages: 1, tensor: 1, micro: 2}, 0), func(ctx context.Context, s *session[float32]) error {
 		step := func() {
 			_, err := s.step(ctx)
 			assert.NoError(t, err)
@@ -198,7 +198,7 @@ func TestTheExampleAllocatesNothingInAStep(t *testing.T) {
 func TestDivergenceIsAnError(t *testing.T) {
 	cfg := tiny(layout{data: 1, stages: 2, tensor: 1}, 0)
 	cfg.rate = 1e30
-	err := withSessions(t, 2, onHost[float32], cfg, func(ctx context.Context, s *session[float32]) error {
+	err := withSessions(t, 2, cfg, func(ctx context.Context, s *session[float32]) error {
 		return stepTo(ctx, s, 10)
 	})
 	assert.ErrorContains(t, err, "is not finite; try a lower -rate")

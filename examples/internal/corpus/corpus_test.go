@@ -23,7 +23,7 @@ func TestEmbeddedText(t *testing.T) {
 	c, err := Load("", 128)
 	require.NoError(t, err)
 	assert.True(t, strings.HasPrefix(c.Decode(c.Train), "THE FIRST BOOK OF OPTICKS\n"))
-	assert.Equal(t, (len(c.Train)+len(c.HeldOut))/10, len(c.HeldOut))
+	assert.Len(t, c.HeldOut, (len(c.Train)+len(c.HeldOut))/10)
 }
 
 func TestTextFromWindowsReadsTheSame(t *testing.T) {
