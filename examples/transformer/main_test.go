@@ -22,6 +22,7 @@ func TestMain(m *testing.M) {
 
 func TestCommand(t *testing.T) {
 	testkit.SkipUnlessSlow(t)
+	t.Parallel()
 	args := strings.Fields("-tensor 2 -stages 2 -layers 2 -width 32 -context 16 -steps 100 -rate 0.02 -checkpoint")
 	args = append(args, t.TempDir())
 	output, err := launch.Job(t, 4, args...)

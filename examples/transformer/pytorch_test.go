@@ -72,6 +72,7 @@ func TestPyTorchTakesTheSameStep(t *testing.T) {
 	if python == "" {
 		t.Skip("needs PyTorch and safetensors: set LBCOMM_TEST_PYTHON")
 	}
+	t.Parallel()
 	single, checkSingle := askPyTorch[float32](t, 1e-5)
 	double, checkDouble := askPyTorch[float64](t, 1e-10)
 	output, err := exec.CommandContext(testkit.Context(t), python, "testdata/reference.py", single, double).CombinedOutput()
