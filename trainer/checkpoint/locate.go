@@ -24,10 +24,12 @@ func locate(path string, records []record) error {
 	case !absent(filepath.Join(path, indexName)):
 		return locateByIndex(path, wanted)
 	}
+	single := filepath.Join(path, singleName)
+	found := !absent(single) // first, since another job's Save may commit and remove it meanwhile
 	if err := checkIndexNotLost(path); err != nil {
 		return err
 	}
-	if single := filepath.Join(path, singleName); !absent(single) {
+	if found {
 		return locateInFile(single, wanted, nil)
 	}
 	return fmt.Errorf("%w in %s", errAbsent, path)

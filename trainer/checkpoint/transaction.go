@@ -18,6 +18,7 @@ import (
 // makes a marker before any of them, and commits by writing the index into the marker and
 // renaming that. So at every moment, files with a marker are of a Save that has not committed.
 // Files without one are of a Save that has, and if there is no index then, it has been lost.
+// Only where renaming copies, or in a backup, can a marker outlive its commit.
 type transaction struct {
 	fsys fileSystem
 	dir  string
@@ -34,7 +35,7 @@ const (
 )
 
 var (
-	ourFile   = regexp.MustCompile(`^model-\d{5}-of-\d{5}-([0-9a-f]{16})\.safetensors$`)
+	ourFile   = regexp.MustCompile(`^model-\d{5,}-of-\d{5,}-([0-9a-f]{16})\.safetensors$`)
 	ourMarker = regexp.MustCompile(`^model-([0-9a-f]{16})\.(?:pending|aborted)$`)
 	theirFile = regexp.MustCompile(`^model-\d+-of-\d+\.safetensors$`) // as Hugging Face names them
 )
@@ -83,19 +84,12 @@ func (tx *transaction) begin() (id string, err error) {
 	if err := tx.makeDir(tx.dir); err != nil {
 		return "", err
 	}
-	saves, err := listSaves(tx.dir)
-	if err != nil {
+	if err := tx.discardFailed(); err != nil {
 		return "", err
 	}
-	delete(saves, "")
-	for id, files := range saves {
-		if committed(tx.dir, id) {
-			tx.obsolete = append(tx.obsolete, files...)
-		} else {
-			tx.discard(id, true)
-		}
+	if tx.obsolete, err = earlierFiles(tx.dir); err != nil {
+		return "", err
 	}
-	tx.obsolete = append(tx.obsolete, tx.foreignFiles()...)
 
 	var random [8]byte
 	_, _ = rand.Read(random[:]) // never fails
@@ -121,16 +115,42 @@ func (tx *transaction) makeDir(dir string) error {
 	return tx.fsys.SyncDir(parent)
 }
 
-// foreignFiles returns the files of the directory's checkpoint, if another program has written it.
-// Beside an index or committed files of ours, model.safetensors is just a file of the user's.
-func (tx *transaction) foreignFiles() []string {
-	path := filepath.Join(tx.dir, indexName)
-	if absent(path) && len(tx.obsolete) == 0 && !absent(filepath.Join(tx.dir, singleName)) {
-		return []string{singleName}
+// discardFailed discards every Save that has not committed.
+func (tx *transaction) discardFailed() error {
+	saves, err := listSaves(tx.dir)
+	for id := range saves {
+		if !committed(tx.dir, id) {
+			tx.discard(id, true)
+		}
 	}
-	x, err := parseFile(path, parseIndex)
+	return err
+}
+
+// earlierFiles returns the tensor files of dir's checkpoint, and of those before it that were
+// not removed. Beside an index or committed files of ours, model.safetensors is just a file of the user's.
+func earlierFiles(dir string) (names []string, err error) {
+	saves, err := listSaves(dir)
 	if err != nil {
-		return nil // no file is removed on the word of a damaged index
+		return nil, err
+	}
+	for id, files := range saves {
+		if id != "" && committed(dir, id) {
+			names = append(names, files...)
+		}
+	}
+	path := filepath.Join(dir, indexName)
+	if absent(path) && len(names) == 0 && !absent(filepath.Join(dir, singleName)) {
+		return []string{singleName}, nil
+	}
+	return append(names, foreignFiles(path)...), nil
+}
+
+// foreignFiles returns the tensor files beside an index that another program has written. It
+// takes the word neither of a damaged index, nor of one of ours that names such files.
+func foreignFiles(indexPath string) []string {
+	x, err := parseFile(indexPath, parseIndex)
+	if err != nil || x.Metadata.Version != nil {
+		return nil
 	}
 	return slices.DeleteFunc(x.files(), func(name string) bool {
 		return ourFile.MatchString(name) || name != filepath.Base(name) || !strings.HasSuffix(name, ".safetensors")
@@ -196,11 +216,25 @@ func (tx *transaction) discard(id string, stopped bool) {
 			return
 		}
 	}
-	saves, err := listSaves(tx.dir)
-	for _, name := range saves[id] {
+	files, err := unusedFiles(tx.dir, id)
+	for _, name := range files {
 		err = errors.Join(err, tx.fsys.Remove(filepath.Join(tx.dir, name)))
 	}
 	if err == nil && stopped && tx.fsys.SyncDir(tx.dir) == nil {
 		_ = tx.fsys.Remove(path)
 	}
+}
+
+// unusedFiles returns the files of a Save, unless the index names one of them.
+func unusedFiles(dir, id string) ([]string, error) {
+	saves, err := listSaves(dir)
+	path := filepath.Join(dir, indexName)
+	if err != nil || len(saves[id]) == 0 || absent(path) {
+		return saves[id], err
+	}
+	x, err := parseFile(path, parseIndex)
+	if err != nil || slices.ContainsFunc(x.files(), func(name string) bool { return strings.Contains(name, id) }) {
+		return nil, err
+	}
+	return saves[id], nil
 }

@@ -228,6 +228,7 @@ func TestSaveRemovesOnlyTheEarlierCheckpoint(t *testing.T) {
 		{singleName: ""},
 		{indexName: `{"weight_map":{"a":"part1.safetensors","b":"config.json","c":"sub/a.safetensors"}}`, "part1.safetensors": ""},
 		{indexName: `{"weight_map":{"a":"adapter.safetensors"`},
+		{indexName: `{"metadata":{"lbcomm.version":1},"weight_map":{"a":"adapter.safetensors"}}`}, // ours, and edited
 	} {
 		dir := t.TempDir()
 		onRanks(t, 1, func(r *rank) {
@@ -354,5 +355,66 @@ func TestKilledRank(t *testing.T) {
 			require.NoError(r, r.save(dir, r.generation(3)))
 			assert.Len(r, fileNames(r, dir), 2)
 		})
+	}
+}
+
+// A marker can outlive its commit: in a backup that copied it meanwhile, or where a rename is a copy.
+func TestMarkerOfTheCurrentCheckpoint(t *testing.T) {
+	for _, ending := range []string{pending, aborted} {
+		dir := t.TempDir()
+		full := &watched{before: func(op, _ string) error { return map[string]error{"write": syscall.ENOSPC}[op] }}
+		onRanks(t, 1, func(r *rank) {
+			require.NoError(r, r.save(dir, r.generation(1)))
+			stale := marker(dir, ourFile.FindStringSubmatch(fileNames(r, dir)[0])[1], ending)
+			r.write(stale, nil)
+			r.refused(save(r.ctx, r.comm, dir, r.generation(2), full, smallChunk), syscall.ENOSPC)
+			assert.Equal(r, 1, r.loadGeneration(dir))
+
+			r.write(stale, nil)
+			require.NoError(r, r.save(dir, r.generation(3)))
+			assert.Len(r, fileNames(r, dir), 2)
+		})
+	}
+}
+
+// copying is a file system on which a rename is a copy and a removal. That of the marker fails.
+type copying struct{ unsynced }
+
+func (c copying) Rename(from, to string) error {
+	if filepath.Base(to) != indexName {
+		return c.unsynced.Rename(from, to)
+	}
+	data, err := os.ReadFile(from)
+	return errors.Join(err, os.WriteFile(to, data, 0o666), syscall.EIO)
+}
+
+func TestRenameThatFailsHalfway(t *testing.T) {
+	dir := t.TempDir()
+	onRanks(t, 1, func(r *rank) {
+		require.NoError(r, r.save(dir, r.generation(1)))
+		r.refused(save(r.ctx, r.comm, dir, r.generation(2), copying{}, smallChunk), syscall.EIO)
+		assert.Equal(r, 2, r.loadGeneration(dir))
+	})
+}
+
+// Hugging Face's cache has links to files that other revisions share.
+func TestSaveOverLinks(t *testing.T) {
+	blobs, dir := t.TempDir(), t.TempDir()
+	files := map[string]string{indexName: `{"weight_map":{"w":"model-1-of-1.safetensors"}}`, "model-1-of-1.safetensors": "weights"}
+	for name, text := range files {
+		require.NoError(t, os.WriteFile(filepath.Join(blobs, name), []byte(text), 0o666))
+		if err := os.Symlink(filepath.Join(blobs, name), filepath.Join(dir, name)); err != nil {
+			t.Skip("needs symbolic links:", err)
+		}
+	}
+	onRanks(t, 1, func(r *rank) {
+		require.NoError(r, r.save(dir, r.generation(1)))
+		assert.Equal(r, 1, r.loadGeneration(dir))
+	})
+	assert.Len(t, fileNames(t, dir), 2)
+	for name, text := range files {
+		kept, err := os.ReadFile(filepath.Join(blobs, name))
+		require.NoError(t, err)
+		assert.Equal(t, text, string(kept))
 	}
 }
