@@ -202,6 +202,27 @@ func TestOneFileOfACheckpoint(t *testing.T) {
 	})
 }
 
+// Goroutines share the reading of a matrix that one rank alone wants, here under two names as with tied weights.
+func TestUnsharedMatrixIsChecked(t *testing.T) {
+	dir := t.TempDir()
+	onRanks(t, 1, func(r *rank) {
+		want, got := dense(7, 9, 1), dense(7, 9, 0)
+		require.NoError(r, r.save(dir, State{"v": want, "w": want}))
+		require.NoError(r, r.load(dir, State{"v": got, "w": got}))
+		assert.Equal(r, want, got)
+
+		path := filepath.Join(dir, fileNames(r, dir)[0])
+		sound, err := os.ReadFile(path)
+		require.NoError(r, err)
+		for i := len(sound) - 7*9*4; i < len(sound); i += smallChunk - 1 {
+			damaged := bytes.Clone(sound)
+			damaged[i]++
+			r.overwrite(path, damaged)
+			r.refused(r.load(dir, State{"w": got}), engine.ErrInvalid, `the checksum of "w"`)
+		}
+	})
+}
+
 func TestChecksumsOfPiecesCombine(t *testing.T) {
 	data := make([]byte, 100_003)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)

@@ -10,6 +10,7 @@ type task struct {
 	*tensor
 	interval
 	holdings []holding // known to the agent only
+	readSum  checksum  // in a Load, of what the agent has read so far
 }
 
 // A holding is a region that is not empty, and the ranks that each hold a copy of it.

@@ -2,6 +2,7 @@
 
 // Checkpoint compares checkpoint.Save and Load with a plain synced write and a plain read of
 // as many bytes by one rank, in the same run. Both reads come from the page cache, unless -cold is set.
+// The plain read is one system call into memory that is mapped already, while Load may use several cores.
 //
 //	go run ./drivers/checkpoint -dir DIR rows:1 rows:10000 rows:100000
 //	lbcomm run -n 2 ./drivers/checkpoint -dir DIR rows:1 cols:1 cols:64 copies:64
