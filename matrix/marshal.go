@@ -10,7 +10,8 @@ import (
 )
 
 // A marshalHeader precedes the elements, row by row. All is in the host's byte
-// order, so a host of the other order sees a wrong Magic.
+// order, so a host of the other order sees a wrong Magic. Checkpoints hold it, so
+// the numbers of the types must not change.
 type marshalHeader struct {
 	Magic, Type uint32
 	Rows, Cols  uint64

@@ -137,7 +137,7 @@ func hidden(f reflect.StructField) bool {
 }
 
 // dynamic lists the types that an empty interface may hold. On the wire a type
-// is its index plus one.
+// is its index plus one. Checkpoints hold that number, so add types only at the end.
 var dynamic = func() (nodes []*node) {
 	add := func(t reflect.Type) {
 		n, _ := compile(t) // none of these is refused

@@ -3,6 +3,7 @@ package codec
 import (
 	"math"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -45,4 +46,18 @@ func TestSchema(t *testing.T) {
 	s, err := ForStorage(reflect.TypeFor[tree]())
 	require.NoError(t, err)
 	assert.Equal(t, "struct{Weights [2]float32; Children []*^3; Notes map[string]any; Made (MarshalBinary UnmarshalBinary); Leaf bool}", s.Schema())
+}
+
+// Checkpoints hold these numbers and names, so none of them may change.
+func TestStoredTypesKeepTheirCodes(t *testing.T) {
+	var codes []string
+	for _, n := range dynamic {
+		codes = append(codes, n.typ.String()+"="+schema(n, nil))
+	}
+	var want []string
+	for _, basic := range strings.Fields("bool=bool string=string int=int64 int8=int8 int16=int16 int32=int32 int64=int64 " +
+		"uint=uint64 uint8=uint8 uint16=uint16 uint32=uint32 uint64=uint64 float32=float32 float64=float64 complex64=complex64 complex128=complex128") {
+		want = append(want, basic, "[]"+strings.Replace(basic, "=", "=[]", 1))
+	}
+	assert.Equal(t, append(want, "[]interface {}=[]any", "map[string]interface {}=map[string]any"), codes)
 }
