@@ -7,18 +7,15 @@ import (
 	_ "embed"
 	"fmt"
 
-	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
+	"github.com/lbcomm/lbcomm/examples/internal/kernel"
 	"github.com/lbcomm/lbcomm/matrix"
 )
 
 //go:embed kernels.ptx
 var ptx string
 
-const (
-	warp      = 32
-	blockSize = 8 * warp
-)
+const warp = 32 // threads
 
 // threadsPerTask lists the kernels of kernels.cu.
 var threadsPerTask = map[string]int{
@@ -26,32 +23,25 @@ var threadsPerTask = map[string]int{
 	"layer_norm": warp, "layer_norm_grad": warp, "layer_norm_sums": warp, "attend": warp, "attend_grad": warp, "cross_entropy": warp,
 }
 
-type device[F Float] struct {
-	stream  *cuda.Stream
-	kernels map[string]*cuda.Kernel
-}
+type device[F Float] struct{ kernels *kernel.Set }
 
 // OnDevice returns a Processor that queues its work on a new stream. It lasts until d is closed.
 func OnDevice[F Float](d *cuda.Device) (Processor[F], error) {
-	stream, err := d.NewStream()
-	if err != nil {
-		return nil, err
-	}
-	module, err := d.LoadPTX(ptx)
-	if err != nil {
-		return nil, err
-	}
-	p := &device[F]{stream, map[string]*cuda.Kernel{}}
+	var names []string
 	for name := range threadsPerTask {
-		p.kernels[name], err = module.Kernel(fmt.Sprintf("%s_%T", name, F(0)))
-		if err != nil {
-			return nil, err
-		}
+		names = append(names, typed[F](name))
 	}
-	return p, nil
+	kernels, err := kernel.Load(d, ptx, names...)
+	if err != nil {
+		return nil, err
+	}
+	return &device[F]{kernels}, nil
 }
 
-func (p *device[F]) Stream() matrix.Stream { return p.stream }
+// typed returns the name of a kernel's instance for F.
+func typed[F Float](name string) string { return fmt.Sprintf("%s_%T", name, F(0)) }
+
+func (p *device[F]) Stream() matrix.Stream { return p.kernels.Stream }
 
 // launch queues a kernel. Its arguments are matrices, parts of them, integers and elements.
 func (p *device[F]) launch(name string, tasks int, args ...any) error {
@@ -65,9 +55,9 @@ func (p *device[F]) launch(name string, tasks int, args ...any) error {
 		case cuda.Arg:
 			param = arg
 		case matrix.Matrix[F]:
-			param = elements(p.stream, arg)
+			param = kernel.Elements(p.kernels, arg)
 		case Tokens:
-			param = elements(p.stream, arg)
+			param = kernel.Elements(p.kernels, arg)
 		case int:
 			param = cuda.Scalar(int64(arg))
 		case F:
@@ -75,31 +65,20 @@ func (p *device[F]) launch(name string, tasks int, args ...any) error {
 		}
 		params = append(params, param)
 	}
-	blocks := (tasks*threadsPerTask[name] + blockSize - 1) / blockSize
-	return p.kernels[name].Launch(p.stream, cuda.Geometry{Grid: cuda.Dim{X: blocks}, Block: cuda.Dim{X: blockSize}}, params...)
-}
-
-func size[T engine.Number](m matrix.Matrix[T]) int {
-	rows, cols := dims(m)
-	return rows * cols
-}
-
-func elements[T engine.Number](s *cuda.Stream, m matrix.Matrix[T]) cuda.Slice[T] {
-	ptr, _ := m.Local().Ptr()
-	return cuda.Wrap[T](s.Device(), ptr, size(m))
+	return p.kernels.Launch(typed[F](name), tasks*threadsPerTask[name], params...)
 }
 
 func (p *device[F]) Embed(y, table, positions matrix.Matrix[F], tokens Tokens) error {
 	_, context := tokens.Dims()
 	_, width := dims(y)
-	return p.launch("embed", size(y), y, table, positions, tokens, context, width)
+	return p.launch("embed", kernel.Size(y), y, table, positions, tokens, context, width)
 }
 
 func (p *device[F]) EmbedGrad(dTable, dPositions, dy matrix.Matrix[F], tokens Tokens) error {
 	sequences, context := tokens.Dims()
 	rows, width := dims(dy)
 	return cmp.Or(
-		p.launch("table_grad", size(dTable), dTable, dy, tokens, rows, width),
+		p.launch("table_grad", kernel.Size(dTable), dTable, dy, tokens, rows, width),
 		p.launch("positions_grad", context*width, dPositions, dy, sequences, context*width))
 }
 
@@ -115,15 +94,15 @@ func (p *device[F]) LayerNormGrad(dx, dWeight, dBias, stats, x, weight, dy matri
 		p.launch("layer_norm_grad", rows, dx, stats, x, weight, dy, width))
 }
 
-func (p *device[F]) GELU(y, x matrix.Matrix[F]) error { return p.launch("gelu", size(x), y, x) }
+func (p *device[F]) GELU(y, x matrix.Matrix[F]) error { return p.launch("gelu", kernel.Size(x), y, x) }
 
 func (p *device[F]) GELUGrad(dx, x, dy matrix.Matrix[F]) error {
-	return p.launch("gelu_grad", size(x), dx, x, dy)
+	return p.launch("gelu_grad", kernel.Size(x), dx, x, dy)
 }
 
 // split returns qkv from its first query, key and value on. It must not be empty.
 func (p *device[F]) split(qkv matrix.Matrix[F], h Heads) (q, k, v cuda.Slice[F]) {
-	q = elements(p.stream, qkv)
+	q = kernel.Elements(p.kernels, qkv)
 	return q, q.Slice(h.Size, q.Len()), q.Slice(2*h.Size, q.Len())
 }
 
@@ -131,7 +110,7 @@ func (p *device[F]) split(qkv matrix.Matrix[F], h Heads) (q, k, v cuda.Slice[F])
 const plain, transposed = 0, 1
 
 func (p *device[F]) Attention(y, probs, qkv matrix.Matrix[F], h Heads) error {
-	if size(y) == 0 {
+	if kernel.Size(y) == 0 {
 		return nil
 	}
 	rows, cols := dims(y)
@@ -139,11 +118,11 @@ func (p *device[F]) Attention(y, probs, qkv matrix.Matrix[F], h Heads) error {
 	_, _, v := p.split(qkv, h)
 	return cmp.Or(
 		p.launch("attend", rows*heads, probs, qkv, heads, h.Size, h.Context, F(h.scale())),
-		p.launch("mix", size(y), y, h.Size, probs, plain, v, 3*h.Size, heads, h.Size, h.Context))
+		p.launch("mix", kernel.Size(y), y, h.Size, probs, plain, v, 3*h.Size, heads, h.Size, h.Context))
 }
 
 func (p *device[F]) AttentionGrad(dqkv, probs, qkv, dy matrix.Matrix[F], h Heads) error {
-	if size(dy) == 0 {
+	if kernel.Size(dy) == 0 {
 		return nil
 	}
 	rows, cols := dims(dy)
@@ -151,10 +130,10 @@ func (p *device[F]) AttentionGrad(dqkv, probs, qkv, dy matrix.Matrix[F], h Heads
 	q, k, _ := p.split(qkv, h)
 	dq, dk, dv := p.split(dqkv, h)
 	return cmp.Or(
-		p.launch("mix", size(dy), dv, 3*h.Size, probs, transposed, dy, h.Size, heads, h.Size, h.Context),
+		p.launch("mix", kernel.Size(dy), dv, 3*h.Size, probs, transposed, dy, h.Size, heads, h.Size, h.Context),
 		p.launch("attend_grad", rows*heads, probs, qkv, dy, heads, h.Size, h.Context, F(h.scale())),
-		p.launch("mix", size(dy), dq, 3*h.Size, probs, plain, k, 3*h.Size, heads, h.Size, h.Context),
-		p.launch("mix", size(dy), dk, 3*h.Size, probs, transposed, q, 3*h.Size, heads, h.Size, h.Context))
+		p.launch("mix", kernel.Size(dy), dq, 3*h.Size, probs, plain, k, 3*h.Size, heads, h.Size, h.Context),
+		p.launch("mix", kernel.Size(dy), dk, 3*h.Size, probs, transposed, q, 3*h.Size, heads, h.Size, h.Context))
 }
 
 func (p *device[F]) CrossEntropy(losses, logits matrix.Matrix[F], targets Tokens, weight F) error {
