@@ -22,7 +22,7 @@ func newAxes(s size) axes {
 	}
 }
 
-// block is a layer of GPT-2, with the names that it has in PyTorch.
+// block is a layer of GPT-2. Its parameters have the names that they have in PyTorch.
 type block[F ops.Float] struct {
 	ops                  ops.Processor[F]
 	heads                ops.Heads
@@ -58,13 +58,14 @@ func newActivations[F ops.Float](w *workspace[F], ax axes, x *matrix.Dist[F]) ac
 	}
 }
 
-// gradients are the loss's by the residual stream and by the activations. All blocks share them.
+// gradients are those of the residual stream and of the activations. All blocks share them.
 type gradients[F ops.Float] struct{ residual, normed, qkv, mixed, hidden *matrix.Dist[F] }
 
 func newGradients[F ops.Float](w *workspace[F], ax axes) gradients[F] {
 	return gradients[F]{w.add(ax.width), w.add(ax.width), w.add(ax.qkv), w.add(ax.mixed), w.add(ax.hidden)}
 }
 
+// forward runs every line, since cmp.Or gets its arguments evaluated, and returns the first error.
 func (b *block[F]) forward(ctx context.Context, a *activations[F]) error {
 	return cmp.Or(
 		b.ln1.forward(a.normed1, a.x),
@@ -80,7 +81,7 @@ func (b *block[F]) forward(ctx context.Context, a *activations[F]) error {
 		add(a.y, a.attended))
 }
 
-// backward turns d.residual from the gradient by a.y into that by a.x.
+// backward turns d.residual from the gradient of a.y into that of a.x.
 func (b *block[F]) backward(ctx context.Context, d *gradients[F], a *activations[F]) error {
 	return cmp.Or(
 		b.fcOut.backward(ctx, d.hidden, a.activated, d.residual),

@@ -32,30 +32,30 @@ func (s *session[F]) save(ctx context.Context) error {
 }
 
 // resume loads the checkpoint, if there is one.
-func (s *session[F]) resume(ctx context.Context) error {
+func (s *session[F]) resume(ctx context.Context) (found bool, err error) {
 	var saved size
 	var characters int
-	err := checkpoint.Load(ctx, s.world, s.checkpoint, checkpoint.State{"config": configState(&saved, &characters)})
+	err = checkpoint.Load(ctx, s.world, s.checkpoint, checkpoint.State{"config": configState(&saved, &characters)})
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil
+		return false, nil
 	case err != nil:
-		return err
+		return false, err
 	case saved != s.size:
-		return fmt.Errorf("its model has %v, and this one %v", saved, s.size)
+		return false, fmt.Errorf("its model has %v, and this one %v", saved, s.size)
 	case characters != len(s.corpus.Vocabulary):
-		return fmt.Errorf("it has another vocabulary, of %d characters, where this text has %d", characters, len(s.corpus.Vocabulary))
+		return false, fmt.Errorf("it has another vocabulary, of %d characters, where this text has %d", characters, len(s.corpus.Vocabulary))
 	}
 
 	state, vocabulary := s.state(), make([]rune, characters)
 	state["vocabulary"] = matrix.NewDense(1, characters, vocabulary)
 	if err := checkpoint.Load(ctx, s.world, s.checkpoint, state); err != nil {
-		return err
+		return false, err
 	}
 	for token, character := range s.corpus.Vocabulary {
 		if vocabulary[token] != character {
-			return fmt.Errorf("it has another vocabulary, with %q where this text has %q", vocabulary[token], character)
+			return false, fmt.Errorf("it has another vocabulary, with %q where this text has %q", vocabulary[token], character)
 		}
 	}
-	return nil
+	return true, nil
 }

@@ -2,8 +2,7 @@ package main
 
 import (
 	"context"
-	"os"
-	"path/filepath"
+	"math"
 	"strings"
 	"testing"
 
@@ -64,20 +63,36 @@ func TestKilledJobResumesOnAnotherLayout(t *testing.T) {
 
 func TestCheckpointOfAnotherModelIsRefused(t *testing.T) {
 	dir, vocabulary := saveAfter(t, 1), string(shortText().Vocabulary)
-	text := func(characters string) string {
-		path := filepath.Join(t.TempDir(), "text")
-		require.NoError(t, os.WriteFile(path, []byte(strings.Repeat(characters, 50)), 0o600))
-		return path
-	}
 	for want, change := range map[string]func(*config){
 		"its model has -layers 3 -width 12 -heads 3 -context 6, and this one -layers 2": func(c *config) { c.layers = 2 },
 		"and this one -layers 3 -width 12 -heads 4":                                     func(c *config) { c.heads = 4 },
-		"another vocabulary, of 86 characters, where this text has 3":                   func(c *config) { c.text = text("abc") },
-		"another vocabulary, with 'û' where this text has '光'":                          func(c *config) { c.text = text(strings.Replace(vocabulary, "û", "光", 1)) },
+		"another vocabulary, of 86 characters, where this text has 3":                   func(c *config) { c.text = textFile(t, "abc") },
+		"another vocabulary, with 'û' where this text has '光'":                          func(c *config) { c.text = textFile(t, strings.Replace(vocabulary, "û", "光", 1)) },
 	} {
 		cfg := tiny(serial, 2)
 		cfg.checkpoint = dir
 		change(&cfg)
 		assert.ErrorContains(t, run(testkit.Context(t), cfg), want)
 	}
+}
+
+// That is also how a run learns of an unwritable folder before it trains.
+func TestRunSavesBeforeItsFirstStep(t *testing.T) {
+	cfg := tiny(serial, 0)
+	cfg.text, cfg.checkpoint = textFile(t, "abc"), t.TempDir()
+	require.NoError(t, run(testkit.Context(t), cfg))
+	assert.FileExists(t, cfg.checkpoint+"/model.safetensors.index.json")
+}
+
+func TestCheckpointWithoutFiniteLossIsAnError(t *testing.T) {
+	cfg := tiny(serial, 0)
+	cfg.checkpoint = t.TempDir()
+	require.NoError(t, withSessions(t, 1, cfg, func(ctx context.Context, s *session[float64]) error {
+		s.model.lnF.bias.value.Local().Set(0, 0, math.NaN())
+		return s.save(ctx)
+	}))
+	err := lbcomm.RunLocal(testkit.Context(t), 2, engine.Config{}, func(ctx context.Context, m *lbcomm.Manager) error {
+		return runAs[float64](ctx, m, cfg, shortText())
+	})
+	assert.ErrorContains(t, err, "the loss on the held-out text is NaN")
 }

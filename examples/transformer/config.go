@@ -3,6 +3,7 @@ package main
 import (
 	"flag"
 	"fmt"
+	"os"
 
 	"github.com/lbcomm/lbcomm/examples/internal/cli"
 )
@@ -40,9 +41,9 @@ func defineFlags() func() config {
 		shard      = flag.Bool("shard", false, "shard the optimizer's state over the data-parallel ranks")
 		gpu        = flag.Bool("gpu", false, "keep the matrices on a GPU")
 		double     = flag.Bool("float64", false, "compute in float64, not float32")
-		steps      = cli.Int("steps", 600, "steps to train for, with those of the checkpoint (default 600)")
+		steps      = cli.Int("steps", 600, "steps to train for, including those in the checkpoint")
 		batch      = cli.Positive("batch", 32, "sequences in a step, over all ranks")
-		seed       = cli.Int("seed", 1, "seed of the initial weights, the batches and the sample (default 1)")
+		seed       = cli.Int("seed", 1, "seed of the initial weights, the batches and the sample")
 		rate       = cli.Positive("rate", 0.005, "peak learning rate")
 		text       = flag.String("text", "", "UTF-8 `file` to learn from (default: the first book of Newton's Opticks)")
 		checkpoint = flag.String("checkpoint", "", "`folder` to save in, and to resume from if it has a checkpoint")
@@ -68,8 +69,15 @@ func (c config) check(ranks int) error {
 		return fmt.Errorf("-tensor %d and -stages %d need a multiple of %d ranks, and the job has %d", c.tensor, c.stages, c.tensor*c.stages, ranks)
 	case c.steps < 0 || c.micro < 0:
 		return fmt.Errorf("-steps is %d and -micro %d; neither may be negative", c.steps, c.micro)
+	case isFile(c.checkpoint):
+		return fmt.Errorf("-checkpoint %s is a file; name a folder", c.checkpoint)
 	}
 	return nil
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.IsDir()
 }
 
 func (c config) microBatches() int {

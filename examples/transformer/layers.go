@@ -20,8 +20,8 @@ func multiply[F ops.Float](ctx context.Context, c, a *matrix.Dist[F], tB blas.Tr
 	return cmp.Or(matrix.LocalGemm(blas.NoTrans, tB, 1, a, b, 0, c), matrix.Contract(ctx, c, c))
 }
 
-// projection computes y = x·weightᵀ. Here and below, dy is the loss's gradient by y, and
-// backward adds to the parameters' gradients.
+// projection computes y = x·weightᵀ. Here and below, dy is the gradient of y (∂loss/∂y),
+// and backward adds to the parameters' gradients.
 type projection[F ops.Float] struct{ weight parameter[F] }
 
 func newProjection[F ops.Float](b *builder[F], name string, in, out axis) projection[F] {
@@ -80,7 +80,7 @@ func (l layerNorm[F]) forward(n normed[F], x *matrix.Dist[F]) error {
 	return l.ops.LayerNorm(n.y, n.stats, x, l.weight.value, l.bias.value)
 }
 
-// backward replaces the gradient by n.y with that by x.
+// backward replaces the gradient of n.y with that of x.
 func (l layerNorm[F]) backward(grad *matrix.Dist[F], n normed[F], x *matrix.Dist[F]) error {
 	return l.ops.LayerNormGrad(grad, l.weight.grad, l.bias.grad, n.stats, x, l.weight.value, grad)
 }

@@ -12,6 +12,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -70,25 +71,25 @@ func runAs[F ops.Float](ctx context.Context, m *lbcomm.Manager, cfg config, text
 	defer s.close()
 	report.Printf(m, "%d layers of width %d in %T, on %d × %d × %d ranks (data × stages × tensor)\n",
 		cfg.layers, cfg.width, F(0), s.mesh.Comm("data").Size(), cfg.stages, cfg.tensor)
-	report.Printf(m, "%d characters to learn from, of %d kinds\n", len(text.Train), len(text.Vocabulary))
+	report.Printf(m, "%d characters to learn from, with a vocabulary of %d\n", len(text.Train), len(text.Vocabulary))
 
 	if cfg.checkpoint != "" {
-		if err := s.resume(ctx); err != nil {
-			return fmt.Errorf("resuming from %s: %w", cfg.checkpoint, err)
+		if err := openCheckpoint(ctx, m, s); err != nil {
+			return err
 		}
-	}
-	if s.optimizer.Steps() > 0 {
-		report.Printf(m, "resumed after step %d\n", s.optimizer.Steps())
 	}
 	if err := train(ctx, m, s); err != nil {
 		return err
 	}
 
-	sample, err := s.sample(ctx, sampleLength)
+	loss, err := s.evaluate(ctx)
 	if err != nil {
 		return err
 	}
-	loss, err := s.evaluate(ctx)
+	if math.IsNaN(loss) || math.IsInf(loss, 0) {
+		return fmt.Errorf("training has diverged: the loss on the held-out text is %v; %s", loss, remedy)
+	}
+	sample, err := s.sample(ctx, sampleLength)
 	if err != nil {
 		return err
 	}
@@ -96,13 +97,33 @@ func runAs[F ops.Float](ctx context.Context, m *lbcomm.Manager, cfg config, text
 	return nil
 }
 
+// openCheckpoint resumes if it can. A run that will have something to save then saves at once, so
+// that an unwritable folder costs no training.
+func openCheckpoint[F ops.Float](ctx context.Context, m *lbcomm.Manager, s *session[F]) error {
+	found, err := s.resume(ctx)
+	if err != nil {
+		return fmt.Errorf("resuming from %s: %w", s.checkpoint, err)
+	}
+	if found {
+		report.Printf(m, "resumed after step %d\n", s.optimizer.Steps())
+	}
+	if found && s.optimizer.Steps() >= s.steps {
+		return nil
+	}
+	return s.save(ctx)
+}
+
 func train[F ops.Float](ctx context.Context, m *lbcomm.Manager, s *session[F]) error {
 	var times []time.Duration
 	for s.optimizer.Steps() < s.steps {
 		start := time.Now()
-		norm, err := s.step(ctx)
+		result, err := s.step(ctx)
 		if err != nil {
 			return err
+		}
+		if result.Skipped {
+			report.Printf(m, "step %4d/%d  skipped a batch: the gradient of %s is not finite\n", s.optimizer.Steps()+1, s.steps, result.NonFinite)
+			continue
 		}
 		times = append(times, time.Since(start))
 
@@ -118,7 +139,7 @@ func train[F ops.Float](ctx context.Context, m *lbcomm.Manager, s *session[F]) e
 			if err != nil {
 				return err
 			}
-			report.Printf(m, "step %4d/%d  batch loss %.4f  gradient norm %.3f\n", done, s.steps, loss, norm)
+			report.Printf(m, "step %4d/%d  batch loss %.4f  gradient norm %.3f\n", done, s.steps, loss, result.Norm)
 		}
 	}
 	if len(times) > 0 {

@@ -47,12 +47,28 @@ func finalLoss(t *testing.T, output string) float64 {
 	return loss
 }
 
+var diverging = procs.Define("diverging", func(ctx context.Context, _ []string) error {
+	cfg := tiny(layout{data: 1, stages: 2, tensor: 1}, 5)
+	cfg.rate, cfg.double = 1e30, false
+	return run(ctx, cfg)
+})
+
+func TestSkipsAreReportedUntilTheRunGivesUp(t *testing.T) {
+	job := procs.Start(t, procs.Spec{Program: diverging, Size: 2})
+	for _, rank := range job {
+		require.Error(t, rank.Wait(testkit.Context(t)))
+		assert.Contains(t, rank.Output(), "none of 10 batches gave a finite gradient")
+	}
+	assert.Equal(t, maxSkips-1, strings.Count(job[0].Output(), "skipped a batch: the gradient of "))
+}
+
 func TestBadFlags(t *testing.T) {
 	for want, change := range map[string]func(*config){
 		"-tensor 2 and -stages 1 need a multiple of 2 ranks, and the job has 3": func(c *config) { c.tensor = 2 },
 		"-heads 5 does not divide -width 12":                                    func(c *config) { c.heads = 5 },
 		"-stages 3 is more than -layers 2":                                      func(c *config) { c.stages, c.layers = 3, 2 },
 		"neither may be negative":                                               func(c *config) { c.steps = -1 },
+		"-checkpoint main.go is a file":                                         func(c *config) { c.checkpoint = "main.go" },
 		"one rank holds 1024 GiB at most":                                       func(c *config) { c.width, c.heads, c.batch = 6, 1, 1e12 },
 	} {
 		cfg := tiny(serial, 1)

@@ -11,10 +11,10 @@ import (
 	"github.com/lbcomm/lbcomm/trainer/pipeline"
 )
 
-// A stage is a part of the model, and the room that it works in.
+// A stage says which part of the model a rank has, and how much memory its activations need.
 type stage struct {
-	index, of   int
-	slots, rows int // so many micro-batches are under way at once, of so many tokens at most
+	index, count int
+	slots, rows  int // so many micro-batches are under way at once, of so many tokens at most
 }
 
 // model is one pipeline stage of a GPT.
@@ -44,11 +44,11 @@ type slot[F ops.Float] struct {
 
 func newModel[F ops.Float](b *builder[F], s size, vocabulary int, at stage) (*model[F], error) {
 	ax, tokens := newAxes(s), whole(vocabulary)
-	m := &model[F]{ops: b.ops, first: at.index == 0, last: at.index == at.of-1}
+	m := &model[F]{ops: b.ops, first: at.index == 0, last: at.index == at.count-1}
 	if m.first {
 		m.wte, m.wpe = b.weights("wte.weight", tokens, ax.width), b.weights("wpe.weight", whole(s.context), ax.width)
 	}
-	for layer, end := share(s.layers, at.index, at.of); layer < end; layer++ {
+	for layer, end := share(s.layers, at.index, at.count); layer < end; layer++ {
 		m.blocks = append(m.blocks, newBlock(b, fmt.Sprint("h.", layer), s))
 	}
 	if m.last {
@@ -117,10 +117,18 @@ func (m *model[F]) backward(ctx context.Context, b pipeline.MicroBatch[F], token
 	return cmp.Or(err, matrix.Copy(ctx, b.InputGrad, d.residual))
 }
 
-// zeroGradients needs them to be finite.
+// zeroGradients is quick, but leaves a NaN for any element that is not finite.
 func (m *model[F]) zeroGradients() (err error) {
 	for _, p := range m.params {
 		err = cmp.Or(err, matrix.Scale(p.Grad, 0, p.Grad))
+	}
+	return err
+}
+
+// discardGradients zeroes them whatever they hold.
+func (m *model[F]) discardGradients() (err error) {
+	for _, p := range m.params {
+		err = cmp.Or(err, p.Grad.(*matrix.Dist[F]).Fill(func(int, int) F { return 0 }))
 	}
 	return err
 }

@@ -29,7 +29,7 @@ func askPyTorch[F ops.Float](t *testing.T, tolerance float64) (path string, chec
 	require.NoError(t, withSessions(t, l.ranks(), cfg, func(ctx context.Context, s *session[F]) error {
 		assert.NoError(t, stepTo(ctx, s, steps-1))
 		assert.NoError(t, s.save(ctx))
-		myNorm, err := s.step(ctx)
+		result, err := s.step(ctx)
 		assert.NoError(t, err)
 		myLoss, err := s.meanLoss(ctx, s.training)
 		if s.world.Rank() == 0 {
@@ -37,7 +37,7 @@ func askPyTorch[F ops.Float](t *testing.T, tolerance float64) (path string, chec
 			for i := range s.batch {
 				sequences = append(sequences, s.corpus.Train[s.start(steps-1, i):][:s.context+1])
 			}
-			job["sequences"], job["rate"], loss, norm = sequences, s.rateAt(steps-1), myLoss, myNorm
+			job["sequences"], job["rate"], loss, norm = sequences, s.rateAt(steps-1), myLoss, result.Norm
 		}
 		return err
 	}))

@@ -22,7 +22,11 @@ const (
 	epsilon = 1e-6
 	maxNorm = 1
 	warmUp  = 100 // steps until the peak learning rate
+	// After so many batches in a row without a finite gradient, the weights are to blame.
+	maxSkips = 10
 )
+
+const remedy = "start afresh with a lower -rate"
 
 // A session is one rank's part in training. Its methods that take a context are collectives.
 type session[F ops.Float] struct {
@@ -35,26 +39,28 @@ type session[F ops.Float] struct {
 	model     *model[F]
 	optimizer *optim.Optimizer[F]
 	training  *batch[F]
+	skips     int // batches skipped since the last step, so none in a checkpoint
 }
 
 func newSession[F ops.Float](ctx context.Context, world *engine.Comm, p ops.Processor[F], cfg config, text corpus.Corpus) (*session[F], error) {
 	// Each rank has read the flags and the text for itself, perhaps on another machine.
 	err := world.Agree(ctx, "start", engine.Proposal{Invalid: cfg.check(world.Size()), Args: []string{
 		fmt.Sprint(cfg.size), fmt.Sprintf("-steps %d -batch %d -seed %d", cfg.steps, cfg.batch, cfg.seed),
-		fmt.Sprintf("a text of %d characters", len(text.Train)+len(text.HeldOut)),
+		fmt.Sprintf("-checkpoint %q -save-every %d", cfg.checkpoint, cfg.saveEvery),
+		fmt.Sprintf("a text of %d characters with checksum %08x", len(text.Train)+len(text.HeldOut), text.Checksum),
 	}})
 	if err != nil {
 		return nil, err
 	}
 	s := &session[F]{config: cfg, corpus: text, world: world}
-	if err := s.connect(ctx, p); err != nil {
+	if err := s.setUp(ctx, p); err != nil {
 		s.close()
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *session[F]) connect(ctx context.Context, p ops.Processor[F]) (err error) {
+func (s *session[F]) setUp(ctx context.Context, p ops.Processor[F]) (err error) {
 	// The tensor-parallel ranks communicate most, so they come last, and are neighbours.
 	s.mesh, err = grid.NewMesh(ctx, s.world,
 		grid.Dim{Name: "data"}, grid.Dim{Name: "stage", Size: s.stages}, grid.Dim{Name: "tensor", Size: s.tensor})
@@ -72,7 +78,7 @@ func (s *session[F]) connect(ctx context.Context, p ops.Processor[F]) (err error
 		return err
 	}
 	s.model, err = newModel(&builder[F]{ops: p, grid: s.grid, seed: s.seed}, s.size, len(s.corpus.Vocabulary), stage{
-		index: stages.Rank(), of: s.stages, slots: s.pipeline.Slots(s.microBatches()), rows: s.microSequences() * s.context,
+		index: stages.Rank(), count: s.stages, slots: s.pipeline.Slots(s.microBatches()), rows: s.microSequences() * s.context,
 	})
 	if err != nil {
 		return err
@@ -104,26 +110,31 @@ func (s *session[F]) microSequences() int {
 
 func ceilDiv(n, d int) int { return (n-1)/d + 1 }
 
-// step trains on the next batch, and returns the gradient's norm before clipping.
-func (s *session[F]) step(ctx context.Context) (norm float64, err error) {
+// step trains on the next batch. If the optimizer skips it, the next call tries another.
+func (s *session[F]) step(ctx context.Context) (optim.Result, error) {
 	step, b := s.optimizer.Steps(), s.training
 	if err := cmp.Or(b.load(ctx, s.corpus.Train, func(i int) int { return s.start(step, i) }), s.model.zeroGradients()); err != nil {
-		return 0, err
+		return optim.Result{}, err
 	}
 	if err := s.pipeline.Train(ctx, b.rows, b.forward, b.backward); err != nil {
-		return 0, err
+		return optim.Result{}, err
 	}
 	result, err := s.optimizer.Step(ctx, s.rateAt(step), b.sequences())
-	if err == nil && result.Skipped {
-		err = fmt.Errorf("in step %d the gradient of %s is not finite; try a lower -rate", step+1, result.NonFinite)
+	if err != nil || !result.Skipped {
+		s.skips = 0
+		return result, err
 	}
-	return result.Norm, err
+	s.skips++
+	if s.skips == maxSkips {
+		return result, fmt.Errorf("training has diverged: in step %d, none of %d batches gave a finite gradient; %s", step+1, maxSkips, remedy)
+	}
+	return result, s.model.discardGradients()
 }
 
 // start returns where in the text the ith sequence of a step begins.
 func (s *session[F]) start(step, i int) int {
 	var source rand.PCG
-	source.Seed(uint64(s.seed), uint64(step)<<32|uint64(i))
+	source.Seed(uint64(s.seed)^uint64(s.skips)<<56, uint64(step)<<32|uint64(i))
 	return int(source.Uint64() % uint64(len(s.corpus.Train)-s.context))
 }
 

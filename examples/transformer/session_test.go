@@ -3,7 +3,10 @@ package main
 import (
 	"context"
 	"fmt"
+	"math"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -18,6 +21,7 @@ import (
 	"github.com/lbcomm/lbcomm/examples/internal/ops"
 	"github.com/lbcomm/lbcomm/internal/testing/gputest"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
+	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
 )
 
@@ -50,6 +54,13 @@ var shortText = sync.OnceValue(func() corpus.Corpus {
 	return text
 })
 
+// textFile returns a file that repeats some characters.
+func textFile(t *testing.T, characters string) string {
+	path := filepath.Join(t.TempDir(), "text")
+	require.NoError(t, os.WriteFile(path, []byte(strings.Repeat(characters, 50)), 0o600))
+	return path
+}
+
 // withSessions calls f on every rank, after resuming if cfg has a checkpoint.
 func withSessions[F ops.Float](t *testing.T, ranks int, cfg config, f func(context.Context, *session[F]) error) error {
 	return engine.RunLocal(testkit.Context(t), ranks, engine.Config{}, func(ctx context.Context, world *engine.Comm) error {
@@ -70,7 +81,7 @@ func withSessions[F ops.Float](t *testing.T, ranks int, cfg config, f func(conte
 		}
 		defer s.close()
 		if cfg.checkpoint != "" {
-			if err := s.resume(ctx); err != nil {
+			if _, err := s.resume(ctx); err != nil {
 				return err
 			}
 		}
@@ -195,11 +206,55 @@ func TestTheExampleAllocatesNothingInAStep(t *testing.T) {
 	}))
 }
 
-func TestDivergenceIsAnError(t *testing.T) {
-	cfg := tiny(layout{data: 1, stages: 2, tensor: 1}, 0)
-	cfg.rate = 1e30
-	err := withSessions(t, 2, cfg, func(ctx context.Context, s *session[float32]) error {
-		return stepTo(ctx, s, 10)
-	})
-	assert.ErrorContains(t, err, "is not finite; try a lower -rate")
+// A NaN in the embedding of a rare character spoils only the batches that have that character.
+func TestBatchWithoutFiniteGradientIsSkipped(t *testing.T) {
+	counts := map[int32]int{}
+	for _, token := range shortText().Train {
+		counts[token]++
+	}
+	lastNorm := func(l layout) (norm float64) {
+		require.NoError(t, withSessions(t, l.ranks(), tiny(l, 0), func(ctx context.Context, s *session[float64]) error {
+			assert.NoError(t, stepTo(ctx, s, 1))
+			next := s.corpus.Train[s.start(1, s.batch-1):][:s.context]
+			rare := slices.MinFunc(next, func(a, b int32) int { return counts[a] - counts[b] })
+			if s.model.first {
+				s.model.wte.value.Local().Set(int(rare), 0, math.NaN())
+			}
+			result, err := s.step(ctx)
+			assert.NoError(t, err)
+			assert.True(t, result.Skipped)
+			assert.Equal(t, 1, s.optimizer.Steps())
+			for err == nil && s.optimizer.Steps() < 3 {
+				result, err = s.step(ctx)
+			}
+			if s.world.Rank() == 0 {
+				norm = result.Norm
+			}
+			return err
+		}))
+		return norm
+	}
+	assert.InDelta(t, lastNorm(serial), lastNorm(layout{data: 2, stages: 2, tensor: 2, shard: true}), 1e-9)
+}
+
+func TestRanksWithDifferentInputsAreRefused(t *testing.T) {
+	for want, change := range map[string]func(*config){
+		"with checksum": func(c *config) { c.text = textFile(t, "acb") },
+		"-save-every 7": func(c *config) { c.saveEvery = 7 },
+	} {
+		cfg := tiny(layout{data: 2, stages: 1, tensor: 1}, 1)
+		cfg.text = textFile(t, "abc")
+		configs := []config{cfg, cfg}
+		change(&configs[1])
+		err := lbcomm.RunLocal(testkit.Context(t), 2, engine.Config{}, func(ctx context.Context, m *lbcomm.Manager) error {
+			mine := configs[m.World().Rank()]
+			text, err := corpus.Load(mine.text, mine.context)
+			if err != nil {
+				return err
+			}
+			return runAs[float32](ctx, m, mine, text)
+		})
+		assert.ErrorIs(t, err, engine.ErrMismatch)
+		assert.ErrorContains(t, err, want)
+	}
 }

@@ -68,6 +68,9 @@ func Int(name string, value int, usage string) *int {
 // IntVar is to Int as flag.IntVar is to flag.Int.
 func IntVar(p *int, name string, value int, usage string) {
 	*p = value
+	if value > 0 { // other defaults stand for a rule, which usage explains
+		usage = fmt.Sprintf("%s (default %d)", usage, value)
+	}
 	flag.Func(name, usage, func(text string) (err error) {
 		if *p, err = strconv.Atoi(text); err != nil {
 			return errors.New("want a whole decimal number")

@@ -4,6 +4,7 @@ package corpus
 import (
 	_ "embed"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"os"
 	"slices"
@@ -19,7 +20,7 @@ import (
 //go:embed opticks.txt
 var opticks string
 
-// The last tenth of a text is held out, but no more than this where a sequence is shorter.
+// The last tenth of a text is held out, up to heldOutLimit characters or one sequence, whichever is more.
 const heldOutShare, heldOutLimit = 10, 1 << 15
 
 // Corpus is a text in two parts. A token is an index into Vocabulary.
@@ -27,6 +28,8 @@ type Corpus struct {
 	// Vocabulary has the text's distinct characters, in ascending order.
 	Vocabulary     []rune
 	Train, HeldOut []int32
+	// Checksum is the CRC-32 of the whole text.
+	Checksum uint32
 }
 
 // Load reads a UTF-8 file, or the embedded text if path is empty. It drops a byte order mark, and
@@ -44,7 +47,8 @@ func Load(path string, context int) (Corpus, error) {
 	if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
 		return Corpus{}, fmt.Errorf("%s is not UTF-8 text; save it in that encoding", name)
 	}
-	tokens := []rune(strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n"))
+	text = strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")
+	tokens := []rune(text)
 	if least := heldOutShare * (context + 1); len(tokens) < least {
 		return Corpus{}, fmt.Errorf("%s is too short: it has %d characters, and a context of %d needs %d", name, len(tokens), context, least)
 	}
@@ -61,7 +65,7 @@ func Load(path string, context int) (Corpus, error) {
 		tokens[i] = tokenOf[character]
 	}
 	cut := len(tokens) - min(len(tokens)/heldOutShare, max(heldOutLimit, context+1))
-	return Corpus{vocabulary, tokens[:cut], tokens[cut:]}, nil
+	return Corpus{vocabulary, tokens[:cut], tokens[cut:], crc32.ChecksumIEEE([]byte(text))}, nil
 }
 
 // Decode returns the text that tokens stand for.

@@ -63,7 +63,7 @@ func (p *host[F]) AttentionGrad(dqkv, probs, qkv, dy matrix.Matrix[F], h Heads) 
 			prob, dMixed := all.view(h, first, head, h.Context), dys.view(h, first, head, h.Size)
 			fromTriangle(dv, 1, blas.Trans, prob, dMixed)
 			intoTriangle(dProb, 1, dMixed, v)
-			for i := range h.Context { // prob becomes the gradient by the scores
+			for i := range h.Context { // prob becomes the gradient of the scores
 				seen, dSeen := prob.row(i)[:i+1], dProb.row(i)[:i+1]
 				p.loops.SoftmaxGrad(seen, dSeen, p.loops.Dot(seen, dSeen))
 			}

@@ -24,7 +24,7 @@ const epsilon = 1e-5
 
 // Processor works on the local parts of matrices, which may be empty but have no padding.
 // Activations have a row for each token, sequence after sequence. Results come first, and dx is
-// the loss's gradient by x. Gradients of activations are overwritten, and those of parameters added to.
+// the gradient of x (∂loss/∂x). Gradients of activations are overwritten, and those of parameters added to.
 type Processor[F Float] interface {
 	// Stream says where the matrices live: nil for the host.
 	Stream() matrix.Stream
