@@ -21,7 +21,6 @@ const (
 	dead
 )
 
-
 // A Link carries all communicators' frames between two ranks.
 type Link struct {
 	Peer    int // in the world
@@ -68,7 +67,6 @@ func (l *Link) Err() error { return l.err }
 func (l *Link) HasReceived(frames [2]uint64) bool {
 	return l.received >= frames[l.purpose-forNearLink] || l.state == dead
 }
-
 
 // IsShared reports whether the link has come up in shared memory, where a frame is whole once its header has come.
 func (l *Link) IsShared() bool { return l.shm != nil }

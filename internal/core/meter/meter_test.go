@@ -65,8 +65,8 @@ func TestSamplesStandForTheCallsBetweenThem(t *testing.T) {
 
 func TestSampleThatLostItsCoreIsNotMultiplied(t *testing.T) {
 	var m Meter
-	timed := time.Duration(shortCalls(&m, 1000, time.Second))
-	assert.Equal(t, timed*time.Second+(1000-timed)*maxHead, m.Snapshot().Time)
+	timed := shortCalls(&m, 1000, time.Second)
+	assert.Equal(t, time.Duration(timed)*time.Second+time.Duration(1000-timed)*maxHead, m.Snapshot().Time)
 }
 
 func TestUntimedCallThatBlocksIsDatedBackByItsHead(t *testing.T) {

@@ -27,7 +27,7 @@ type planner struct {
 
 // makePlan fills the plan of o's entry, which later calls like o then share.
 func (g *Group) makePlan(o *op) {
-	p, request, built := &o.entry.Plan, &g.planner.request, &g.planner.built
+	p, request, built := &o.entry.Plan, &g.request, &g.built
 	p.kernel = reduce.For(o.Type, o.Op)
 	*request = schedule.Request{
 		Verb: o.Verb, Root: o.Root, Count: o.Own, ElemSize: max(o.Type.Size(), 1),

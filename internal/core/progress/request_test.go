@@ -89,7 +89,7 @@ func TestSweepVisitsNoGroupThatOnlyWaits(t *testing.T) {
 		for rank, g := range pair {
 			g.Open(Membership{Rank: rank, Members: []int{0, 1}})
 			g.Connect([]uint32{pair[0].Context(), pair[1].Context()}, nil)
-			defer g.Release()
+			defer func() { assert.NoError(t, g.Release()) }()
 		}
 		requests = append(requests, pair[0].Start(ctx, bytesCall(call.Recv, 1, nil), nil), pair[0].Start(ctx, &call.Spec{Verb: call.Barrier}, nil))
 		others = append(others, pair[1])
