@@ -40,7 +40,7 @@ func trainInPyTorch(t *testing.T, shape mesh, steps int) (outcomes []outcome) {
 	}
 	input, err := json.Marshal(problem)
 	require.NoError(t, err)
-	command := exec.CommandContext(testkit.Context(t), python, "testdata/reference.py")
+	command := exec.CommandContext(testkit.Context(t), python, "testdata/optimizers.py")
 	command.Stdin, command.Stderr = bytes.NewReader(input), t.Output()
 	output, err := command.Output()
 	require.NoError(t, err)
