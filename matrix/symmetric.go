@@ -7,6 +7,7 @@ import (
 	"gonum.org/v1/gonum/blas"
 
 	"github.com/lbcomm/lbcomm/internal/device"
+	"github.com/lbcomm/lbcomm/internal/kernel/eigen"
 	"github.com/lbcomm/lbcomm/internal/kernel/gemm"
 )
 
@@ -52,6 +53,40 @@ func CholeskyInverse[F float32 | float64](m *Dense[F]) error {
 	}
 	if order := gemm.Product[F](gemm.Installed[F]).Invert(device.OnHost[F](local.View)); order > 0 {
 		return failure(name, fmt.Errorf("the leading %d×%[1]d block is %w", order, ErrNotPositiveDefinite))
+	}
+	return nil
+}
+
+// SymmetricEigen finds the eigenvalues and eigenvectors of a symmetric n×n matrix in host
+// memory, of which it reads only the upper triangle. It sets the 1×n values to the eigenvalues
+// in ascending order, and replaces m with orthonormal eigenvectors, one in each column.
+//
+// The errors in the eigenvalues are of the order of the type's precision times the largest
+// magnitude among them, so a singular matrix may get slightly negative ones. Strides and
+// threads do not change the result's bits.
+//
+// An element that is not finite is [engine.ErrInvalid], and leaves m and values as they were.
+// An eigenvalue that overflows F is [engine.ErrInvalid] too, and leaves them undefined.
+func SymmetricEigen[F float32 | float64](m, values *Dense[F]) error {
+	const name = "symmetric eigen"
+	var views [2]device.View
+	space, err := locateAll[F](views[:], m, values)
+	a, v := views[0], views[1]
+	switch {
+	case err != nil:
+	case space != device.Host:
+		err = errors.New("the matrices are on a device; Copy them to the host")
+	case a.Rows != a.Cols:
+		err = fmt.Errorf("a %d×%d matrix; it must be square", a.Rows, a.Cols)
+	case v.Rows != 1 || v.Cols != a.Rows:
+		err = fmt.Errorf("%d×%d values for a matrix of order %d; they must be 1×%[3]d", v.Rows, v.Cols, a.Rows)
+	case a.Overlaps(v):
+		err = errors.New("the values overlap the matrix")
+	default:
+		err = eigen.Symmetric(device.OnHost[F](a), device.OnHost[F](v).Data)
+	}
+	if err != nil {
+		return invalid(name, err)
 	}
 	return nil
 }
