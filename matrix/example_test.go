@@ -164,3 +164,22 @@ func ExampleReduceRows() {
 	}
 	// Output: [2 12] 13
 }
+
+// Only the upper triangle counts. An eigenvector's sign is arbitrary.
+func ExampleSymmetricEigen() {
+	m := matrix.NewDense(2, 2, []float64{
+		5, 2,
+		0, 2,
+	})
+	values := matrix.NewDense[float64](1, 2, nil)
+	if err := matrix.SymmetricEigen(m, values); err != nil {
+		fmt.Println(err)
+		return
+	}
+	for j := range 2 {
+		fmt.Printf("%.3g along (1, %.3g)\n", values.At(0, j), m.At(1, j)/m.At(0, j))
+	}
+	// Output:
+	// 1 along (1, -2)
+	// 6 along (1, 0.5)
+}

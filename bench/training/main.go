@@ -10,10 +10,10 @@
 //
 // It installs the peers from conda-forge with micromamba, unless -peers holds them.
 //
-// A local product is called once, and then at least three times and for 50 ms. A step, or a
-// distributed product, follows a barrier, and takes the time of its slowest rank. Drivers
-// report the median of those calls. Our transformer is examples/transformer itself, which
-// reports rank 0's median step; its ranks meet in every step, to clip the gradients.
+// A local product or an eigensolver is called once, and then at least three times and for 50 ms.
+// A step, or a distributed product, follows a barrier, and takes the time of its slowest rank.
+// Drivers report the median of those calls. Our transformer is examples/transformer itself,
+// which reports rank 0's median step; its ranks meet in every step, to clip the gradients.
 //
 // In each round every library runs once at each of its settings. A ratio is the median over
 // the rounds of a setting's time over lbcomm's in the same round, and in each case the

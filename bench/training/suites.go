@@ -49,6 +49,16 @@ func products(element string, shapes ...[3]int) (cases []string) {
 	return cases
 }
 
+// factors have as many samples as a batch, which leaves the larger ones singular, and then enough for full rank.
+func factors() (cases []string) {
+	for _, element := range []string{"float32", "float64"} {
+		for _, sizes := range []string{"129:256", "1025:256", "1025:4096"} {
+			cases = append(cases, "eigen:"+element+":"+sizes)
+		}
+	}
+	return cases
+}
+
 func (t tools) suites() (all []suite) {
 	for _, element := range []string{"float32", "float64"} {
 		all = append(all, suite{"product-" + element, "Product, " + element,
@@ -59,6 +69,7 @@ func (t tools) suites() (all []suite) {
 		suite{"product-threads", "Product, 1024³, two threads", cubes, t.multipliers(2)},
 		suite{"product-avx2", "Product, 1024³, all held to AVX2", cubes,
 			t.multipliers(1, "GODEBUG=cpu.avx512f=off", "MKL_ENABLE_INSTRUCTIONS=AVX2", "OPENBLAS_CORETYPE=Haswell")},
+		suite{"eigen", "`SymmetricEigen` of K-FAC factors", [][]string{factors()}, t.eigensolvers()},
 		suite{"ddp", "Data-parallel step, 2 ranks", [][]string{{"ddp"}}, t.trainers(2)},
 		suite{"ddp-in-place", "The same with `InPlace`", [][]string{{"ddp"}}, t.trainers(2, "-in-place")},
 		suite{"kfac", "K-FAC step, 1 rank", [][]string{{"kfac"}}, t.trainers(1)},
@@ -102,6 +113,11 @@ func (t tools) multipliers(threads int, env ...string) []contender {
 	mkl := contender{name: "MKL", command: []string{t.built("mklbench")}, env: env}
 	openBLAS := contender{name: "OpenBLAS", command: []string{t.built("openblasbench")}, env: env}
 	return []contender{t.lbcomm("step", 1, env), openBLAS, t.pyTorch("step.py", env), mkl, t.withIntelsKernels(mkl)}
+}
+
+func (t tools) eigensolvers() []contender {
+	torch := t.pyTorch("step.py", threadsEnv(1))
+	return []contender{t.lbcomm("step", 1, threadsEnv(1)), torch, t.withIntelsKernels(torch)}
 }
 
 // torchrun runs several ranks of PyTorch both unbound, as torchrun leaves them, and bound to cores.

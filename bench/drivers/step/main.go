@@ -41,6 +41,8 @@ func run(ctx context.Context) error {
 			seconds, err = kfacStep(ctx, m)
 		case "gemm":
 			seconds, err = distributedProduct(ctx, m, rest)
+		case "eigen":
+			seconds, err = eigen(ctx, rest)
 		case "float32":
 			seconds, err = localProduct[float32](rest)
 		case "float64":

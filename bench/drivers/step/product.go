@@ -57,17 +57,26 @@ func localProduct[F float32 | float64](spec string) (float64, error) {
 	a, atA := operand[F](tA, m, k)
 	b, atB := operand[F](tB, k, n)
 	c := matrix.NewDense[F](m, n, nil)
-	err := matrix.LocalGemm(tA, tB, 1, a, b, 0, c)
+	seconds, err := timeAlone(func() error { return matrix.LocalGemm(tA, tB, 1, a, b, 0, c) })
+	if err != nil {
+		return 0, err
+	}
+	return seconds, checkElement(c.At(m-1, n-1), m-1, n-1, k, atA, atB)
+}
+
+// timeAlone calls f once, and returns the median seconds of further calls.
+func timeAlone(f func() error) (float64, error) {
+	err := f()
 	var seconds []float64
 	for end := time.Now().Add(50 * time.Millisecond); err == nil && (len(seconds) < 3 || time.Now().Before(end)); {
 		start := time.Now()
-		err = matrix.LocalGemm(tA, tB, 1, a, b, 0, c)
+		err = f()
 		seconds = append(seconds, time.Since(start).Seconds())
 	}
 	if err != nil {
 		return 0, err
 	}
-	return harness.Median(seconds), checkElement(c.At(m-1, n-1), m-1, n-1, k, atA, atB)
+	return harness.Median(seconds), nil
 }
 
 func distributedProduct(ctx context.Context, m *lbcomm.Manager, size string) (float64, error) {

@@ -254,8 +254,7 @@ func TestRootsInterlaceAndGiveBackZ(t *testing.T) {
 	}
 }
 
-func benchmark[F gemm.Float](b *testing.B, samples int) {
-	const n = 1025
+func benchmark[F gemm.Float](b *testing.B, n, samples int) {
 	input := tabulate[F](n, n, factor(n, samples, rand.New(rand.NewPCG(6, 1))))
 	m, values := gemm.RowMajor(make([]F, n*n), n, n, n), make([]F, n)
 	for b.Loop() {
@@ -265,8 +264,10 @@ func benchmark[F gemm.Float](b *testing.B, samples int) {
 }
 
 func BenchmarkSymmetric(b *testing.B) {
-	for _, samples := range []int{256, 4096} {
-		b.Run(fmt.Sprint("float32/", samples), func(b *testing.B) { benchmark[float32](b, samples) })
-		b.Run(fmt.Sprint("float64/", samples), func(b *testing.B) { benchmark[float64](b, samples) })
+	for _, size := range [][2]int{{129, 256}, {1025, 256}, {1025, 4096}} {
+		n, samples := size[0], size[1]
+		name := fmt.Sprintf("order=%d/samples=%d/", n, samples)
+		b.Run(name+"float32", func(b *testing.B) { benchmark[float32](b, n, samples) })
+		b.Run(name+"float64", func(b *testing.B) { benchmark[float64](b, n, samples) })
 	}
 }
