@@ -61,9 +61,8 @@ func CholeskyInverse[F float32 | float64](m *Dense[F]) error {
 // memory, of which it reads only the upper triangle. It sets the 1×n values to the eigenvalues
 // in ascending order, and replaces m with orthonormal eigenvectors, one in each column.
 //
-// The errors in the eigenvalues are of the order of the type's precision times the largest
-// magnitude among them, so a singular matrix may get slightly negative ones. Strides and
-// threads do not change the result's bits.
+// The errors in the eigenvalues are relative to the largest magnitude among them, so a singular
+// matrix may get slightly negative ones. Strides and threads do not change the result's bits.
 //
 // An element that is not finite is [engine.ErrInvalid], and leaves m and values as they were.
 // An eigenvalue that overflows F is [engine.ErrInvalid] too, and leaves them undefined.

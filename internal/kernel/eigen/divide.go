@@ -1,7 +1,9 @@
 package eigen
 
 import (
+	"cmp"
 	"math"
+	"slices"
 
 	"github.com/lbcomm/lbcomm/internal/kernel/gemm"
 )
@@ -110,6 +112,16 @@ func (c *divider[F]) deflate(d []float64, rho float64, q rows[F]) {
 		}
 		c.support[last], c.kept[len(c.kept)-1] = deflated, i
 	}
+}
+
+// ascending returns the indices of d in the order of its values. They last until the next call.
+func (c *divider[F]) ascending(d []float64) []int {
+	order := resize(&c.order, len(d))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(i, j int) int { return cmp.Or(cmp.Compare(d[i], d[j]), i-j) })
+	return order
 }
 
 func rotate[F gemm.Float](x, y []F, cos, sin float64) {

@@ -7,19 +7,16 @@
 //
 // The order of all operations follows from the matrix's values, so strides, addresses and
 // threads do not change a result. The instruction set may, through the order of the sums in
-// [multiplyRows] and through the products that a compiler fuses.
+// multiplyRows and through the products that a compiler fuses.
 package eigen
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"sync"
 
 	"github.com/lbcomm/lbcomm/internal/kernel/gemm"
-	"github.com/lbcomm/lbcomm/internal/kernel/vector"
 )
 
 // Symmetric sets values to the eigenvalues, in ascending order, of the symmetric matrix in
@@ -43,7 +40,7 @@ func Symmetric[F gemm.Float](m gemm.Matrix[F], values []F) error {
 	_, exponent := math.Frexp(largest)
 	w.load(result, n, -exponent)
 	w.tridiagonalize()
-	w.diagonalize(w.d, w.e, result)
+	w.diagonalize(w.d, w.e, result) // m serves as scratch
 	w.transformBack(w.vectors)
 
 	sorted := w.a // whose reflectors are no longer needed
@@ -83,22 +80,6 @@ func largestElement[F gemm.Float](m rows[F], n int) (largest float64, err error)
 		}
 	}
 	return largest, nil
-}
-
-// scaleByPowerOfTwo sets dst to src·2^exponent. It takes two steps, since F may not hold that power.
-func scaleByPowerOfTwo[F gemm.Float](dst, src []F, exponent int) {
-	vector.Scale(dst, F(math.Ldexp(1, exponent/2)), src)
-	vector.Scale(dst, F(math.Ldexp(1, exponent-exponent/2)), dst)
-}
-
-// ascending returns the indices of d in the order of its values. They last until the next call.
-func (c *divider[F]) ascending(d []float64) []int {
-	order := resize(&c.order, len(d))
-	for i := range order {
-		order[i] = i
-	}
-	slices.SortFunc(order, func(i, j int) int { return cmp.Or(cmp.Compare(d[i], d[j]), i-j) })
-	return order
 }
 
 // epsilon returns the distance from 1 to the next F.

@@ -49,6 +49,12 @@ func (r *reduction[F]) load(m rows[F], n, exponent int) {
 	}
 }
 
+// scaleByPowerOfTwo sets dst to src·2^exponent. It takes two steps, since F may not hold that power.
+func scaleByPowerOfTwo[F gemm.Float](dst, src []F, exponent int) {
+	vector.Scale(dst, F(math.Ldexp(1, exponent/2)), src)
+	vector.Scale(dst, F(math.Ldexp(1, exponent-exponent/2)), dst)
+}
+
 // moveDiagonal adds a's element (i, i) to the diagonal, and restores row i's zeros from a column on.
 func (r *reduction[F]) moveDiagonal(i, from int) {
 	row := r.a.row(i, from, i+1)
@@ -83,16 +89,8 @@ func (r *reduction[F]) tridiagonalize() {
 // step reduces row i, and adds a pair to the rows that the panel has filled.
 func (r *reduction[F]) step(i, filled int) {
 	from := roundDown(i, kernelCols)
-	v, w := r.a.row(i, from, r.padded), r.panel.row(filled+1, from, r.padded)
-	var unused [kernelRows]F
-	for p := 0; p < filled; p += kernelRows {
-		var weights [kernelRows]F
-		for q := range weights {
-			weights[q] = -r.swapped.row(p+q, i, i+1)[0]
-		}
-		multiplyRows(r.panel.from(p, from), &weights, v, r.diagonal[from:], &unused)
-	}
-	r.moveDiagonal(i, from)
+	v := r.a.row(i, from, r.padded)
+	r.updateRow(i, from, filled)
 	r.d[i] = float64(r.diagonal[i])
 	if i == r.n-1 {
 		return
@@ -102,24 +100,37 @@ func (r *reduction[F]) step(i, filled int) {
 		return
 	}
 
-	// w = p − (τ/2)(pᵀv)·v, where p = τ·(A − panelᵀ·swapped)·v. It is formed outside the panel, which the kernel reads.
-	p := r.swapped.row(filled, from, r.padded)
-	r.multiply(p, v, from, i%2 == 0)
+	// w = p − (τ/2)(pᵀv)·v, where p = τ·(A − panelᵀ·swapped)·v. It is formed outside the
+	// panel, since the kernel reads beyond the filled rows, where it must find zeros.
+	w := r.swapped.row(filled, from, r.padded)
+	r.multiply(w, v, from, i%2 == 0)
 	for k := 0; k < filled; k += kernelRows {
-		var zeros, sums [kernelRows]F
-		multiplyRows(r.panel.from(k, from), &zeros, p, v, &sums)
-		multiplyRows(r.panel.from(k, from), &[kernelRows]F{-sums[1], -sums[0], -sums[3], -sums[2]}, p, v, &unused)
+		var zeros, sums, unused [kernelRows]F
+		multiplyRows(r.panel.from(k, from), &zeros, w, v, &sums)
+		multiplyRows(r.panel.from(k, from), &[kernelRows]F{-sums[1], -sums[0], -sums[3], -sums[2]}, w, v, &unused)
 	}
-	clear(p[:i+1-from])
-	vector.Scale(p, r.tau[i], p)
+	clear(w[:i+1-from])
+	vector.Scale(w, r.tau[i], w)
 	var dot float64
 	for j, x := range v {
-		dot += float64(x) * float64(p[j])
+		dot += float64(x) * float64(w[j])
 	}
-	vector.AddScaled(p, p, F(-0.5*float64(r.tau[i])*dot), v)
-	copy(w, p)
+	vector.AddScaled(w, w, F(-0.5*float64(r.tau[i])*dot), v)
 	copy(r.panel.row(filled, from, r.padded), v)
+	copy(r.panel.row(filled+1, from, r.padded), w)
 	copy(r.swapped.row(filled+1, from, r.padded), v)
+}
+
+// updateRow subtracts row i of panelᵀ·swapped from that of A, from a column on.
+func (r *reduction[F]) updateRow(i, from, filled int) {
+	for k := 0; k < filled; k += kernelRows {
+		var weights, unused [kernelRows]F
+		for j := range weights {
+			weights[j] = -r.swapped.from(k+j, i).data[0]
+		}
+		multiplyRows(r.panel.from(k, from), &weights, r.a.row(i, from, r.padded), r.diagonal[from:], &unused) // any x would do
+	}
+	r.moveDiagonal(i, from)
 }
 
 // multiply sets y to the product of x with A from row and column from on. Rows that already
