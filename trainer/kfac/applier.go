@@ -1,10 +1,10 @@
 package kfac
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"math"
-
-	"gonum.org/v1/gonum/blas"
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
@@ -17,163 +17,193 @@ type applier[T float] struct {
 	cfg       Config
 	model     model[T]
 	layers    []workspace[T]
-	installed bool // there are inverses
+	owners    []int // of each layer, with SpreadPreconditioning
+	installed bool  // there is a usable outcome
 
 	// Room for any one layer's intermediate results.
-	product, result           []T
-	doubleGrad, doubleProduct []float64
-	doubleInverses            [2][]float64
+	product, result                         []T
+	doubleGrad, doubleProduct, doubleResult []float64
+	doubleFactors                           [2]struct{ matrix, values []float64 }
 }
 
 type workspace[T float] struct {
-	grad *matrix.Dense[T] // the weights' gradient itself, or a copy of it above the bias's
+	grad     *matrix.Dense[T] // the weights' gradient itself, or a copy of it and the bias's
+	gradNorm float64          // before preconditioning
 
 	// One of these is set if this rank preconditions the layer.
-	own    *inversePair[T]
-	double *inversePair[float64]
+	own    *State[T]
+	double *State[float64]
 
-	minNormRatio float64 // for own, in a float32 model
+	minNormRatio float64 // for own; 0 unless float64 can take over
 
 	// norms are those of the weights' and the bias's part of grad, once it is
 	// preconditioned. They are empty until they have been computed in this step.
 	norms []float64
 }
 
-// inversePair is A⁻¹ and G⁻¹, in full.
-type inversePair[F float] [2]*matrix.Dense[F]
-
-// loadPair returns a layer's inverses, in the memory of old unless that is nil.
-func loadPair[F float](old *inversePair[F], triangles []F, p placement) *inversePair[F] {
-	if old == nil {
-		old = new(inversePair[F])
-		for f, order := range p.orders {
-			old[f] = matrix.NewDense[F](order, order, nil)
-		}
-	}
-	for f, inverse := range old {
-		expand(inverse, triangle(triangles, 0, p, f))
-	}
-	return old
-}
-
-// multiply sets dst, which may be the gradient D, to A⁻¹·D·G⁻¹.
-func (p *inversePair[F]) multiply(dst, grad *matrix.Dense[F], room *[]F) error {
-	product := scratch(room, shapeOf(grad))
-	if err := matrix.LocalGemm(blas.NoTrans, blas.NoTrans, 1, p[inputFactor], grad, 0, product); err != nil {
-		return err
-	}
-	return matrix.LocalGemm(blas.NoTrans, blas.NoTrans, 1, product, p[errorFactor], 0, dst)
-}
-
 func newApplier[T float](side *engine.Comm, cfg Config, m model[T]) *applier[T] {
 	a := &applier[T]{side: side, cfg: cfg, model: m, layers: make([]workspace[T], len(m))}
+	costs := make([]int, len(m))
 	for i, l := range m {
+		s := l.gradShape()
+		costs[i] = s.rows * s.cols * (s.rows + s.cols)
 		a.layers[i].grad = l.WeightGrad
 		if l.Bias != nil {
-			a.layers[i].grad = matrix.NewDense[T](l.orders()[inputFactor], l.orders()[errorFactor], nil)
+			a.layers[i].grad = matrix.NewDense[T](s.rows, s.cols, nil)
 		}
 	}
+	a.owners = deal(costs, side.Size())
 	return a
 }
 
-func (a *applier[T]) owner(layer int) int { return layer % a.side.Size() }
-
-func (a *applier[T]) install(v *inverses[T]) {
-	for i := range a.layers {
+// install puts an outcome to use. Its moments stay in use until the next install.
+func (a *applier[T]) install(o *outcome[T]) {
+	a.installed = o.usable()
+	for i, l := range a.model {
 		switch w := &a.layers[i]; {
-		case a.cfg.SpreadPreconditioning && a.owner(i) != a.side.Rank():
-		case v.isDouble(i):
-			w.own, w.double = nil, loadPair(w.double, v.doubles, v.doublePacking.layers[i])
+		case !a.installed || a.cfg.SpreadPreconditioning && a.owners[i] != a.side.Rank():
+			w.own, w.double = nil, nil
+		case o.isDouble(i):
+			w.own, w.double = nil, loadFactors(w.double, o, o.doubles, o.doublePacking, i)
 		default:
-			w.own, w.double = loadPair(w.own, v.data, v.packing.layers[i]), nil
-			if !isDouble[T]() {
-				w.minNormRatio = minNormRatio(w.own)
+			w.own, w.double = loadFactors(w.own, o, o.data, o.packing, i), nil
+			w.own.Moments = momentsIn(o.moments(), o, i)
+			if !isDouble[T]() && l.kind() != customKind {
+				w.minNormRatio = minNormRatio(l.kind(), w.own)
 			}
 		}
 	}
-	a.installed = true
 }
 
-func (a *applier[T]) apply(ctx context.Context, rate float64) error {
-	var broadcasts []*async.Request
-	for i := range a.layers {
+// take readies the layers' gradients for apply, and returns the first flaw in them.
+func (a *applier[T]) take() flaw {
+	for i, l := range a.model {
 		w := &a.layers[i]
-		w.norms = w.norms[:0]
-		if stacked, _ := w.grad.Raw(); a.model[i].Bias != nil {
-			pack(stacked[:0], a.model[i].grads())
+		if stacked, _ := w.grad.Raw(); l.Bias != nil {
+			pack(stacked[:0], l.grads())
 		}
-		if err := a.precondition(w, a.model[i]); err != nil {
-			return err
-		}
-		if a.installed && a.cfg.SpreadPreconditioning {
-			broadcasts = append(broadcasts, matrix.IBroadcast(ctx, a.side, w.grad, a.owner(i)))
+		w.gradNorm, w.norms = norm(w.grad), w.norms[:0]
+		if !finite(w.gradNorm) {
+			return flawOf(i, inGradient)
 		}
 	}
-	if err := async.WaitAll(broadcasts...); err != nil {
-		return err
-	}
-	for i := range a.layers {
-		if err := a.scale(&a.layers[i], a.model[i], rate); err != nil {
-			return err
-		}
-	}
-	return nil
+	return 0
 }
 
-func (a *applier[T]) precondition(w *workspace[T], l Layer[T]) error {
+func (a *applier[T]) apply(ctx context.Context, rate float64) (err error) {
+	spread := a.installed && a.cfg.SpreadPreconditioning
+	var requests []*async.Request
+	dots := make([]float64, len(a.model)) // of each result with its gradient
+	for i, l := range a.model {
+		w := &a.layers[i]
+		if dots[i], err = a.precondition(w, l); err != nil {
+			err = a.side.Fail(op, fmt.Errorf("%s: %w", a.model.label(i), err))
+			return cmp.Or(err, async.WaitAll(requests...)) // which the failure ends
+		}
+		if spread {
+			requests = append(requests, matrix.IBroadcast(ctx, a.side, w.grad, a.owners[i]))
+		}
+	}
+	if spread && a.cfg.KLClip > 0 {
+		requests = append(requests, engine.IAllReduce(ctx, a.side, dots, dots, engine.Sum))
+	}
+	if err := async.WaitAll(requests...); err != nil {
+		return err
+	}
+	return a.scale(rate, dots)
+}
+
+// precondition replaces w.grad with its result, if this rank has the state for it. With KLClip it
+// returns the dot product of the two, or 0 if that is left to another rank.
+func (a *applier[T]) precondition(w *workspace[T], l Layer[T]) (float64, error) {
 	switch {
+	case !a.installed:
+		return w.gradNorm * w.gradNorm, nil
 	case w.double != nil:
-		return a.multiplyInDouble(w.double, w.grad)
+		return a.preconditionInDouble(w.grad, l, w.double)
 	case w.own == nil:
-		return nil
-	case isDouble[T]():
-		return w.own.multiply(w.grad, w.grad, &a.product)
+		return 0, nil
 	}
-	result := scratch(&a.result, shapeOf(w.grad))
-	if err := w.own.multiply(result, w.grad, &a.product); err != nil {
-		return err
+	result := scratch(&a.result, l.gradShape())
+	w.own.Scratch = scratch(&a.product, l.gradShape())
+	if err := l.Method.Apply(result, w.grad, w.own); err != nil {
+		return 0, err
 	}
-	var total float64
-	for _, part := range l.unstack(result) {
-		n := norm(part)
-		w.norms, total = append(w.norms, n), math.Hypot(total, n)
+	total := w.measure(l, result)
+	if w.minNormRatio == 0 || finite(total) && total >= w.minNormRatio*w.gradNorm {
+		return replace(w.grad, w.grad, result, a.cfg), nil
 	}
-	if total >= w.minNormRatio*norm(w.grad) {
-		return matrix.Convert(w.grad, result)
-	}
+	// The state is precise enough, but the products' sums were not.
 	w.norms = w.norms[:0]
-	// The inverses are precise enough, but the products' sums were not.
-	var widened inversePair[float64]
-	for f, inverse := range w.own {
-		widened[f] = scratch(&a.doubleInverses[f], shapeOf(inverse))
-		must(matrix.Convert(widened[f], inverse))
+	var widened State[float64]
+	for f, narrow := range w.own.factors() {
+		room := &a.doubleFactors[f]
+		*widened.factors()[f] = Factor[float64]{widen(&room.matrix, narrow.Matrix), widen(&room.values, narrow.Values), narrow.Damping}
 	}
-	return a.multiplyInDouble(&widened, w.grad)
+	return a.preconditionInDouble(w.grad, l, &widened)
 }
 
-func (a *applier[T]) multiplyInDouble(inverses *inversePair[float64], grad *matrix.Dense[T]) error {
-	double := scratch(&a.doubleGrad, shapeOf(grad))
-	must(matrix.Convert(double, grad))
-	err := inverses.multiply(double, double, &a.doubleProduct)
-	must(matrix.Convert(grad, double))
-	return err
+func (a *applier[T]) preconditionInDouble(grad *matrix.Dense[T], l Layer[T], s *State[float64]) (float64, error) {
+	_, method := kindOf(l.Method)
+	double, result := widen(&a.doubleGrad, grad), scratch(&a.doubleResult, l.gradShape())
+	s.Scratch = scratch(&a.doubleProduct, l.gradShape())
+	if err := method.Apply(result, double, s); err != nil {
+		return 0, err
+	}
+	return replace(grad, double, result, a.cfg), nil
 }
 
-// scale sets each of the layer's gradients to Scale times its part of w.grad, or to less
-// if the step would be longer than MaxStep.
-func (a *applier[T]) scale(w *workspace[T], l Layer[T], rate float64) error {
-	for i, part := range l.unstack(w.grad) {
-		factor := a.cfg.Scale
-		if !math.IsInf(a.cfg.MaxStep, 1) {
-			if i == len(w.norms) {
-				w.norms = append(w.norms, norm(part))
-			}
-			if length := rate * w.norms[i]; factor*length > a.cfg.MaxStep {
+// replace sets dst, which may be grad, to result. With KLClip it returns their dot product.
+func replace[T, F float](dst *matrix.Dense[T], grad, result *matrix.Dense[F], cfg Config) (product float64) {
+	if cfg.KLClip > 0 {
+		product = dot(grad, result)
+	}
+	must(matrix.Convert(dst, result))
+	return product
+}
+
+// widen returns a copy of m in room.
+func widen[T float](room *[]float64, m *matrix.Dense[T]) *matrix.Dense[float64] {
+	wide := scratch(room, shapeOf(m))
+	must(matrix.Convert(wide, m))
+	return wide
+}
+
+// measure sets w.norms, unless they are known, and returns the norm of the whole result.
+func (w *workspace[T]) measure(l Layer[T], result *matrix.Dense[T]) (total float64) {
+	for i, part := range l.unstack(result) {
+		if i == len(w.norms) {
+			w.norms = append(w.norms, norm(part))
+		}
+		total = math.Hypot(total, w.norms[i])
+	}
+	return total
+}
+
+// scale sets each of the layers' gradients to Scale times its part of the result, or to less
+// if KLClip or MaxStep says so.
+func (a *applier[T]) scale(rate float64, dots []float64) error {
+	var divergence float64
+	for i, l := range a.model {
+		if w := &a.layers[i]; !finite(w.measure(l, w.grad)) {
+			return a.model.refuse(flawOf(i, inResult))
+		}
+		divergence += rate * rate * a.cfg.Scale * dots[i]
+	}
+	common := a.cfg.Scale
+	if a.cfg.KLClip > 0 && math.Abs(divergence) > a.cfg.KLClip {
+		common *= math.Sqrt(a.cfg.KLClip / math.Abs(divergence))
+	}
+	for i, l := range a.model {
+		w := &a.layers[i]
+		for j, part := range l.unstack(w.grad) {
+			factor := common
+			if length := rate * w.norms[j]; factor*length > a.cfg.MaxStep {
 				factor = a.cfg.MaxStep / length
 			}
-		}
-		if err := matrix.Scale(l.grads()[i], T(factor), part); err != nil {
-			return err
+			if err := matrix.Scale(l.grads()[j], T(factor), part); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

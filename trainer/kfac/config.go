@@ -11,12 +11,18 @@ import (
 type Config struct {
 	// InputDamping and ErrorDamping are added to the diagonals of A and G.
 	InputDamping, ErrorDamping Damping
+	// DampingAt, if set, replaces both. Every rank calls it at each compute step with the
+	// step's number, from 0, and must get the same finite positive numbers.
+	DampingAt func(step int) (input, errors float64)
 	// BalanceDamping multiplies the first and divides the second by
 	// π = √(mean diagonal of A / mean diagonal of G).
 	BalanceDamping bool
 	// Decay is the share of its old value that a factor's average keeps.
 	// Default 0.99; negative for none.
 	Decay float64
+	// AcrossTrainers forms the factors from the samples of all trainers, which must all set it,
+	// be split alike and take the same steps. The caller averages their gradients, in Passes.
+	AcrossTrainers bool
 
 	// ComputeInterval makes each step whose number it divides a compute step. The
 	// steps between reuse the inverses, and send nothing between grids. Default 1.
@@ -29,12 +35,16 @@ type Config struct {
 	// MaxStep limits the learning rate times the norm of a gradient, for weights
 	// and bias separately. Default √0.001; negative for none.
 	MaxStep float64
+	// KLClip, if set, replaces MaxStep. It multiplies all gradients alike, by
+	// min(1, √(KLClip / |rate²·Σ⟨F, D⟩|)), where F is what preconditioning and Scale
+	// have made of a gradient D.
+	KLClip float64
 
-	// InvertOnRoot leaves all inversions to one rank. Otherwise the layers are
-	// dealt to the secondary ranks, or to those of an unsplit trainer, in turn.
+	// InvertOnRoot leaves all decompositions to one rank. Otherwise the factors are
+	// dealt by their cost to the secondary ranks, or to those of an unsplit trainer.
 	InvertOnRoot bool
-	// SpreadPreconditioning deals the products with the inverses to the training
-	// ranks in the same way, and broadcasts the results. Otherwise each computes all.
+	// SpreadPreconditioning deals the layers to the training ranks in the same way. Each
+	// preconditions its own, and broadcasts the results. Otherwise each computes all.
 	SpreadPreconditioning bool
 }
 
@@ -68,7 +78,7 @@ func (c Config) withDefaults() Config {
 	c.ComputeInterval = cmp.Or(c.ComputeInterval, 1)
 	c.Scale = cmp.Or(c.Scale, 1)
 	c.MaxStep = cmp.Or(c.MaxStep, math.Sqrt(0.001))
-	if c.MaxStep < 0 {
+	if c.MaxStep < 0 || c.KLClip > 0 {
 		c.MaxStep = math.Inf(1)
 	}
 	return c
@@ -76,7 +86,6 @@ func (c Config) withDefaults() Config {
 
 // validate checks a Config that has its defaults.
 func (c Config) validate() error {
-	positive := func(x float64) bool { return x > 0 && finite(x) }
 	usable := func(d Damping) bool { return positive(d.Start) && positive(d.Target) && d.Warmup > 0 }
 	switch u := c.UpdateInterval; {
 	case !usable(c.InputDamping):
@@ -93,8 +102,19 @@ func (c Config) validate() error {
 		return fmt.Errorf("Config.Scale is %v; want a finite positive number", c.Scale)
 	case math.IsNaN(c.MaxStep):
 		return errors.New("Config.MaxStep is NaN; want a number")
+	case c.KLClip != 0 && !positive(c.KLClip):
+		return fmt.Errorf("Config.KLClip is %v; want a finite positive number, or 0 for none", c.KLClip)
 	}
 	return nil
 }
+
+// describe returns what ranks must agree on. A function's address is not part of that.
+func (c Config) describe() []string {
+	schedule := fmt.Sprintf("DampingAt set: %t", c.DampingAt != nil)
+	c.DampingAt = nil
+	return []string{schedule, fmt.Sprintf("%+v", c)}
+}
+
+func positive(x float64) bool { return x > 0 && finite(x) }
 
 func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }

@@ -80,13 +80,27 @@ func scratch[T float](room *[]T, s shape) *matrix.Dense[T] {
 	return matrix.NewDense(s.rows, s.cols, *room)
 }
 
-func meanDiagonal(triangle []float64, order int) (mean float64) {
+func trace(triangle []float64, order int) (sum float64) {
 	for i := range order {
-		mean += triangle[0] / float64(order)
+		sum += triangle[0]
 		triangle = triangle[order-i:]
 	}
-	return mean
+	return sum
 }
+
+// dot returns the sum of the products of corresponding elements.
+func dot[T float](a, b *matrix.Dense[T]) (sum float64) {
+	for i := range shapeOf(a).rows {
+		y := row(b, i)
+		for j, x := range row(a, i) {
+			sum += float64(x) * float64(y[j])
+		}
+	}
+	return sum
+}
+
+// convert sets dst to src, which has its length.
+func convert[D, S float](dst []D, src []S) { must(matrix.Convert(asRow(dst), asRow(src))) }
 
 // frobenius returns the Frobenius norm of a symmetric matrix.
 func frobenius[T float](triangle []T, order int) float64 {

@@ -1,11 +1,12 @@
-// Package kfac preconditions the gradients of data-parallel fully connected
-// layers with K-FAC, Kronecker-factored approximate curvature.
+// Package kfac preconditions the gradients of a neural network's layers with K-FAC,
+// Kronecker-factored approximate curvature. docs/kfac.md is its manual.
 //
-// Samples are rows: a layer computes Y = XW + b. For each layer the package keeps
-// running averages of two factors, A = XᵀX/N and G = EᵀE/N, where X has gained a
-// column of ones if there is a bias, and E holds each sample's gradient by Y. It
-// damps and inverts them in float64, each layer on one rank, and replaces the
-// gradient D of weights and bias with A⁻¹·D·G⁻¹.
+// Samples are rows: a layer computes Y = XW + b, with T rows for each of N samples. T is 1 in a
+// fully connected layer, and the number of positions in a convolution or a sequence. For each
+// layer the package keeps running averages of two factors, A = XᵀX/N and G = EᵀE/(N·T), where X
+// has gained a column of ones if there is a bias, and E holds each sample's gradient by Y. A
+// [Method] decomposes them in float64, each on one rank, and applies the result to the gradient
+// D of weights and bias. The default one damps and inverts them, and replaces D with A⁻¹·D·G⁻¹.
 //
 // # Sub-grids
 //
@@ -25,11 +26,11 @@
 // # Contracts
 //
 // All ranks of a trainer, on both sides, call [New], then [Preconditioner.Step]
-// equally often, then [Preconditioner.Close]. A Preconditioner has communicators
-// of its own, keeps no samples by reference, and is for one goroutine. Matrices
-// are in host memory, and may be views.
+// equally often, then [Preconditioner.Close]. Secondary ranks may instead step until they get
+// [ErrStopped]. A Preconditioner has communicators of its own, keeps no samples by reference,
+// and is for one goroutine. Matrices are in host memory, and may be views.
 //
-// A failure on one rank fails all, under the rules of package engine, and every
-// later Step returns it. Secondary ranks wait from one compute step to the next in
-// a single call, which the trainer's timeout limits.
+// After [ErrNotFinite] training goes on. Any other failure on one rank fails all, under the
+// rules of package engine, and every later Step returns it. Secondary ranks wait from one
+// compute step to the next in a single call, which the trainer's timeout limits.
 package kfac

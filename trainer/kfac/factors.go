@@ -9,11 +9,12 @@ import (
 	"github.com/lbcomm/lbcomm/matrix"
 )
 
-// factors is the running averages of the factors that one rank of a side inverts.
+// factors is the running averages of the factors that one rank decomposes.
 type factors[T float] struct {
-	side    *engine.Comm
+	peers   *engine.Comm
 	cfg     Config
-	packing packing
+	model   model[T]
+	packing packing // of triangles
 
 	averages   []float64 // this rank's block
 	hasSamples bool      // averages has had a first value
@@ -22,90 +23,56 @@ type factors[T float] struct {
 	double accumulator[T, float64] // for the layers of a float32 model that need it
 }
 
-func (a *factors[T]) average(layer, f int) []float64 {
-	return triangle(a.averages, a.packing.blockStart(a.side.Rank()), a.packing.layers[layer], f)
+// A batch is this rank's share of the samples that a compute step adds. An average becomes keep
+// times itself plus weight times the sum over all samples. Both are 0 if there are none.
+type batch[T float] struct {
+	columns      []columns[T]
+	keep, weight float64
 }
 
-// refresh adds the factors of all ranks' records, one in each row, to the averages.
-func (a *factors[T]) refresh(ctx context.Context, records *matrix.Dense[T]) error {
-	columns := factorColumns(records, a.packing)
-	totals := []float64{float64(shapeOf(records).rows)} // the samples, then each factor's trace
-	for i := 0; i < len(columns) && !isDouble[T](); i++ {
-		totals = append(totals, columns[i][inputFactor].trace(), columns[i][errorFactor].trace())
+func (a *factors[T]) average(k int) []float64 { return inBlock(a.averages, a.packing, k) }
+
+// refresh adds the factors of all ranks' samples to the averages.
+func (a *factors[T]) refresh(ctx context.Context, columns []columns[T]) (batch[T], error) {
+	totals := []float64{float64(shapeOf(columns[errorFactor].values).rows)} // the samples, then each factor's trace
+	for k := 0; k < len(columns) && !isDouble[T](); k++ {
+		totals = append(totals, columns[k].trace())
 	}
-	if err := engine.AllReduce(ctx, a.side, totals, totals, engine.Sum); err != nil || totals[0] == 0 {
-		return err
+	if err := engine.AllReduce(ctx, a.peers, totals, totals, engine.Sum); err != nil || totals[0] == 0 {
+		return batch[T]{}, err
 	}
-	samples, double := totals[0], make([]bool, len(columns))
-	for i := 0; i < len(columns) && !isDouble[T](); i++ {
-		traces := [2]float64{totals[1+2*i] / samples, totals[2+2*i] / samples}
-		for f, damping := range a.cfg.leastDamping(traces, a.packing.layers[i].orders) {
-			columns[i][f].damping = damping
-			double[i] = double[i] || !sumFitsSingle(traces[f], damping, a.side.Size())
+	samples, double := totals[0], make([]bool, len(a.model))
+	for i := 0; i < len(a.model) && !isDouble[T](); i++ {
+		l, traces := a.model[i], [2]float64{totals[1+2*i] / samples, totals[2+2*i] / samples}
+		for f, damping := range a.cfg.leastDamping(l.kind(), traces, l.orders()) {
+			columns[2*i+f].damping = damping
+			double[i] = double[i] || !sumFitsSingle(traces[f], damping, a.peers.Size())
 		}
 	}
 
-	keep := a.cfg.Decay
-	if !a.hasSamples {
-		keep, a.hasSamples = 0, true
+	b := batch[T]{columns: columns}
+	if a.hasSamples {
+		b.keep = a.cfg.Decay
 	}
-	must(matrix.Scale(asRow(a.averages), keep, asRow(a.averages)))
-	weight := (1 - keep) / samples
-	if err := a.own.addTo(ctx, a, a.packing.only(func(i int) bool { return !double[i] }), columns, weight); err != nil {
-		return err
+	b.weight, a.hasSamples = (1-b.keep)/samples, true
+	must(matrix.Scale(asRow(a.averages), b.keep, asRow(a.averages)))
+	if err := a.own.addTo(ctx, a, a.packing.only(func(i int) bool { return !double[i] }), b); err != nil {
+		return b, err
 	}
-	return a.double.addTo(ctx, a, a.packing.only(func(i int) bool { return double[i] }), columns, weight)
+	return b, a.double.addTo(ctx, a, a.packing.only(func(i int) bool { return double[i] }), b)
 }
 
-// columns is the part of the records that makes one factor.
-type columns[T float] struct {
-	values  *matrix.Dense[T]
-	scales  *matrix.Dense[T] // of each row; nil for inputs
-	damping float64          // the least that the factor will get; set in float32 models
-}
-
-func factorColumns[T float](records *matrix.Dense[T], l packing) [][2]columns[T] {
-	rows, cols := records.Dims()
-	all, col := make([][2]columns[T], len(l.layers)), 0
-	for i, p := range l.layers {
-		for f, order := range p.orders {
-			all[i][f].values, col = records.Slice(0, rows, col, col+order), col+order
-		}
-		all[i][errorFactor].scales = records.Slice(0, rows, cols-1, cols)
+// share returns a copy of an average on all ranks, or nil if the layer lacks that factor.
+func (a *factors[T]) share(ctx context.Context, layer, f int) (*matrix.Dense[float64], error) {
+	k, order := 2*layer+f, a.model[layer].orders()[f]
+	if order == 0 {
+		return nil, nil
 	}
-	return all
-}
-
-// runs yields each range of consecutive rows that share a scale. There are few, since
-// all records of one rank do.
-func (c columns[T]) runs(yield func(run rowRun) bool) {
-	rows := shapeOf(c.values).rows
-	for start := 0; start < rows; {
-		run := rowRun{start, rows, 1}
-		if c.scales != nil {
-			run = rowRun{start, start + 1, float64(c.scales.At(start, 0))}
-			for run.end < rows && float64(c.scales.At(run.end, 0)) == run.scale {
-				run.end++
-			}
-		}
-		if !yield(run) {
-			return
-		}
-		start = run.end
+	m := matrix.NewDense[float64](order, order, nil)
+	if a.packing.owners[k] == a.peers.Rank() {
+		expand(m, a.average(k))
 	}
-}
-
-type rowRun struct {
-	start, end int
-	scale      float64
-}
-
-func (c columns[T]) trace() (sum float64) {
-	for run := range c.runs {
-		n := run.scale * norm(c.values.Slice(run.start, run.end, 0, shapeOf(c.values).cols))
-		sum += n * n
-	}
-	return sum
+	return m, matrix.Broadcast(ctx, a.peers, m, a.packing.owners[k])
 }
 
 // accumulator sums factors over the samples of all ranks, in the precision of F.
@@ -116,30 +83,29 @@ type accumulator[T, F float] struct {
 	converted []float64
 }
 
-// addTo adds weight times the sums of the layers in l to a's averages.
-func (s *accumulator[T, F]) addTo(ctx context.Context, a *factors[T], l packing, columns [][2]columns[T], weight float64) error {
+// addTo adds the batch to those of a's averages that have room in l.
+func (s *accumulator[T, F]) addTo(ctx context.Context, a *factors[T], l packing, b batch[T]) error {
 	if l.total == 0 {
 		return nil
 	}
-	rank := a.side.Rank()
+	rank := a.peers.Rank()
 	s.sums, s.block = resized(s.sums, l.total), resized(s.block, l.counts[rank])
-	for i, p := range l.layers {
-		for f := 0; f < len(p.orders) && p.len() > 0; f++ {
-			if err := s.sumLocally(triangle(s.sums, 0, p, f), columns[i][f], &a.double.gramScratch); err != nil {
-				return err
-			}
+	for k, c := range b.columns {
+		if l.lens[k] == 0 {
+			continue
+		}
+		if err := s.sumLocally(inBuffer(s.sums, l, k), c, &a.double.gramScratch); err != nil {
+			return err
 		}
 	}
-	if err := engine.ReduceScatterV(ctx, a.side, s.block, s.sums, l.counts, engine.Sum); err != nil {
+	if err := engine.ReduceScatterV(ctx, a.peers, s.block, s.sums, l.counts, engine.Sum); err != nil {
 		return err
 	}
-	for i, p := range l.layers {
-		for f := 0; f < len(p.orders) && p.len() > 0 && p.owner == rank; f++ {
-			average := asRow(a.average(i, f))
-			total := scratch(&s.converted, shapeOf(average))
-			must(matrix.Convert(total, asRow(triangle(s.block, l.blockStart(rank), p, f))))
-			must(matrix.AddScaled(average, average, weight, total))
-		}
+	for _, k := range l.ownedBy(rank) {
+		average := asRow(a.average(k))
+		s.converted = resized(s.converted, l.lens[k])
+		convert(s.converted, inBlock(s.block, l, k))
+		must(matrix.AddScaled(average, average, b.weight*b.columns[k].share, asRow(s.converted)))
 	}
 	return nil
 }
@@ -150,15 +116,16 @@ func (s *accumulator[T, F]) sumLocally(dst []F, c columns[T], double *gramScratc
 	if err := gram(dst, c, &s.gramScratch); err != nil || isDouble[F]() {
 		return err
 	}
-	rows, order := c.values.Dims()
-	if rows == 0 || sumFitsSingle(frobenius(dst, order)/float64(rows), c.damping, matrix.SummationDepth(rows)) {
+	samples := shapeOf(c.values).rows
+	if samples == 0 || sumFitsSingle(c.share*frobenius(dst, c.order)/float64(samples), c.damping, matrix.SummationDepth(samples*c.positions)) {
 		return nil
 	}
 	s.converted = resized(s.converted, len(dst))
 	if err := gram(s.converted, c, double); err != nil {
 		return err
 	}
-	return matrix.Convert(asRow(dst), asRow(s.converted))
+	convert(dst, s.converted)
+	return nil
 }
 
 // gramScratch is the memory in which one factor's samples are multiplied.
@@ -166,16 +133,8 @@ type gramScratch[F float] struct{ samples, square []F }
 
 // gram sets the triangle dst to xᵀx in the precision of F, where x is the scaled rows of c.
 func gram[T, F float](dst []F, c columns[T], room *gramScratch[F]) error {
-	rows, order := c.values.Dims()
-	x, square := scratch(&room.samples, shape{rows, order}), scratch(&room.square, shape{order, order})
-	must(matrix.Convert(x, c.values))
-	for run := range c.runs {
-		if run.scale != 1 {
-			part := x.Slice(run.start, run.end, 0, order)
-			must(matrix.Scale(part, F(run.scale), part))
-		}
-	}
-	if err := matrix.LocalSyrk(blas.Trans, 1, x, 0, square); err != nil {
+	square := scratch(&room.square, shape{c.order, c.order})
+	if err := matrix.LocalSyrk(blas.Trans, 1, unfold(c, &room.samples), 0, square); err != nil {
 		return err
 	}
 	compact(dst, square)

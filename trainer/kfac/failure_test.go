@@ -68,29 +68,231 @@ func firstError(ctx context.Context, p *kfac.Preconditioner[float32], passes kfa
 }
 
 func TestIndefiniteFactorNamesItsLayerEverywhere(t *testing.T) {
-	for name, c := range map[string]struct {
-		inputs, errors []float32
-		want           string
+	passes := func(ctx context.Context) (samples, error) {
+		s, err := goodPasses(ctx)
+		s[1].Inputs = matrix.NewDense(1, 2, []float32{1 << 40, 1 << 40}) // beside which the damping vanishes
+		return s, err
+	}
+	withPreconditioner(t, kfac.Config{ComputeInterval: 3, BalanceDamping: true}, func(ctx context.Context, t *testing.T, m *lbcomm.Manager, p *kfac.Preconditioner[float32]) {
+		step, err := firstError(ctx, p, passes)
+		assert.ErrorIs(t, err, kfac.ErrNotPositiveDefinite)
+		assert.NotErrorIs(t, err, kfac.ErrNotFinite)
+		assert.ErrorContains(t, err, `layer 1 "head": the input factor`)
+		assert.Equal(t, map[bool]int{true: 0, false: 3}[m.GridType() == lbcomm.NoGrid], step)
+		assert.Equal(t, err, p.Step(ctx, rate, goodPasses))
+	})
+}
+
+func TestBatchThatIsNotFiniteLeavesNoTrace(t *testing.T) {
+	t.Parallel()
+	flaws := map[int]struct {
+		spoil func(network)
+		want  string
 	}{
-		"NaN":              {[]float32{0, 0}, []float32{0, float32(math.NaN())}, `layer 1 "head": the error factor`},
-		"infinity":         {[]float32{0, float32(math.Inf(1))}, []float32{0, 0}, `layer 1 "head": the input factor`},
-		"damping vanishes": {[]float32{1 << 40, 1 << 40}, []float32{0, 0}, `layer 1 "head": the input factor`},
-	} {
-		passes := func(ctx context.Context) (samples, error) {
-			s, err := goodPasses(ctx)
-			s[1] = kfac.Samples[float32]{Inputs: matrix.NewDense(1, 2, c.inputs), Errors: matrix.NewDense(1, 2, c.errors)}
-			return s, err
-		}
-		t.Run(name, func(t *testing.T) {
-			withPreconditioner(t, kfac.Config{ComputeInterval: 3, BalanceDamping: true}, func(ctx context.Context, t *testing.T, m *lbcomm.Manager, p *kfac.Preconditioner[float32]) {
-				step, err := firstError(ctx, p, passes)
-				assert.ErrorIs(t, err, kfac.ErrNotPositiveDefinite)
-				assert.ErrorContains(t, err, c.want)
-				assert.Equal(t, map[bool]int{true: 0, false: 3}[m.GridType() == lbcomm.NoGrid], step)
-				assert.Equal(t, err, p.Step(ctx, rate, goodPasses))
+		0:  {func(n network) { n[0].x.Set(0, 0, math.Inf(1)) }, `layer 0 "fc0": the input factor`},
+		6:  {func(n network) { n[1].e.Set(0, 1, math.NaN()) }, `layer 1 "fc1": the error factor`},
+		8:  {func(n network) { n[2].dw.Set(1, 1, math.NaN()) }, `layer 2 "fc2": the gradient`},
+		12: {func(n network) { n[3].x.Set(0, 0, 1e200) }, `layer 3 "fc3": the input factor`},
+	}
+	for turn, name := range []string{"Eigen and DampingAt", "AcrossTrainers"} {
+		c := settings[name]
+		for _, mode := range someModes(turn) {
+			want, _ := c.serial.train(c.specs, mode.split())
+			c.run(t, mode, func(ctx context.Context, s *session) error {
+				for step := range steps {
+					if flaw, found := flaws[step]; found {
+						s.spoil = flaw.spoil
+						err := s.trainUntil(ctx, step+1)
+						assert.ErrorIs(t, err, kfac.ErrNotFinite)
+						assert.ErrorIs(t, err, kfac.ErrNotPositiveDefinite)
+						assert.ErrorContains(t, err, flaw.want)
+						s.spoil = nil
+					}
+					if err := s.trainUntil(ctx, step+1); err != nil {
+						return err
+					}
+				}
+				s.assertNear(t, want, 1e-9)
+				return nil
 			})
+		}
+	}
+}
+
+// The grids do not talk between compute steps, and the primary does not wait for a second model.
+func TestFlawsThatOnlyOneGridSees(t *testing.T) {
+	for _, mode := range modes([2]int{2, 0}, [2]int{2, 2}) {
+		setup{specs: convolutional, cfg: kfac.Config{ComputeInterval: 2}}.run(t, mode, func(ctx context.Context, s *session) error {
+			var refused, want []int
+			for call := range 8 {
+				s.spoil = nil
+				if call == 1 || call == 2 && !s.trains {
+					s.spoil = func(n network) { n[0].x.Set(0, 0, math.NaN()); n[0].dw.Set(0, 0, math.NaN()) }
+				}
+				if err := s.trainUntil(ctx, s.p.Steps()+1); errors.Is(err, kfac.ErrNotFinite) {
+					refused = append(refused, call)
+				} else if err != nil {
+					return err
+				}
+			}
+			if s.trains {
+				want = append(want, 1)
+			}
+			if mode.TwoModels {
+				want = append(want, 4)
+			}
+			assert.Equal(t, want, refused, mode)
+			return nil
 		})
 	}
+}
+
+// failing is a Method whose calls end as the test says.
+type failing struct{ decompose, apply error }
+
+func (f failing) Decompose(kfac.Factor[float64]) error { return f.decompose }
+
+func (f failing) Apply(dst, _ *matrix.Dense[float64], _ *kfac.State[float64]) error {
+	dst.Set(0, 0, math.NaN())
+	return f.apply
+}
+
+func TestFailureOfAMethodReachesAll(t *testing.T) {
+	t.Parallel()
+	for method, sentinel := range map[failing]error{
+		{decompose: errors.New("no luck")}:       engine.ErrAborted,
+		{apply: errors.New("no luck")}:           engine.ErrAborted,
+		{apply: kfac.ErrNotPositiveDefinite}:     engine.ErrAborted,
+		{decompose: kfac.ErrNotPositiveDefinite}: kfac.ErrNotPositiveDefinite,
+	} {
+		for _, mode := range someModes(0) {
+			c := setup{specs: convolutional[2:], method: method, cfg: kfac.Config{SpreadPreconditioning: true, AcrossTrainers: mode.Async}}
+			c.run(t, mode, func(ctx context.Context, s *session) error {
+				err := s.trainUntil(ctx, steps)
+				assert.ErrorIs(t, err, sentinel, mode)
+				assert.ErrorContains(t, err, `"fc`, mode)
+				return nil
+			})
+		}
+	}
+}
+
+func TestResultThatIsNotFiniteIsRefused(t *testing.T) {
+	setup{specs: perceptron, method: failing{}}.run(t, unsplit, func(ctx context.Context, s *session) error {
+		err := s.trainUntil(ctx, 1)
+		assert.ErrorIs(t, err, kfac.ErrNotFinite)
+		assert.ErrorContains(t, err, "the preconditioned gradient")
+		return nil
+	})
+}
+
+func TestRanksMustAgreeOnPositionsAndDamping(t *testing.T) {
+	for _, mode := range modes([2]int{2, 0}, [2]int{1, 1}) {
+		mode.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
+			p, err := newOnAll(ctx, m, kfac.Config{DampingAt: func(int) (float64, float64) { return 1, float64(1 + m.World().Rank()) }})
+			if err != nil {
+				return err
+			}
+			_, err = firstError(ctx, p, goodPasses)
+			assert.ErrorIs(t, err, engine.ErrMismatch)
+			assert.ErrorContains(t, err, "dampings [1 2]")
+			return p.Close(ctx)
+		})
+	}
+	withPreconditioner(t, kfac.Config{}, func(ctx context.Context, t *testing.T, m *lbcomm.Manager, p *kfac.Preconditioner[float32]) {
+		_, err := firstError(ctx, p, func(ctx context.Context) (samples, error) {
+			s, err := goodPasses(ctx)
+			n := 1 + m.Trainer().Rank()
+			s[1] = kfac.Samples[float32]{Inputs: dense(n, 2), Errors: dense(n, 2), Positions: n}
+			return s, err
+		})
+		assert.ErrorIs(t, err, engine.ErrMismatch)
+		assert.ErrorContains(t, err, "Positions [1 2]")
+	})
+}
+
+func TestBadSamplesAreInvalid(t *testing.T) {
+	unsplit.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
+		spread, err := matrix.NewDist[float32](m.TrainerGrid(), 1, 2, matrix.Layout{Rows: matrix.MC, Cols: matrix.MR})
+		if err != nil {
+			return err
+		}
+		for want, bad := range map[string]kfac.Samples[float32]{
+			"Positions is 2; want a divisor of the 3 rows": {Inputs: dense(3, 2), Errors: dense(3, 2), Positions: 2},
+			"Positions is -1":                        {Inputs: dense(1, 2), Errors: dense(1, 2), Positions: -1},
+			"for 1 samples with Positions 1":         {Inputs: dense(4, 2), Errors: dense(4, 2)},
+			"as in the step's earlier micro-batches": {Inputs: dense(4, 2), Errors: dense(4, 2), Positions: 4},
+			"are for a layer with Dist":              {DistInputs: spread, DistErrors: spread},
+		} {
+			p, err := newOnAll(ctx, m, kfac.Config{})
+			if err != nil {
+				return err
+			}
+			s, _ := goodPasses(ctx)
+			assert.ErrorIs(t, p.Add(ctx, s), engine.ErrInvalid)
+			err = p.Step(ctx, rate, func(ctx context.Context) (samples, error) { return samples{s[0], bad}, p.Add(ctx, s) })
+			assert.ErrorIs(t, err, engine.ErrInvalid)
+			assert.ErrorContains(t, err, want)
+			assert.NoError(t, p.Close(ctx))
+		}
+		return nil
+	})
+}
+
+func TestBadDistSamplesReachAll(t *testing.T) {
+	for want, spoil := range map[string]func(s []kfac.Samples[float64]){
+		"takes DistInputs and DistErrors":        func(s []kfac.Samples[float64]) { s[0].DistErrors = nil },
+		"DistInputs is 39×6 and DistErrors 39×6": func(s []kfac.Samples[float64]) { s[0].DistErrors = s[0].DistInputs },
+		"Positions is 2":                         func(s []kfac.Samples[float64]) { s[0].Positions = 2 },
+		"13 samples in all":                      func(s []kfac.Samples[float64]) { s[1] = kfac.Samples[float64]{} },
+	} {
+		setup{specs: convolutional, dist: []int{0}}.run(t, mode{3, lbcomm.SubgridConfig{Primary: 2}}, func(ctx context.Context, s *session) (err error) {
+			for step := 0; step < steps && err == nil; step++ {
+				err = s.p.Step(ctx, rate, func(ctx context.Context) ([]kfac.Samples[float64], error) {
+					samples, err := s.passes(ctx)
+					if err == nil && s.m.World().Rank() == 1 {
+						spoil(samples)
+					}
+					return samples, err
+				})
+			}
+			assert.ErrorIs(t, err, engine.ErrInvalid)
+			assert.ErrorContains(t, err, want)
+			return nil
+		})
+	}
+}
+
+func TestSecondaryRanksMayStepUntilStopped(t *testing.T) {
+	for _, last := range []int{0, 4, 6} {
+		withPreconditioner(t, kfac.Config{ComputeInterval: 3}, func(ctx context.Context, t *testing.T, m *lbcomm.Manager, p *kfac.Preconditioner[float32]) {
+			if m.GridType() != lbcomm.SecondaryGrid {
+				for range last {
+					assert.NoError(t, p.Step(ctx, rate, goodPasses))
+				}
+				return
+			}
+			step, err := firstError(ctx, p, goodPasses)
+			assert.ErrorIs(t, err, kfac.ErrStopped)
+			assert.Equal(t, (last+2)/3*3, step)
+			assert.ErrorIs(t, p.Step(ctx, rate, goodPasses), kfac.ErrStopped)
+		})
+	}
+}
+
+func TestAcrossTrainersNeedsEqualTrainers(t *testing.T) {
+	assert.NoError(t, lbcomm.RunLocal(testkit.Context(t), 4, engine.Config{}, func(ctx context.Context, m *lbcomm.Manager) error {
+		if err := m.SplitTrainers(ctx, 2, 0); err != nil {
+			return err
+		}
+		if err := m.SplitTrainerGrid(ctx, lbcomm.SubgridConfig{Primary: 1 + m.TrainerIndex()}); err != nil {
+			return err
+		}
+		_, err := kfac.New(ctx, m, twoLayers(), kfac.Config{AcrossTrainers: true})
+		assert.ErrorIs(t, err, engine.ErrMismatch)
+		assert.ErrorContains(t, err, "a trainer split as")
+		return nil
+	}))
 }
 
 func TestGradientsAreUntouchedUntilThereAreSamples(t *testing.T) {
@@ -128,6 +330,7 @@ func TestRateOfZeroClipsNothing(t *testing.T) {
 }
 
 func TestOneRanksFailureReachesAll(t *testing.T) {
+	t.Parallel()
 	errDisk := errors.New("the disk is full")
 	for _, c := range []struct {
 		bad      kfac.Passes[float32]
@@ -208,6 +411,9 @@ func TestCloseDoesNotWaitForTheOthersNextStep(t *testing.T) {
 				return cmp.Or(p.Step(ctx, rate, averagingPasses(m)), p.Close(ctx), errDisk)
 			}
 			_, err = firstError(ctx, p, averagingPasses(m))
+			if errors.Is(err, kfac.ErrStopped) {
+				err = nil
+			}
 			return errors.Join(err, p.Close(ctx))
 		})
 		assert.ErrorIs(t, err, errDisk, mode)
@@ -233,6 +439,7 @@ func TestCancellationEndsTheWait(t *testing.T) {
 }
 
 func TestSideThatStopsEarlyIsAnError(t *testing.T) {
+	t.Parallel()
 	var cases sync.WaitGroup // each is idle until a rank notices that its peer has closed
 	defer cases.Wait()
 	for _, mode := range modes([2]int{1, 1}) {
@@ -246,7 +453,7 @@ func TestSideThatStopsEarlyIsAnError(t *testing.T) {
 					assert.NoError(t, p.Step(ctx, rate, goodPasses))
 				} else {
 					_, err := firstError(ctx, p, goodPasses)
-					assert.ErrorIs(t, err, engine.ErrPeerLost)
+					assert.ErrorIs(t, err, []error{kfac.ErrStopped, engine.ErrPeerLost}[quitter])
 				}
 				return p.Close(ctx)
 			}
@@ -277,6 +484,16 @@ func TestNewRefusesOnAllRanks(t *testing.T) {
 		{func(a *arguments) { a.UpdateInterval.Target = -1 }, engine.ErrInvalid, "UpdateInterval"},
 		{func(a *arguments) { a.Scale = math.NaN() }, engine.ErrInvalid, "Scale is NaN"},
 		{func(a *arguments) { a.MaxStep = math.NaN() }, engine.ErrInvalid, "MaxStep is NaN"},
+		{func(a *arguments) { a.KLClip = -1 }, engine.ErrInvalid, "KLClip is -1"},
+		{func(a *arguments) { a.layers[0].Normalization = true }, engine.ErrInvalid, "a normalization layer has one row"},
+		{func(a *arguments) {
+			a.layers[0] = kfac.Layer[float32]{Weights: dense(1, 2), WeightGrad: dense(1, 2), Normalization: true, Method: kfac.Eigen[float32]()}
+		}, engine.ErrInvalid, "a normalization layer takes none"},
+		{func(a *arguments) { a.layers[0].Dist = &kfac.DistLayer[float32]{} }, engine.ErrInvalid, "both Dist and matrices"},
+		{func(a *arguments) { a.layers[0] = kfac.Layer[float32]{Dist: &kfac.DistLayer[float32]{}} }, engine.ErrInvalid, "Weights is 0×0"},
+		{func(a *arguments) { a.layers[1].Method = kfac.Eigen[float32]() }, engine.ErrMismatch, "eigen"},
+		{func(a *arguments) { a.DampingAt = dampingAt }, engine.ErrMismatch, "DampingAt set: true"},
+		{func(a *arguments) { a.AcrossTrainers = true }, engine.ErrMismatch, "AcrossTrainers:true"},
 		{func(a *arguments) { a.layers = a.layers[:1] }, engine.ErrMismatch, "rank 2 passed float32 3×2+bias"},
 		{func(a *arguments) { a.ComputeInterval = 7 }, engine.ErrMismatch, "ComputeInterval:7"},
 	}
@@ -291,6 +508,15 @@ func TestNewRefusesOnAllRanks(t *testing.T) {
 			assert.ErrorContains(t, err, c.want)
 		}
 		return nil
+	})
+}
+
+func TestBadDamping(t *testing.T) {
+	cfg := kfac.Config{DampingAt: func(step int) (float64, float64) { return 1, float64(2 - step) }}
+	withPreconditioner(t, cfg, func(ctx context.Context, t *testing.T, _ *lbcomm.Manager, p *kfac.Preconditioner[float32]) {
+		_, err := firstError(ctx, p, goodPasses)
+		assert.ErrorIs(t, err, engine.ErrInvalid)
+		assert.ErrorContains(t, err, "DampingAt(2) is [1 0]")
 	})
 }
 

@@ -3,21 +3,12 @@ package kfac
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
 )
-
-const op = "kfac"
-
-// ErrNotPositiveDefinite is wrapped by the error for a damped factor that has no
-// Cholesky factorisation. All ranks get it from the same Step: the one in which
-// the inverse would have taken effect.
-var ErrNotPositiveDefinite = matrix.ErrNotPositiveDefinite
 
 // Preconditioner is one rank's part of K-FAC for one model.
 type Preconditioner[T float32 | float64] struct {
@@ -27,81 +18,139 @@ type Preconditioner[T float32 | float64] struct {
 
 	side      *engine.Comm
 	all       *engine.Comm  // both sides; side itself if the trainer is unsplit
+	peers     *engine.Comm  // this side of all trainers with AcrossTrainers, and otherwise side itself
 	inverter  *inverter[T]  // nil on the primary grid
 	applier   *applier[T]   // nil on the secondary grid
 	transfers *transfers[T] // nil if the trainer is unsplit
 
-	records, weights []T
-	inverses         inverses[T]
-	due              bool // inverses are under way, for the next compute step
-	err              error
+	records records[T]
+	weights []T // packed, with TwoModels
+
+	current *outcome[T] // in use; nil on the secondary grid
+	next    *outcome[T]
+	due     bool // next is under way, for the next compute step
+	started bool // and so is its transfer
+
+	snapshot *snapshot // from CheckpointState until the next Step
+	stats    Stats
+	err      error
 }
 
-// New returns a Preconditioner for the trainer as m has it split now. All its
-// ranks pass the same Config and layers of the same shapes.
+// New returns a Preconditioner for the trainer as m has it split now. All its ranks pass the
+// same Config, and layers of the same shapes and methods; with AcrossTrainers, all ranks of World.
 func New[T float32 | float64](ctx context.Context, m *lbcomm.Manager, layers []Layer[T], cfg Config) (*Preconditioner[T], error) {
-	p := &Preconditioner[T]{model: slices.Clone(layers)}
-	if err := p.init(ctx, m, cfg.withDefaults()); err != nil {
+	if m == nil {
+		return nil, invalid("the Manager is nil")
+	}
+	cfg = cfg.withDefaults()
+	model, fault := newModel(layers, m.GridType() != lbcomm.SecondaryGrid || m.Subgrid().TwoModels)
+	p := &Preconditioner[T]{model: model}
+	if err := p.connect(ctx, m, cfg, cmp.Or(fault, cfg.validate())); err != nil {
 		p.release()
 		return nil, err
 	}
+	p.allocate(m, cfg)
 	return p, nil
 }
 
-func (p *Preconditioner[T]) init(ctx context.Context, m *lbcomm.Manager, cfg Config) (err error) {
-	if m == nil {
-		return invalid("the Manager is nil")
-	}
+// connect makes the communicators, and fails on all ranks unless all have the same valid arguments.
+func (p *Preconditioner[T]) connect(ctx context.Context, m *lbcomm.Manager, cfg Config, fault error) (err error) {
 	if p.side, err = m.KFAC().Dup(ctx, engine.WithName("kfac")); err != nil {
 		return err
 	}
-	p.all = p.side
-	role, inverters := m.GridType(), p.side.Size()
-	if role != lbcomm.NoGrid {
+	p.all, p.peers = p.side, p.side
+	if m.GridType() != lbcomm.NoGrid {
 		if p.all, err = m.Combined().Dup(ctx, engine.WithName("kfac combined")); err != nil {
 			return err
 		}
-		p.transfers = &transfers[T]{
-			both: p.all, side: p.side,
-			primary: m.PrimaryRanks(), secondary: m.SecondaryRanks(),
-			onPrimary: role == lbcomm.PrimaryGrid, async: m.Subgrid().Async,
-		}
-		p.twoModels, inverters = m.Subgrid().TwoModels, len(p.transfers.secondary)
 	}
-	if err := agree(ctx, p.all, p.model, cfg); err != nil {
+	// The trainer must first agree on whom it agrees with.
+	if err := p.all.Agree(ctx, op, engine.Proposal{Args: []string{fmt.Sprint("AcrossTrainers:", cfg.AcrossTrainers)}}); err != nil {
 		return err
 	}
-	l := newPacking(p.model, inverters, cfg.InvertOnRoot)
+	mine := engine.Proposal{
+		Args:    append(cfg.describe(), p.model.String(), fmt.Sprintf("a trainer split as %+v", m.Subgrid())),
+		Invalid: fault,
+	}
+	if !cfg.AcrossTrainers {
+		return p.all.Agree(ctx, op, mine)
+	}
+	if err := m.World().Agree(ctx, op, mine); err != nil {
+		return err
+	}
+	p.peers, err = m.World().Split(ctx, int(m.GridType()), 0, engine.WithName("kfac trainers"))
+	return err
+}
+
+func (p *Preconditioner[T]) allocate(m *lbcomm.Manager, cfg Config) {
+	role, inverters := m.GridType(), p.peers.Size()
+	if role != lbcomm.NoGrid {
+		p.transfers = &transfers[T]{
+			both: p.all, primary: m.PrimaryRanks(), secondary: m.SecondaryRanks(), place: p.side.Rank(),
+			onPrimary: role == lbcomm.PrimaryGrid, async: m.Subgrid().Async, stalled: &p.stats.Stalled,
+		}
+		trainers := p.peers.Size() / p.side.Size()
+		p.twoModels, inverters = m.Subgrid().TwoModels, trainers*len(p.transfers.secondary)
+	}
+	owners := dealFactors(p.model, inverters, cfg.InvertOnRoot)
 	p.schedule = newSchedule(cfg)
-	p.inverses = inverses[T]{packing: l, data: make([]T, l.total)}
+	p.records = records[T]{model: p.model, positions: make([]int, len(p.model))}
+	p.next = newOutcome(p.model, owners, inverters)
 	if role != lbcomm.PrimaryGrid {
-		p.inverter = newInverter[T](p.side, cfg, l)
+		p.inverter = newInverter(p.peers, cfg, p.model, owners)
 	}
 	if role != lbcomm.SecondaryGrid {
-		p.applier = newApplier(p.side, cfg, p.model)
+		p.applier, p.current = newApplier(p.side, cfg, p.model), p.next.blank()
 	}
-	return nil
 }
 
-// agree fails on all ranks of c unless all have the same valid arguments.
-func agree[T float](ctx context.Context, c *engine.Comm, m model[T], cfg Config) error {
-	return c.Agree(ctx, op, engine.Proposal{
-		Args:    []string{m.String(), fmt.Sprintf("%+v", cfg)},
-		Invalid: cmp.Or(m.validate(), cfg.validate()),
-	})
+// Steps returns how many steps have counted, with those of a loaded checkpoint. It is the
+// number of the next one.
+func (p *Preconditioner[T]) Steps() int {
+	p.resume()
+	return p.schedule.step
 }
 
-// invalid is the error for a bad argument that no other rank knows of yet.
-func invalid(format string, args ...any) error {
-	return &engine.OpError{Op: op, Err: fmt.Errorf("%w: %s", engine.ErrInvalid, fmt.Sprintf(format, args...))}
+// Damping returns the dampings of the latest compute step, before BalanceDamping. Until the
+// first, they are the Config's Start values.
+func (p *Preconditioner[T]) Damping() (input, errors float64) {
+	p.resume()
+	return p.schedule.damping[inputFactor], p.schedule.damping[errorFactor]
 }
 
-// Close frees the communicators. With Async it first waits for the transfers that
-// the last compute step began; it starts none, so a rank may call it at any time.
+// Factors returns copies of a layer's running averages A and G, without damping. It is a collective
+// of the ranks that form the factors: the secondary ones, or those of an unsplit trainer, and with
+// AcrossTrainers those of all trainers. Primary ranks may call it, and get nil. So do all ranks
+// until there have been samples. A normalization layer has only the second factor.
+func (p *Preconditioner[T]) Factors(ctx context.Context, layer int) (input, errors *matrix.Dense[float64], err error) {
+	p.resume()
+	if p.inverter == nil {
+		return nil, nil, nil
+	}
+	mine := engine.Proposal{Args: []string{fmt.Sprint("layer ", layer)}}
+	if layer < 0 || layer >= len(p.model) {
+		mine.Invalid = fmt.Errorf("there is no layer %d; want 0 to %d", layer, len(p.model)-1)
+	}
+	if err := p.peers.Agree(ctx, op, mine); err != nil || !p.inverter.hasSamples {
+		return nil, nil, err
+	}
+	if input, err = p.inverter.share(ctx, layer, inputFactor); err != nil {
+		return nil, nil, err
+	}
+	errors, err = p.inverter.share(ctx, layer, errorFactor)
+	return input, errors, err
+}
+
+// Close frees the communicators. With Async it first waits for the transfers that the last
+// compute step began. It waits for no further step, so a rank may call it at any time. On the
+// primary grid it makes the secondary ranks' next compute step return [ErrStopped].
 // It returns no error that Step has returned, and may be repeated.
 func (p *Preconditioner[T]) Close(ctx context.Context) (err error) {
 	if p.err == nil && p.transfers != nil {
 		err = p.fail(p.transfers.finish(ctx))
+		if err == nil {
+			p.transfers.announceStop(ctx)
+		}
 	}
 	p.release()
 	p.err = &engine.OpError{Op: op, Err: engine.ErrClosed}
@@ -111,17 +160,5 @@ func (p *Preconditioner[T]) Close(ctx context.Context) (err error) {
 func (p *Preconditioner[T]) release() {
 	p.side.Close()
 	p.all.Close()
-}
-
-// fail passes err, if there is one, to the ranks that lack it. It records and
-// returns the trainer's first failure, of which err may be only an effect.
-func (p *Preconditioner[T]) fail(err error) error {
-	switch {
-	case errors.Is(err, ErrNotPositiveDefinite): // all ranks find it themselves, each in its own time
-		p.err = &engine.OpError{Op: op, Err: err}
-	case err != nil:
-		p.err = p.all.Fail(op, err)
-		_ = p.side.Fail(op, p.err) // the same, unless it has failed first
-	}
-	return p.err
+	p.peers.Close()
 }

@@ -2,18 +2,24 @@ package kfac_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"gonum.org/v1/gonum/floats"
 	"gonum.org/v1/gonum/mat"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/lbcomm"
-	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer/kfac"
 )
 
@@ -53,111 +59,107 @@ func (m mode) run(t *testing.T, rank func(context.Context, *lbcomm.Manager) erro
 	}))
 }
 
-func (n network) layers() (layers []kfac.Layer[float64]) {
-	for i, l := range n {
-		layers = append(layers, kfac.Layer[float64]{Name: fmt.Sprint("fc", i), Weights: matrix.FromGonum(l.w), WeightGrad: matrix.FromGonum(l.dw)})
-		if l.b != nil {
-			layers[i].Bias, layers[i].BiasGrad = matrix.FromGonum(l.b), matrix.FromGonum(l.db)
-		}
+// someModes samples the layouts, for tests that multiply them by many settings. By default
+// successive turns get two different ones each.
+func someModes(turn int) []mode {
+	all := []mode{
+		{3, lbcomm.SubgridConfig{Primary: 3}},
+		{4, lbcomm.SubgridConfig{Primary: 2, Async: true, TopologyAware: true}},
+		{2, lbcomm.SubgridConfig{Primary: 1}},
+		{3, lbcomm.SubgridConfig{Primary: 1, Async: true, TwoModels: true}},
 	}
-	return layers
+	return testkit.Cases([]mode{all[turn%2*2], all[turn%2*2+1]}, all[2-turn%2*2], all[3-turn%2*2])
 }
 
-// sharedPasses gives the ranks shares that are unequal, change with the step, and are at times empty.
-func (n network) sharedPasses(ctx context.Context, m *lbcomm.Manager, step int) ([]kfac.Samples[float64], error) {
-	c := m.Trainer()
-	bound := func(r int) int { return batchSize * r * r * r / (c.Size() * c.Size() * c.Size()) }
-	share := (c.Rank() + step) % c.Size()
-	from, to := bound(share), bound(share+1)
-	samples := make([]kfac.Samples[float64], len(n))
-	if from < to {
-		n.passes(step, from, to)
-		for i, l := range n {
-			samples[i] = kfac.Samples[float64]{Inputs: matrix.FromGonum(l.x), Errors: matrix.FromGonum(l.e)}
-		}
-	}
-	if m.GridType() == lbcomm.SecondaryGrid {
-		return samples, nil
-	}
-	for _, p := range n.parameters() {
-		p[1].Scale(float64(to-from)/batchSize, p[1])
-		if err := matrix.AllReduce(ctx, c, matrix.FromGonum(p[1]), engine.Sum); err != nil {
-			return nil, err
-		}
-	}
-	return samples, nil
-}
+func dampingAt(step int) (input, errors float64) { return 0.5 / float64(1+step/4), 0.02 }
 
-func trainAndCompare(ctx context.Context, t *testing.T, m *lbcomm.Manager, cfg kfac.Config, want network) error {
-	trains := m.GridType() != lbcomm.SecondaryGrid
-	n := newNetwork(1)
-	if !trains {
-		n = newNetwork(2) // so that weights which fail to arrive show
-	}
-	p, err := kfac.New(ctx, m, n.layers(), cfg)
-	if err != nil {
-		return err
-	}
-	defer p.Close(ctx)
-	for step := range steps {
-		// Transfers must survive the context of the step that starts them.
-		stepCtx, cancel := context.WithCancel(ctx)
-		err := p.Step(stepCtx, rate, func(ctx context.Context) ([]kfac.Samples[float64], error) {
-			assert.True(t, trains || m.Subgrid().TwoModels, "passes on the secondary grid of one model")
-			return n.sharedPasses(ctx, m, step)
-		})
-		cancel()
-		if err != nil {
-			return err
-		}
-		if trains {
-			n.update()
-		}
-	}
-	for i, got := range n.parameters() {
-		var diff mat.Dense
-		diff.Sub(got[0], want.parameters()[i][0])
-		assert.True(t, !trains || mat.Norm(&diff, 2) < 1e-9, "parameter %d is off by %g", i, mat.Norm(&diff, 2))
-	}
-	return p.Close(ctx)
+// settings pairs each way of using the package with its serial form.
+var settings = map[string]struct {
+	setup
+	serial method
+}{
+	"defaults": {setup{specs: perceptron}, usual(func(*method) {})},
+	"ramps": {
+		setup{specs: perceptron, cfg: kfac.Config{
+			InputDamping: kfac.Damping{Start: 1, Target: 0.1, Warmup: 8}, ErrorDamping: kfac.Damping{Start: 0.5, Target: 0.2, Warmup: 8},
+			BalanceDamping: true, Decay: 0.8, Scale: 0.7, MaxStep: 0.1, SpreadPreconditioning: true,
+			ComputeInterval: 2, UpdateInterval: kfac.Interval{Start: 1, Target: 6, Ramp: 10},
+		}},
+		method{
+			decay: 0.8, scale: 0.7, maxStep: 0.1, start: [2]float64{1, 0.5}, target: [2]float64{0.1, 0.2}, warmup: 8, balance: true,
+			computeEvery: 2, updateEvery: func(step int) int { return 1 + min(step/2, 5) },
+		},
+	},
+	"idle compute steps": {
+		setup{specs: perceptron, cfg: kfac.Config{
+			InputDamping: kfac.Damping{Start: 1}, Decay: -1, MaxStep: -1, InvertOnRoot: true,
+			ComputeInterval: 2, UpdateInterval: kfac.Interval{Start: 3},
+		}},
+		method{scale: 1, maxStep: math.Inf(1), start: [2]float64{1, 0.03}, target: [2]float64{1, 0.03}, warmup: 1, computeEvery: 2, updateEvery: every(3)},
+	},
+	"positions and normalization": {
+		setup{specs: convolutional, cfg: kfac.Config{BalanceDamping: true}},
+		usual(func(k *method) { k.balance = true }),
+	},
+	"micro-batches and KLClip": {
+		setup{specs: convolutional, microBatches: true, cfg: kfac.Config{KLClip: 0.003, Scale: 0.7, MaxStep: 1e-6, SpreadPreconditioning: true}},
+		usual(func(k *method) { k.klClip, k.scale = 0.003, 0.7 }),
+	},
+	"Eigen and DampingAt": {
+		setup{specs: convolutional, method: kfac.Eigen[float64](), cfg: kfac.Config{
+			DampingAt: dampingAt, KLClip: 1e-4, ComputeInterval: 2, UpdateInterval: kfac.Interval{Start: 3},
+		}},
+		usual(func(k *method) {
+			k.eigen, k.dampingAt, k.klClip, k.computeEvery, k.updateEvery = true, dampingAt, 1e-4, 2, every(3)
+		}),
+	},
+	"EKFAC": {
+		setup{specs: convolutional, method: momentMethod{kfac.Eigen[float64]()}, microBatches: true, cfg: kfac.Config{
+			DampingAt: dampingAt, Decay: 0.7, UpdateInterval: kfac.Interval{Start: 3}, SpreadPreconditioning: true,
+		}},
+		usual(func(k *method) {
+			k.eigen, k.ekfac, k.dampingAt, k.decay, k.updateEvery = true, true, dampingAt, 0.7, every(3)
+		}),
+	},
+	"some Dist layers": {
+		setup{specs: convolutional, dist: []int{0, 1, 3}, cfg: kfac.Config{ComputeInterval: 3}},
+		usual(func(k *method) { k.computeEvery = 3 }),
+	},
+	"only Dist layers": {
+		setup{specs: convolutional, dist: []int{0, 1, 2, 3, 4}, cfg: kfac.Config{ComputeInterval: 3, KLClip: 1e-3, SpreadPreconditioning: true}},
+		usual(func(k *method) { k.computeEvery, k.klClip = 3, 1e-3 }),
+	},
+	"AcrossTrainers": {
+		setup{specs: convolutional, method: momentMethod{kfac.Eigen[float64]()}, cfg: kfac.Config{AcrossTrainers: true, BalanceDamping: true, ComputeInterval: 2}},
+		usual(func(k *method) { k.eigen, k.ekfac, k.balance, k.computeEvery = true, true, true, 2 }),
+	},
 }
 
 func TestEveryModeMatchesTheSerialMethod(t *testing.T) {
-	every := func(n int) func(int) int { return func(int) int { return n } }
-	usual := [2]float64{0.03, 0.03}
-	for name, c := range map[string]struct {
-		cfg    kfac.Config
-		serial method
-	}{
-		"defaults": {
-			kfac.Config{},
-			method{decay: 0.99, scale: 1, maxStep: math.Sqrt(0.001), start: usual, target: usual, warmup: 100, computeEvery: 1, updateEvery: every(1)},
-		},
-		"ramps": {
-			kfac.Config{
-				InputDamping: kfac.Damping{Start: 1, Target: 0.1, Warmup: 8}, ErrorDamping: kfac.Damping{Start: 0.5, Target: 0.2, Warmup: 8},
-				BalanceDamping: true, Decay: 0.8, Scale: 0.7, MaxStep: 0.1, SpreadPreconditioning: true,
-				ComputeInterval: 2, UpdateInterval: kfac.Interval{Start: 1, Target: 6, Ramp: 10},
-			},
-			method{
-				decay: 0.8, scale: 0.7, maxStep: 0.1, start: [2]float64{1, 0.5}, target: [2]float64{0.1, 0.2}, warmup: 8, balance: true,
-				computeEvery: 2, updateEvery: func(step int) int { return 1 + min(step/2, 5) },
-			},
-		},
-		"idle compute steps": {
-			kfac.Config{
-				InputDamping: kfac.Damping{Start: 1}, Decay: -1, MaxStep: -1, InvertOnRoot: true,
-				ComputeInterval: 2, UpdateInterval: kfac.Interval{Start: 3},
-			},
-			method{scale: 1, maxStep: math.Inf(1), start: [2]float64{1, 0.03}, target: [2]float64{1, 0.03}, warmup: 1, computeEvery: 2, updateEvery: every(3)},
-		},
-	} {
-		want := map[bool]network{false: c.serial.train(false), true: c.serial.train(true)}
-		require.False(t, mat.EqualApprox(want[false][0].w, want[true][0].w, 1e-4), "the lag should matter")
-		for _, mode := range modes([2]int{1, 0}, [2]int{2, 0}, [2]int{4, 0}, [2]int{1, 1}, [2]int{2, 2}, [2]int{3, 2}, [2]int{2, 4}) {
+	t.Parallel()
+	for turn, name := range slices.Sorted(maps.Keys(settings)) {
+		c := settings[name]
+		want, factors := map[bool]network{}, map[bool][]averages{}
+		for _, lag := range []bool{false, true} {
+			want[lag], factors[lag] = c.serial.train(c.specs, lag)
+		}
+		require.False(t, mat.EqualApprox(want[false][0].w, want[true][0].w, 1e-4), "%s: the lag should matter", name)
+		layouts := someModes(turn)
+		switch {
+		case !testkit.Slow():
+		case name == "ramps":
+			layouts = modes([2]int{1, 0}, [2]int{2, 0}, [2]int{7, 0}, [2]int{1, 1}, [2]int{3, 2}, [2]int{2, 4})
+		default:
+			layouts = append(layouts, mode{5, lbcomm.SubgridConfig{Primary: 3, TwoModels: true}})
+		}
+		for _, mode := range layouts {
 			t.Run(name+"/"+mode.String(), func(t *testing.T) {
-				mode.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
-					return trainAndCompare(ctx, t, m, c.cfg, want[mode.split()])
+				c.run(t, mode, func(ctx context.Context, s *session) error {
+					if err := s.trainUntil(ctx, steps); err != nil {
+						return err
+					}
+					s.assertNear(t, want[mode.split()], 1e-9)
+					return s.assertFactors(ctx, t, factors[mode.split()])
 				})
 			})
 		}
@@ -172,11 +174,88 @@ func TestTrainersAreIndependent(t *testing.T) {
 		if err := m.SplitTrainerGrid(ctx, lbcomm.SubgridConfig{Async: true}); err != nil {
 			return err
 		}
-		interval, usual := 1+m.TrainerIndex(), [2]float64{0.03, 0.03}
-		serial := method{
-			decay: 0.99, scale: 1, maxStep: math.Sqrt(0.001), start: usual, target: usual, warmup: 1,
-			computeEvery: interval, updateEvery: func(int) int { return 1 },
-		}
-		return trainAndCompare(ctx, t, m, kfac.Config{ComputeInterval: interval}, serial.train(true))
+		interval := 1 + m.TrainerIndex()
+		want, _ := usual(func(k *method) { k.computeEvery = interval }).train(perceptron, true)
+		return setup{specs: perceptron, cfg: kfac.Config{ComputeInterval: interval}}.with(ctx, m, func(ctx context.Context, s *session) error {
+			err := s.trainUntil(ctx, steps)
+			s.assertNear(t, want, 1e-9)
+			return err
+		})
 	}))
+}
+
+func TestDampingAndStats(t *testing.T) {
+	for _, mode := range modes([2]int{1, 0}, [2]int{1, 1}) {
+		var all [2]kfac.Stats
+		setup{specs: perceptron, cfg: kfac.Config{DampingAt: dampingAt, ComputeInterval: 4}}.run(t, mode, func(ctx context.Context, s *session) error {
+			err := s.trainUntil(ctx, 7)
+			input, _ := s.p.Damping()
+			assert.Equal(t, 0.25, input)
+			assert.Equal(t, 7, s.p.Steps())
+			err = errors.Join(err, s.p.Close(ctx))
+
+			got, forms := s.p.Stats(), s.m.GridType() != lbcomm.PrimaryGrid
+			all[s.m.World().Rank()] = got
+			if runtime.GOOS != "windows" { // whose clock may not tick during a phase
+				assert.Equal(t, []bool{s.trains || mode.TwoModels, forms, forms, s.trains, mode.split()},
+					[]bool{got.Passes > 0, got.Factors > 0, got.Decompose > 0, got.Precondition > 0, got.Stalled > 0}, mode)
+			}
+			return err
+		})
+		assert.Equal(t, all[0].BytesSent, all[1].BytesReceived, mode)
+		assert.Equal(t, all[1].BytesSent, all[0].BytesReceived, mode)
+		assert.Equal(t, mode.split(), all[0].BytesSent > 2*8*67*5, "%v: two steps' weights, or more", mode)
+		assert.Equal(t, mode.split(), all[0].BytesReceived > 8*68*69/2, "%v: an inverse, or more", mode)
+	}
+}
+
+func TestTraceShowsThePhases(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "trace.json")
+	require.NoError(t, lbcomm.RunLocal(testkit.Context(t), 2, engine.Config{Trace: path}, func(ctx context.Context, m *lbcomm.Manager) error {
+		if err := m.SplitTrainerGrid(ctx, lbcomm.SubgridConfig{Primary: 1}); err != nil {
+			return err
+		}
+		return setup{specs: convolutional}.with(ctx, m, func(ctx context.Context, s *session) error { return s.trainUntil(ctx, 2) })
+	}))
+	trace, err := os.ReadFile(path)
+	require.NoError(t, err)
+	for _, phase := range []string{"passes", "factors", "decompose", "precondition", "stalled"} {
+		assert.Contains(t, string(trace), `"kfac `+phase+`"`)
+	}
+}
+
+// counting adds up the cost of what one rank decomposes.
+type counting struct {
+	kfac.Method[float32]
+	cost *float64
+}
+
+func (c counting) Decompose(f kfac.Factor[float64]) error {
+	order, _ := f.Matrix.Dims()
+	*c.cost += math.Pow(float64(order), 3)
+	return nil
+}
+
+// Dealing factors in turn would give one rank twice the mean in the first case, and dealing
+// whole layers would in the second.
+func TestFactorsAreBalancedOverFourSecondaryRanks(t *testing.T) {
+	for _, widths := range [][]int{{60, 8, 60, 8, 60}, {8, 60, 60, 8}, {40, 64, 10, 48, 12, 64, 32, 48, 10}, {49, 64, 64, 32, 32, 16, 10}} {
+		costs := make([]float64, 5)
+		mode{5, lbcomm.SubgridConfig{Primary: 1}}.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
+			var layers []kfac.Layer[float32]
+			var seen samples
+			for i, out := range widths[1:] {
+				method := counting{kfac.Eigen[float32](), &costs[m.World().Rank()]}
+				layers = append(layers, kfac.Layer[float32]{Weights: dense(widths[i], out), WeightGrad: dense(widths[i], out), Method: method})
+				seen = append(seen, kfac.Samples[float32]{Inputs: dense(1, widths[i]), Errors: dense(1, out)})
+			}
+			p, err := kfac.New(ctx, m, layers, kfac.Config{})
+			if err != nil {
+				return err
+			}
+			return errors.Join(p.Step(ctx, rate, func(context.Context) (samples, error) { return seen, nil }), p.Close(ctx))
+		})
+		assert.Zero(t, costs[0])
+		assert.Less(t, slices.Max(costs), 1.3*floats.Sum(costs)/4, widths)
+	}
 }

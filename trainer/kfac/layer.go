@@ -11,32 +11,90 @@ import (
 // maxWidth limits a layer's inputs and outputs: a factor of this order takes 2 GiB.
 const maxWidth = 1 << 14
 
-// Layer is the caller's storage for a fully connected layer, whole on every rank.
+// Layer is the caller's storage for a layer that computes Y = XW + b, whole on every rank unless
+// it has Dist. For a convolution, the rows of X are the unfolded patches.
 type Layer[T float32 | float64] struct {
 	Name                string           // for errors
 	Weights, WeightGrad *matrix.Dense[T] // inputs × outputs, 16,384 at most each way
 	Bias, BiasGrad      *matrix.Dense[T] // 1 × outputs, or both nil
+
+	// Dist holds the matrices of a model-parallel layer, whose four above are nil.
+	Dist *DistLayer[T]
+
+	// Method preconditions the layer. Nil stands for the Cholesky inverses of the damped factors.
+	Method Method[T]
+
+	// Normalization marks a layer that multiplies each column of its normalized inputs by one
+	// of its Weights, which are 1 × outputs, and adds the bias. It has one factor, the Fisher
+	// matrix of the samples' gradients by weights and bias, which gets the errors' damping.
+	// Its Method must be nil.
+	Normalization bool
 }
 
-// Samples is what a layer saw of one rank's share of a mini-batch, a row for
-// each sample. A rank with no share may leave both matrices nil.
+// Samples is what a layer saw of one rank's share of a mini-batch. All layers have the same
+// number of samples. A rank with no share may leave both matrices nil.
 type Samples[T float32 | float64] struct {
 	Inputs *matrix.Dense[T]
-	// Errors is the gradient of the mean loss over this rank's samples by the
+	// Errors is the gradient of the mean loss over these samples by the
 	// layer's outputs, before any activation function.
 	Errors *matrix.Dense[T]
+	// Positions is the number of consecutive rows that each sample has in both matrices: the
+	// output pixels of a convolution, or the length of a sequence. Within a step it is the same
+	// on all ranks that have samples. 0 means 1.
+	Positions int
+
+	// DistInputs and DistErrors replace Inputs and Errors in a layer with Dist. They have the
+	// samples of all ranks of their grid, in any layouts, and the mean loss is over all of those.
+	DistInputs, DistErrors *matrix.Dist[T]
 }
 
-// orders returns the orders of the layer's two factors.
-func (l Layer[T]) orders() [2]int {
+func (s Samples[T]) count() int { return shapeOf(s.Inputs).rows / max(s.Positions, 1) }
+
+func (s Samples[T]) checkPositions(rows int) error {
+	if s.Positions < 0 || rows%max(s.Positions, 1) != 0 {
+		return fmt.Errorf("Samples.Positions is %d; want a divisor of the %d rows of the inputs", s.Positions, rows)
+	}
+	return nil
+}
+
+// sampleCols returns the columns of the layer's inputs and errors.
+func (l Layer[T]) sampleCols() [2]int {
 	in, out := l.Weights.Dims()
-	if l.Bias != nil {
-		in++
+	if l.Normalization {
+		in = out
 	}
 	return [2]int{in, out}
 }
 
-// weights and grads list the parts that stack up to orders()[0] rows.
+// gradShape is that of the one matrix in which a Method gets the layer's gradients: the
+// bias's below the weights', or in a normalization layer beside them.
+func (l Layer[T]) gradShape() shape {
+	s := shapeOf(l.Weights)
+	switch {
+	case l.Bias == nil:
+	case l.Normalization:
+		s.cols *= 2
+	default:
+		s.rows++
+	}
+	return s
+}
+
+// orders returns the orders of the layer's two factors. A normalization layer's first is 0.
+func (l Layer[T]) orders() [2]int {
+	s := l.gradShape()
+	if l.Normalization {
+		return [2]int{0, s.cols}
+	}
+	return [2]int{s.rows, s.cols}
+}
+
+func (l Layer[T]) kind() methodKind {
+	kind, _ := kindOf(l.Method)
+	return kind
+}
+
+// weights and grads list the parts that, packed, make a matrix of gradShape.
 func (l Layer[T]) weights() []*matrix.Dense[T] { return present(l.Weights, l.Bias) }
 func (l Layer[T]) grads() []*matrix.Dense[T]   { return present(l.WeightGrad, l.BiasGrad) }
 
@@ -46,11 +104,14 @@ func (l Layer[T]) unstack(m *matrix.Dense[T]) []*matrix.Dense[T] {
 		return present(m)
 	}
 	in, out := l.Weights.Dims()
+	if l.Normalization {
+		return present(m.Slice(0, 1, 0, out), m.Slice(0, 1, out, 2*out))
+	}
 	return present(m.Slice(0, in, 0, out), m.Slice(in, in+1, 0, out))
 }
 
-func present[T float](parts ...*matrix.Dense[T]) []*matrix.Dense[T] {
-	return slices.DeleteFunc(parts, func(m *matrix.Dense[T]) bool { return m == nil })
+func present[M any](parts ...*M) []*M {
+	return slices.DeleteFunc(parts, func(m *M) bool { return m == nil })
 }
 
 func onDevice[T float](parts ...*matrix.Dense[T]) bool {
@@ -59,6 +120,24 @@ func onDevice[T float](parts ...*matrix.Dense[T]) bool {
 
 // model is all the layers, in the caller's order.
 type model[T float] []Layer[T]
+
+// newModel returns a copy of the layers, with their defaults. It can be described even if it is invalid.
+func newModel[T float](layers []Layer[T], runsPasses bool) (model[T], error) {
+	m := model[T](slices.Clone(layers))
+	for i := range m {
+		l := &m[i]
+		if l.Method == nil {
+			l.Method = cholesky[T]{}
+		}
+		if l.Dist == nil {
+			continue
+		}
+		if err := l.makeWhole(runsPasses); err != nil {
+			return m, fmt.Errorf("%s: %w", m.label(i), err)
+		}
+	}
+	return m, m.validate()
+}
 
 func (m model[T]) label(i int) string { return fmt.Sprintf("layer %d %q", i, m[i].Name) }
 
@@ -79,6 +158,10 @@ func (m model[T]) validate() error {
 		case (l.Bias != nil || l.BiasGrad != nil) && (shapeOf(l.Bias) != bias || shapeOf(l.BiasGrad) != bias):
 			return fmt.Errorf("%s: Bias is %v and BiasGrad %v; want both %v or both nil",
 				m.label(i), shapeOf(l.Bias), shapeOf(l.BiasGrad), bias)
+		case l.Normalization && (weights.rows != 1 || l.gradShape().cols > maxWidth):
+			return fmt.Errorf("%s: Weights is %v; a normalization layer has one row, and up to %d weights and biases", m.label(i), weights, maxWidth)
+		case l.Normalization && l.kind() != choleskyKind:
+			return fmt.Errorf("%s has a Method; a normalization layer takes none", m.label(i))
 		}
 	}
 	return m.checkOverlap()
@@ -89,7 +172,13 @@ func (m model[T]) validate() error {
 func (m model[T]) checkOverlap() error {
 	var grads []*matrix.Dense[T]
 	for _, l := range m {
-		grads = append(grads, l.WeightGrad, l.BiasGrad)
+		own := [2]*matrix.Dense[T]{l.WeightGrad, l.BiasGrad}
+		if l.Dist != nil {
+			for i, part := range l.Dist.grads() {
+				own[i] = part.Local()
+			}
+		}
+		grads = append(grads, own[:]...)
 	}
 	if i, j, found := matrix.FindOverlap(grads); found {
 		names := [2]string{"WeightGrad", "BiasGrad"}
@@ -106,6 +195,15 @@ func (m model[T]) String() string {
 		if l.Bias != nil {
 			text += "+bias"
 		}
+		if l.Dist != nil {
+			text += " (Dist)"
+		}
+		if l.Normalization {
+			text += " (normalization)"
+		}
+		if l.kind() != choleskyKind {
+			text += fmt.Sprintf(" (%T)", l.Method)
+		}
 	}
 	return text
 }
@@ -118,42 +216,24 @@ func (m model[T]) weights() (parts []*matrix.Dense[T]) {
 	return parts
 }
 
-// A record is one sample as it enters the factors: for each layer the inputs, a one if
-// there is a bias, and the errors. It ends with the number of samples that its rank had,
-// which turns those errors into the gradient of the sample's own loss.
-func (m model[T]) recordLen() int {
-	n := 1
+// A layer's two factors, as indices. Across the model, factor f of layer i has the number 2i+f.
+const (
+	inputFactor = iota
+	errorFactor
+)
+
+// perFactor lists a number for each of the model's factors.
+func (m model[T]) perFactor(number func(l Layer[T], order int) int) (all []int) {
 	for _, l := range m {
-		n += l.orders()[inputFactor] + l.orders()[errorFactor]
+		for _, order := range l.orders() {
+			all = append(all, number(l, order))
+		}
 	}
-	return n
+	return all
 }
 
-// appendRecords checks the samples, and appends their records to dst.
-func (m model[T]) appendRecords(dst []T, samples []Samples[T]) ([]T, error) {
-	if len(samples) != len(m) {
-		return nil, invalid("samples for %d layers; want %d", len(samples), len(m))
-	}
-	n := shapeOf(samples[0].Inputs).rows
-	for i, s := range samples {
-		in, out := m[i].Weights.Dims()
-		if onDevice(s.Inputs, s.Errors) {
-			return nil, invalid("%s: the samples are on a device; want host matrices", m.label(i))
-		}
-		x, e := shapeOf(s.Inputs), shapeOf(s.Errors)
-		if max(n, x.rows, e.rows) > 0 && (x != shape{n, in} || e != shape{n, out}) {
-			return nil, invalid("%s: Inputs is %v and Errors %v; want %v and %v", m.label(i), x, e, shape{n, in}, shape{n, out})
-		}
-	}
-	for r := range n {
-		for i, s := range samples {
-			dst = append(dst, row(s.Inputs, r)...)
-			if m[i].Bias != nil {
-				dst = append(dst, 1)
-			}
-			dst = append(dst, row(s.Errors, r)...)
-		}
-		dst = append(dst, T(n))
-	}
-	return dst, nil
+func (m model[T]) factorLabel(k int) string {
+	return fmt.Sprintf("%s: the %s factor", m.label(k/2), factorNames[k%2])
 }
+
+var factorNames = [2]string{inputFactor: "input", errorFactor: "error"}

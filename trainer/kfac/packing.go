@@ -1,74 +1,116 @@
 package kfac
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
-// packing places the triangles of all layers in one buffer. Factors and inverses
-// travel in that form. Each inverting rank's layers lie together, so that one
-// reduce-scatter brings it their factors and one allgather shares its inverses.
-type packing struct {
-	layers []placement
-	counts []int // of each inverting rank's block
-	total  int
+// deal gives each job, the dearest first, to the rank that has the least so far. The busiest
+// rank then has at most 4/3 of what it would in the best assignment.
+func deal(costs []int, ranks int) (owners []int) {
+	jobs := make([]int, len(costs))
+	for i := range jobs {
+		jobs[i] = i
+	}
+	slices.SortStableFunc(jobs, func(a, b int) int { return cmp.Compare(costs[b], costs[a]) })
+	owners, loads := make([]int, len(costs)), make([]int, ranks)
+	for _, job := range jobs {
+		owners[job] = slices.Index(loads, slices.Min(loads))
+		loads[owners[job]] += costs[job]
+	}
+	return owners
 }
 
-type placement struct {
-	owner  int
-	orders [2]int
-	starts [2]int
-}
+// eigenCost is about how many Cholesky inverses an eigendecomposition costs. The user's
+// methods are taken to cost as much.
+const eigenCost = 8
 
-func newPacking[T float](m model[T], ranks int, onRoot bool) packing {
-	owners := ranks
+// dealFactors returns the rank that decomposes each factor.
+func dealFactors[T float](m model[T], ranks int, onRoot bool) []int {
 	if onRoot {
-		owners = 1
+		ranks = 1
 	}
-	l := packing{layers: make([]placement, len(m)), counts: make([]int, ranks)}
-	for i := range m {
-		l.layers[i] = placement{owner: i % owners, orders: m[i].orders()}
-	}
-	return l.placed()
-}
-
-// triangle returns factor f of a layer, within a buffer that omits the first skip elements.
-func triangle[T float](buffer []T, skip int, p placement, f int) []T {
-	return buffer[p.starts[f]-skip:][:triangleLen(p.orders[f])]
-}
-
-// only returns the packing in which the layers that fail the test take no room.
-func (l packing) only(keep func(layer int) bool) packing {
-	part := packing{layers: slices.Clone(l.layers), counts: make([]int, len(l.counts))}
-	for i := range part.layers {
-		if !keep(i) {
-			part.layers[i].orders = [2]int{}
+	return deal(m.perFactor(func(l Layer[T], order int) int {
+		if l.kind() == choleskyKind {
+			return order * order * order
 		}
-	}
-	return part.placed()
+		return eigenCost * order * order * order
+	}), ranks)
 }
 
-// placed returns l with starts, counts and total worked out from the owners and orders.
-func (l packing) placed() packing {
-	for _, p := range l.layers {
-		l.counts[p.owner] += p.len()
+// packing places something of each factor in one buffer. Each owner's lie together, so that one
+// reduce-scatter brings it their sums and one allgather shares its results.
+type packing struct {
+	owners, starts, lens []int // of each factor
+	counts               []int // of each rank's block
+	total                int
+}
+
+func newPacking(owners, lens []int, ranks int) packing {
+	l := packing{owners: owners, starts: make([]int, len(lens)), lens: lens, counts: make([]int, ranks)}
+	for k, owner := range owners {
+		l.counts[owner] += lens[k]
 	}
-	next := make([]int, len(l.counts))
+	next := make([]int, ranks)
 	for owner, n := range l.counts {
 		next[owner], l.total = l.total, l.total+n
 	}
-	for i := range l.layers {
-		p := &l.layers[i]
-		p.starts = [2]int{next[p.owner], next[p.owner] + triangleLen(p.orders[inputFactor])}
-		next[p.owner] += p.len()
+	for k, owner := range owners {
+		l.starts[k] = next[owner]
+		next[owner] += lens[k]
 	}
 	return l
 }
 
-// len returns the elements in both triangles.
-func (p placement) len() int {
-	return triangleLen(p.orders[inputFactor]) + triangleLen(p.orders[errorFactor])
+// only returns the packing in which the layers that fail the test take no room.
+func (l packing) only(keep func(layer int) bool) packing {
+	lens := slices.Clone(l.lens)
+	for k := range lens {
+		if !keep(k / 2) {
+			lens[k] = 0
+		}
+	}
+	return newPacking(l.owners, lens, len(l.counts))
 }
 
-// blockStart returns where the block of an inverting rank starts.
-func (l packing) blockStart(rank int) int { return sum(l.counts[:rank]) }
+// ownedBy lists the factors of a rank that take room.
+func (l packing) ownedBy(rank int) (factors []int) {
+	for k, owner := range l.owners {
+		if owner == rank && l.lens[k] > 0 {
+			factors = append(factors, k)
+		}
+	}
+	return factors
+}
+
+// inBuffer returns factor k's part of a whole buffer.
+func inBuffer[T float](buffer []T, l packing, k int) []T { return buffer[l.starts[k]:][:l.lens[k]] }
+
+// inBlock returns factor k's part of its owner's block.
+func inBlock[T float](block []T, l packing, k int) []T {
+	return block[l.starts[k]-sum(l.counts[:l.owners[k]]):][:l.lens[k]]
+}
+
+// equalRuns returns the lengths of n runs that divide total as equally as they can.
+func equalRuns(total, n int) []int {
+	runs := make([]int, n)
+	for j := range runs {
+		runs[j] = (j+1)*total/n - j*total/n
+	}
+	return runs
+}
+
+// overlaps takes two divisions of the same items into runs. It returns how many elements run i
+// of ours has in common with each of theirs, where an item has size elements.
+func overlaps(ours, theirs []int, i, size int) []int {
+	from, start := sum(ours[:i]), 0
+	common := make([]int, len(theirs))
+	for j, n := range theirs {
+		common[j] = size * max(0, min(from+ours[i], start+n)-max(from, start))
+		start += n
+	}
+	return common
+}
 
 func sum(counts []int) (total int) {
 	for _, n := range counts {

@@ -22,10 +22,13 @@ func isDouble[T float]() bool {
 }
 
 // leastDamping returns the least that a layer's factors, with these traces, will be damped by.
-func (c Config) leastDamping(traces [2]float64, orders [2]int) [2]float64 {
+// It is 0 where nothing is known: of DampingAt's future, and of methods that do not damp each factor.
+func (c Config) leastDamping(kind methodKind, traces [2]float64, orders [2]int) [2]float64 {
+	if c.DampingAt != nil || kind != choleskyKind {
+		return [2]float64{}
+	}
 	least := func(d Damping) float64 { return min(d.Start, d.Target) }
-	return c.balanced([2]float64{least(c.InputDamping), least(c.ErrorDamping)},
-		traces[inputFactor]/float64(orders[inputFactor]), traces[errorFactor]/float64(orders[errorFactor]))
+	return c.balanced([2]float64{least(c.InputDamping), least(c.ErrorDamping)}, traces, orders)
 }
 
 // growth is the factor by which the error of a long sum may exceed what those bounds assume.
@@ -39,26 +42,40 @@ func sumFitsSingle(size, damping float64, terms int) bool {
 }
 
 // minNormRatio returns the least ratio of a result's norm to its gradient's at which float32
-// products with these inverses are accurate enough. A smaller one shows too much cancellation.
-func minNormRatio[T float](inverses *inversePair[T]) float64 {
+// products with this state are accurate enough. A smaller one shows too much cancellation.
+func minNormRatio[T float](kind methodKind, s *State[T]) float64 {
 	typical, terms := 1.0, 0
-	for _, inverse := range inverses {
-		order := shapeOf(inverse).rows
-		typical *= norm(inverse) / math.Sqrt(float64(order))
-		terms += matrix.SummationDepth(order)
+	for _, f := range s.factors() {
+		switch order := shapeOf(f.Matrix).rows; {
+		case order == 0:
+		case kind == eigenKind:
+			typical /= f.Damping
+			terms += 2 * matrix.SummationDepth(order)
+		default:
+			typical *= norm(f.Matrix) / math.Sqrt(float64(order))
+			terms += matrix.SummationDepth(order)
+		}
 	}
 	return typical * growth(terms) / maxApplyCondition
 }
 
-// condition estimates how much an inverse amplifies the errors of applying it in
+// condition estimates how much a decomposed factor amplifies the errors of applying it in
 // float32. The factor's norm bounds its largest eigenvalue. The errors are random, and so
-// meet the inverse's root mean square eigenvalue, not its largest.
-func condition(factor, inverse []float64, order int, damping float64) float64 {
-	typical := frobenius(inverse, order) / math.Sqrt(float64(order))
-	if !fitsSingle(typical) {
+// meet the inverse's root mean square eigenvalue, not its largest. For Eigen only the
+// damping bounds that.
+func condition(kind methodKind, factor, decomposed []float64, order int, damping float64) float64 {
+	typical := 1 / damping
+	switch kind {
+	case customKind: // there is no float64 to fall back on
+		return 1
+	case choleskyKind:
+		typical = frobenius(decomposed, order) / math.Sqrt(float64(order))
+	}
+	estimate := (frobenius(factor, order) + damping) * typical
+	if !fitsSingle(typical) || !finite(estimate) {
 		return math.Inf(1)
 	}
-	return (frobenius(factor, order) + damping) * typical
+	return estimate
 }
 
 // fitsSingle reports whether products of a few numbers of x's size stay normal float32s.

@@ -13,6 +13,7 @@ import (
 	"gonum.org/v1/gonum/floats"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer/kfac"
@@ -22,11 +23,13 @@ import (
 type batch struct {
 	samples, in, out     int
 	inputs, errors, grad []float32
+	positions            int // that many of its rows count as one sample
+	eigen, normalization bool
 }
 
 // newBatch draws inputs around a common mean, as activations are.
 func newBatch(random *rand.Rand, samples, in, out int, inputSize, spread, errorSize float64) batch {
-	b := batch{samples, in, out, make([]float32, samples*in), make([]float32, samples*out), make([]float32, in*out)}
+	b := batch{samples: samples, in: in, out: out, inputs: make([]float32, samples*in), errors: make([]float32, samples*out), grad: make([]float32, in*out)}
 	for i := range b.inputs {
 		b.inputs[i] = float32(inputSize * (1 - spread*random.Float64()))
 	}
@@ -51,14 +54,32 @@ func as[D, S float32 | float64](values []S) []D {
 	return converted
 }
 
+func layersOf[T float32 | float64](batches ...batch) (layers []kfac.Layer[T], passes kfac.Passes[T]) {
+	var samples []kfac.Samples[T]
+	for i, b := range batches {
+		layers = append(layers, kfac.Layer[T]{Weights: matrix.NewDense[T](b.in, b.out, nil), WeightGrad: matrix.NewDense[T](b.in, b.out, nil)})
+		if b.normalization {
+			layers[i] = kfac.Layer[T]{Weights: matrix.NewDense[T](1, b.out, nil), WeightGrad: matrix.NewDense[T](1, b.out, nil), Normalization: true}
+		}
+		if b.eigen {
+			layers[i].Method = kfac.Eigen[T]()
+		}
+		samples = append(samples, kfac.Samples[T]{
+			Inputs: matrix.NewDense(b.samples, b.in, as[T](b.inputs)), Errors: matrix.NewDense(b.samples, b.out, as[T](b.errors)), Positions: b.positions,
+		})
+	}
+	return layers, func(context.Context) ([]kfac.Samples[T], error) {
+		for i, b := range batches {
+			grad, _ := layers[i].WeightGrad.Raw()
+			copy(grad, as[T](b.grad))
+		}
+		return samples, nil
+	}
+}
+
 // preconditioned returns each layer's result after two steps on one batch, and what this rank received.
 func preconditioned[T float32 | float64](ctx context.Context, m *lbcomm.Manager, cfg kfac.Config, batches ...batch) (results [][]float64, bytes int64, err error) {
-	var layers []kfac.Layer[T]
-	var samples []kfac.Samples[T]
-	for _, b := range batches {
-		layers = append(layers, kfac.Layer[T]{Weights: matrix.NewDense[T](b.in, b.out, nil), WeightGrad: matrix.NewDense[T](b.in, b.out, nil)})
-		samples = append(samples, kfac.Samples[T]{Inputs: matrix.NewDense(b.samples, b.in, as[T](b.inputs)), Errors: matrix.NewDense(b.samples, b.out, as[T](b.errors))})
-	}
+	layers, passes := layersOf[T](batches...)
 	cfg.MaxStep = -1
 	p, err := kfac.New(ctx, m, layers, cfg)
 	if err != nil {
@@ -66,13 +87,7 @@ func preconditioned[T float32 | float64](ctx context.Context, m *lbcomm.Manager,
 	}
 	before := m.Stats().BytesReceived
 	for range 2 {
-		err = errors.Join(err, p.Step(ctx, rate, func(context.Context) ([]kfac.Samples[T], error) {
-			for i, b := range batches {
-				grad, _ := layers[i].WeightGrad.Raw()
-				copy(grad, as[T](b.grad))
-			}
-			return samples, nil
-		}))
+		err = errors.Join(err, p.Step(ctx, rate, passes))
 	}
 	for _, l := range layers {
 		grad, _ := l.WeightGrad.Raw()
@@ -91,7 +106,7 @@ var unsplit = mode{1, lbcomm.SubgridConfig{Primary: 1}}
 func TestFloat32WithOneLargeSample(t *testing.T) {
 	for _, x := range [][]float32{{677, 678}, {4095, 4097}, {0, 1e30}} {
 		unsplit.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
-			got, _, err := preconditioned[float32](ctx, m, kfac.Config{}, batch{1, 2, 1, x, []float32{1}, x})
+			got, _, err := preconditioned[float32](ctx, m, kfac.Config{}, batch{samples: 1, in: 2, out: 1, inputs: x, errors: []float32{1}, grad: x})
 			want := as[float64](x) // an eigenvector of A
 			floats.Scale(1/(floats.Dot(want, want)+0.03)/1.03, want)
 			if err == nil {
@@ -105,9 +120,20 @@ func TestFloat32WithOneLargeSample(t *testing.T) {
 func TestFloat32StaysNearFloat64(t *testing.T) {
 	random, worst := rand.New(rand.NewPCG(14, 0)), 0.0
 	unsplit.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
-		for trial := range 600 {
+		for trial := range slices.Max(testkit.Cases([]int{150}, 600)) {
 			size := func(from, to float64) float64 { return math.Pow(10, from+(to-from)*random.Float64()) }
 			b := newBatch(random, int(size(0, 2)), int(size(0, 2.3)), int(size(0, 1.5)), size(-1, []float64{1.5, 4}[trial%2]), 2*size(-3, 0), size(-2, 1))
+			b.eigen = trial%7 < 2 && b.in < 50
+			if trial%7 == 2 {
+				b = newBatch(random, b.samples, b.out, b.out, size(-1, 3), 2*size(-3, 0), size(-2, 1))
+				b.normalization = true
+				for j := range b.out {
+					b.grad[j] = b.grad[j*b.out+j]
+				}
+			}
+			if trial%5 == 0 {
+				b.positions = b.samples
+			}
 			cfg := kfac.Config{BalanceDamping: trial%3 == 0}
 			single, _, errSingle := preconditioned[float32](ctx, m, cfg, b)
 			double, _, errDouble := preconditioned[float64](ctx, m, cfg, b)
@@ -131,7 +157,7 @@ func TestFloat32WithRepeatedSamplesAndFeatures(t *testing.T) {
 			pair := []float64{0.5 + random.Float64(), 0.5 + random.Float64()}
 			floats.Scale(math.Sqrt(900*2/float64(s.in))/floats.Norm(pair, 2), pair)
 			x := slices.Repeat(as[float32](pair), s.in/2)
-			b := batch{s.samples, s.in, 1, slices.Repeat(x, s.samples), slices.Repeat([]float32{1 / float32(s.samples)}, s.samples), x}
+			b := batch{samples: s.samples, in: s.in, out: 1, inputs: slices.Repeat(x, s.samples), errors: slices.Repeat([]float32{1 / float32(s.samples)}, s.samples), grad: x}
 			got, _, err := preconditioned[float32](ctx, m, kfac.Config{}, b)
 			if err != nil {
 				return err

@@ -2,21 +2,15 @@ package kfac
 
 import "math"
 
-// The two factors of a layer, as indices.
-const (
-	inputFactor = iota
-	errorFactor
-)
-
-// A plan says what a step does. Every rank works out the same one.
+// A plan says what a compute step does. Every rank works out the same one.
 type plan struct {
-	compute bool // inverses that are under way take effect
+	step    int
 	refresh bool // samples enter the factors
 	invert  bool // the factors or the damping have changed
 	damping [2]float64
 }
 
-// schedule makes the plans of successive steps.
+// schedule makes the plans of successive compute steps.
 type schedule struct {
 	cfg     Config
 	step    int
@@ -27,16 +21,24 @@ func newSchedule(cfg Config) schedule {
 	return schedule{cfg: cfg, damping: [2]float64{cfg.InputDamping.Start, cfg.ErrorDamping.Start}}
 }
 
-func (s *schedule) next() plan {
-	step, old := s.step, s.damping
-	s.step++
-	if step%s.cfg.ComputeInterval != 0 {
-		return plan{}
+// computes reports whether the step at hand is a compute step.
+func (s *schedule) computes() bool { return s.step%s.cfg.ComputeInterval == 0 }
+
+// plan changes nothing, since the step may yet be refused.
+func (s *schedule) plan() (plan, error) {
+	damping := [2]float64{s.cfg.InputDamping.after(s.damping[inputFactor]), s.cfg.ErrorDamping.after(s.damping[errorFactor])}
+	if s.cfg.DampingAt != nil {
+		damping[inputFactor], damping[errorFactor] = s.cfg.DampingAt(s.step)
+		if !positive(damping[inputFactor]) || !positive(damping[errorFactor]) {
+			return plan{}, invalid("Config.DampingAt(%d) is %v; want finite positive numbers", s.step, damping)
+		}
 	}
-	s.damping = [2]float64{s.cfg.InputDamping.after(old[inputFactor]), s.cfg.ErrorDamping.after(old[errorFactor])}
-	refresh := step%s.cfg.UpdateInterval.at(step) == 0
-	return plan{compute: true, refresh: refresh, invert: refresh || s.damping != old, damping: s.damping}
+	refresh := s.step%s.cfg.UpdateInterval.at(s.step) == 0
+	return plan{step: s.step, refresh: refresh, invert: refresh || damping != s.damping, damping: damping}, nil
 }
+
+// commit counts a compute step.
+func (s *schedule) commit(p plan) { s.step, s.damping = p.step+1, p.damping }
 
 // after returns the damping that follows value.
 func (d Damping) after(value float64) float64 {

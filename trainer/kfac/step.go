@@ -1,16 +1,15 @@
 package kfac
 
 import (
+	"cmp"
 	"context"
-	"fmt"
-
-	"github.com/lbcomm/lbcomm/matrix"
 )
 
 // Passes runs the forward and backward pass on this rank's share of a step's
 // mini-batch, divided among the ranks of Manager.Trainer, and returns the Samples
-// of each layer. Its collectives should use ctx, which ends when another rank has
-// failed, and so will not join them. It also ends when the function returns.
+// of each layer, or hands them to [Preconditioner.Add] one micro-batch at a time. Its
+// collectives should use ctx, which ends when another rank has failed, and so will not
+// join them. It also ends when the function returns.
 type Passes[T float32 | float64] func(ctx context.Context) ([]Samples[T], error)
 
 // Step is one training step up to the update of the weights, which the caller
@@ -21,6 +20,10 @@ type Passes[T float32 | float64] func(ctx context.Context) ([]Samples[T], error)
 // in place. On secondary ranks it calls passes only with TwoModels and when the
 // factors need samples, after it has overwritten the weights with the primary's;
 // gradients are not needed there.
+//
+// A compute step whose batch is not finite returns [ErrNotFinite] on all ranks, and does
+// not count: the next Step takes its place. Between compute steps only the ranks that
+// train can know of such a batch, and the step counts.
 func (p *Preconditioner[T]) Step(ctx context.Context, rate float64, passes Passes[T]) error {
 	switch {
 	case p.err != nil:
@@ -30,178 +33,181 @@ func (p *Preconditioner[T]) Step(ctx context.Context, rate float64, passes Passe
 	case ctx == nil || passes == nil:
 		return p.fail(invalid("the context or passes is nil; both are needed"))
 	}
-	var err error
-	switch plan := p.schedule.next(); {
-	case p.transfers == nil:
-		err = p.stepUnsplit(ctx, plan, passes)
-	case p.transfers.onPrimary:
-		err = p.stepPrimary(ctx, plan, passes)
-	default:
-		err = p.stepSecondary(ctx, plan, passes)
+	p.resume()
+	p.snapshot = nil
+	if p.applier == nil {
+		return p.fail(p.stepSecondary(ctx, passes))
 	}
-	if err == nil && p.applier != nil {
-		err = p.applier.apply(ctx, rate)
+	if err := p.stepTraining(ctx, passes); err != nil {
+		return p.fail(err)
 	}
-	return p.fail(err)
+	defer measure(p.side, "kfac precondition", &p.stats.Precondition)()
+	if err := p.applier.apply(ctx, rate); err != nil {
+		return p.fail(err)
+	}
+	return p.fail(p.scatter(ctx, (*DistLayer[T]).grads))
 }
 
-// run calls passes with a context that a failure on any rank ends.
-func (p *Preconditioner[T]) run(ctx context.Context, passes Passes[T]) ([]Samples[T], error) {
+// stepTraining ends with finite gradients, and the outcome that applies to them installed.
+func (p *Preconditioner[T]) stepTraining(ctx context.Context, passes Passes[T]) error {
+	if !p.schedule.computes() {
+		gradients, err := p.train(ctx, passes, ignore)
+		p.schedule.step++
+		return cmp.Or(err, p.model.refuse(gradients))
+	}
+	plan, err := p.schedule.plan()
+	switch {
+	case err != nil:
+	case p.transfers == nil:
+		err = p.computeUnsplit(ctx, plan, passes)
+	case p.twoModels:
+		err = p.sendWeights(ctx, plan, passes)
+	default:
+		err = p.sendSamples(ctx, plan, passes)
+	}
+	if err == nil {
+		p.schedule.commit(plan)
+	}
+	return err
+}
+
+func (p *Preconditioner[T]) stepSecondary(ctx context.Context, passes Passes[T]) error {
+	if !p.schedule.computes() {
+		p.schedule.step++
+		return nil
+	}
+	plan, r, err := p.follow(ctx)
+	switch {
+	case err != nil:
+	case p.twoModels:
+		err = p.receiveWeights(ctx, plan, passes)
+	default:
+		err = p.receiveSamples(ctx, plan, r)
+	}
+	if err == nil {
+		p.schedule.commit(plan)
+	}
+	return err
+}
+
+// guard calls f with a context that a failure on any rank ends.
+func (p *Preconditioner[T]) guard(ctx context.Context, f func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(p.all.Context(), cancel)()
-	return passes(ctx)
-}
-
-func (p *Preconditioner[T]) stepUnsplit(ctx context.Context, plan plan, passes Passes[T]) error {
-	samples, err := p.run(ctx, passes)
-	if err != nil || !plan.invert {
-		return err
+	defer context.AfterFunc(p.peers.Context(), cancel)()
+	if err := f(ctx); err != nil {
+		return cmp.Or(p.peers.Err(), err) // another trainer's failure has not reached p.all
 	}
-	if plan.refresh {
-		if err := p.record(samples); err != nil {
-			return err
-		}
-	}
-	if err := p.invert(ctx, plan); err != nil {
-		return err
-	}
-	return p.install()
-}
-
-// stepPrimary fetches the last compute step's inverses and sends new work: before the
-// passes if the work is weights, and after them if it is their samples.
-func (p *Preconditioner[T]) stepPrimary(ctx context.Context, plan plan, passes Passes[T]) (err error) {
-	var samples []Samples[T]
-	if !plan.compute || !p.twoModels {
-		if samples, err = p.run(ctx, passes); err != nil || !plan.compute {
-			return err
-		}
-	}
-	if err := p.collect(ctx); err != nil {
-		return err
-	}
-	if plan.refresh {
-		if err := p.sendWork(ctx, samples); err != nil {
-			return err
-		}
-	}
-	p.expectInverses(ctx, plan)
-	if p.twoModels {
-		_, err = p.run(ctx, passes)
-	}
-	return err
-}
-
-func (p *Preconditioner[T]) stepSecondary(ctx context.Context, plan plan, passes Passes[T]) error {
-	if !plan.compute {
-		return nil
-	}
-	if err := p.collect(ctx); err != nil || !plan.invert {
-		return err
-	}
-	if plan.refresh {
-		if err := p.receiveWork(ctx, passes); err != nil {
-			return err
-		}
-	}
-	if err := p.invert(ctx, plan); err != nil {
-		return err
-	}
-	p.expectInverses(ctx, plan)
 	return nil
 }
 
-func (p *Preconditioner[T]) sendWork(ctx context.Context, samples []Samples[T]) error {
-	if p.twoModels {
-		p.weights = pack(p.weights[:0], p.model.weights())
-		return p.transfers.moveWeights(ctx, p.weights)
-	}
-	if err := p.record(samples); err != nil {
-		return err
-	}
-	return p.transfers.sendRecords(ctx, p.records, p.model.recordLen())
+// run calls passes, and records its samples.
+func (p *Preconditioner[T]) run(ctx context.Context, passes Passes[T], u use) error {
+	defer measure(p.side, "kfac passes", &p.stats.Passes)()
+	p.records.begin(u)
+	defer func() { p.records.use = outsidePasses }()
+	return p.guard(ctx, func(ctx context.Context) error {
+		samples, err := passes(ctx)
+		if err != nil || len(samples) == 0 && p.records.added {
+			return err
+		}
+		return p.Add(ctx, samples)
+	})
 }
 
-// receiveWork answers sendWork, and ends with this rank's records.
-func (p *Preconditioner[T]) receiveWork(ctx context.Context, passes Passes[T]) (err error) {
-	if !p.twoModels {
-		p.records, err = p.transfers.receiveRecords(ctx, p.records, p.model.recordLen())
-		return err
+// train runs the passes on the ranks that train, and returns the flaw in their gradients.
+func (p *Preconditioner[T]) train(ctx context.Context, passes Passes[T], u use) (flaw, error) {
+	if err := p.run(ctx, passes, u); err != nil {
+		return 0, err
 	}
-	if p.weights == nil {
-		p.weights = pack(nil, p.model.weights()) // for its length
+	defer measure(p.side, "kfac precondition", &p.stats.Precondition)()
+	if err := p.gather(ctx, (*DistLayer[T]).grads); err != nil {
+		return 0, err
 	}
-	if err := p.transfers.moveWeights(ctx, p.weights); err != nil {
-		return err
+	return p.applier.take(), nil
+}
+
+// observe runs a compute step's passes on the ranks that train, and reports on their batch.
+func (p *Preconditioner[T]) observe(ctx context.Context, plan plan, passes Passes[T], u use) (report, error) {
+	if !plan.refresh {
+		u = ignore
 	}
-	unpack(p.model.weights(), p.weights)
-	samples, err := p.run(ctx, passes)
+	gradients, err := p.train(ctx, passes, u)
 	if err != nil {
+		return report{}, err
+	}
+	return p.survey(ctx, plan, gradients)
+}
+
+func (p *Preconditioner[T]) computeUnsplit(ctx context.Context, plan plan, passes Passes[T]) error {
+	r, err := p.observe(ctx, plan, passes, keep)
+	if err != nil || r.flaw != 0 {
+		return cmp.Or(err, p.model.refuse(r.flaw))
+	}
+	if !plan.invert {
+		return p.collect(ctx) // what a checkpoint from sub-grids had under way
+	}
+	if err := p.compute(ctx, plan, r.positions); err != nil {
 		return err
 	}
-	return p.record(samples)
+	p.due = true
+	return p.collect(ctx)
 }
 
-func (p *Preconditioner[T]) record(samples []Samples[T]) (err error) {
-	p.records, err = p.model.appendRecords(p.records[:0], samples)
-	return err
-}
-
-// invert computes new inverses, from new records if the plan has them.
-func (p *Preconditioner[T]) invert(ctx context.Context, plan plan) error {
+// compute makes the next outcome, from new records if the plan has them.
+func (p *Preconditioner[T]) compute(ctx context.Context, plan plan, positions []int) (err error) {
+	var b batch[T]
 	if plan.refresh {
-		n := p.model.recordLen()
-		if err := p.inverter.refresh(ctx, matrix.NewDense(len(p.records)/n, n, p.records)); err != nil {
+		end := measure(p.side, "kfac factors", &p.stats.Factors)
+		b, err = p.inverter.refresh(ctx, p.model.columns(p.records.data, positions))
+		end()
+		if err != nil {
 			return err
 		}
 	}
-	return p.inverter.invert(ctx, &p.inverses, plan.damping)
+	end := measure(p.side, "kfac decompose", &p.stats.Decompose)
+	err = p.inverter.decompose(ctx, p.next, plan.damping)
+	end()
+	if err != nil || len(p.inverter.moments) == 0 || !p.next.usable() {
+		return err
+	}
+	defer measure(p.side, "kfac factors", &p.stats.Factors)()
+	return p.inverter.addMoments(ctx, p.next, b)
 }
 
-// expectInverses notes that this compute step makes inverses. With Async they
-// cross over as soon as they exist, and otherwise when they are collected.
-func (p *Preconditioner[T]) expectInverses(ctx context.Context, plan plan) {
-	p.due = plan.invert
-	if p.due && p.transfers.async {
-		p.transfers.startInverses(ctx, p.inverses.data)
+// expect notes whether this compute step makes an outcome. With Async that crosses
+// over as soon as it exists, and otherwise when it is collected.
+func (p *Preconditioner[T]) expect(ctx context.Context, plan plan) {
+	p.due, p.started = plan.invert, plan.invert && p.transfers.async
+	if p.started {
+		p.transfers.startOutcome(ctx, p.next)
 	}
 }
 
-// collect finishes the last compute step's transfers, on either side, and installs its inverses.
+// collect finishes all transfers, on either side, and puts the outcome that is due to use.
 func (p *Preconditioner[T]) collect(ctx context.Context) error {
-	if !p.due {
-		return nil
-	}
-	p.due = false
-	if !p.transfers.async {
-		p.transfers.startInverses(ctx, p.inverses.data)
-	}
-	if err := p.transfers.finish(ctx); err != nil {
-		return err
-	}
-	// Only now does the primary grid know which layers need float64.
-	if p.transfers.onPrimary {
-		p.inverses.placeDoubles()
-	}
-	if err := p.transfers.moveDoubles(ctx, p.inverses.doubles); err != nil {
-		return err
-	}
-	return p.install()
-}
-
-// install checks the inverses, and puts them to use if this rank trains.
-func (p *Preconditioner[T]) install() error {
-	for i := range p.model {
-		for f, name := range []string{inputFactor: "input", errorFactor: "error"} {
-			if p.inverses.failed(i, f) {
-				return fmt.Errorf("%s: the %s factor is %w: its samples are not finite, or its damping is too small",
-					p.model.label(i), name, ErrNotPositiveDefinite)
-			}
+	due, started := p.due, p.started
+	p.due, p.started = false, false
+	if t := p.transfers; t != nil {
+		if due && !started {
+			t.startOutcome(ctx, p.next)
+		}
+		if err := t.finish(ctx); err != nil || !due {
+			return err
+		}
+		if err := t.moveDoubles(ctx, p.next); err != nil {
+			return err
 		}
 	}
-	if p.applier != nil {
-		p.applier.install(&p.inverses)
+	if !due {
+		return nil
 	}
+	if err := p.next.err(); err != nil || p.applier == nil || !p.next.usable() {
+		return err
+	}
+	defer measure(p.side, "kfac precondition", &p.stats.Precondition)()
+	p.current, p.next = p.next, p.current
+	p.applier.install(p.current)
 	return nil
 }

@@ -2,20 +2,24 @@ package kfac
 
 import (
 	"context"
+	"time"
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/lbcomm"
 )
 
-// transfers moves data between the primary and the secondary grid. Each transfer is
-// a collective of both, so that sides which fall out of step get an error.
+// transfers moves data between the primary and the secondary grid. Each transfer of
+// data is a collective of both, so that sides which fall out of step get an error.
 type transfers[T float] struct {
-	both, side         *engine.Comm
+	both               *engine.Comm
 	primary, secondary []int // ranks in both
+	place              int   // this rank's index in its list
 	onPrimary          bool
 	async              bool
-	pending            []*async.Request
+	stalled            *time.Duration
+
+	pending []*async.Request
+	sending []T // the records that a pending transfer may still read
 }
 
 // start begins a transfer. Its buffers are in use until the next finish.
@@ -32,6 +36,7 @@ func (t *transfers[T]) finish(ctx context.Context) error {
 	if ctx == nil {
 		return invalid("the context is nil")
 	}
+	defer measure(t.both, "kfac stalled", t.stalled)()
 	defer context.AfterFunc(ctx, func() { _ = t.both.Fail(op, ctx.Err()) })() // the transfers return it
 	err := async.WaitAll(t.pending...)
 	t.pending = nil
@@ -77,59 +82,83 @@ func (t *transfers[T]) moveWeights(ctx context.Context, weights []T) error {
 	return t.finishUnlessAsync(ctx)
 }
 
-// startInverses begins copying inverses to the primary ranks.
-func (t *transfers[T]) startInverses(ctx context.Context, inverses []T) {
-	startCopy(ctx, t, inverses, t.secondary, t.primary)
+// startOutcome begins copying an outcome to the primary ranks, without its doubles.
+func (t *transfers[T]) startOutcome(ctx context.Context, o *outcome[T]) {
+	startCopy(ctx, t, o.summary, t.secondary, t.primary)
+	startCopy(ctx, t, o.data, t.secondary, t.primary)
 }
 
-// moveDoubles copies the float64 inverses of a float32 model, if there are any, to the primary ranks.
-func (t *transfers[T]) moveDoubles(ctx context.Context, doubles []float64) error {
-	if len(doubles) > 0 {
-		startCopy(ctx, t, doubles, t.secondary, t.primary)
+// moveDoubles follows startOutcome and finish, since only the summary tells the primary ranks
+// whether there are any.
+func (t *transfers[T]) moveDoubles(ctx context.Context, o *outcome[T]) error {
+	if t.onPrimary {
+		o.placeDoubles()
+	}
+	if len(o.doubles) > 0 {
+		startCopy(ctx, t, o.doubles, t.secondary, t.primary)
 	}
 	return t.finish(ctx)
 }
 
-// sendRecords deals the primary ranks' records, however many each has, to the
-// secondary ranks in equal runs. They call receiveRecords.
-func (t *transfers[T]) sendRecords(ctx context.Context, records []T, recordLen int) error {
-	held, err := lbcomm.AllGather(ctx, t.side, len(records)/recordLen)
-	if err != nil {
-		return err
-	}
+// sendRecords deals the primary ranks' records, of which each holds so many, to the secondary
+// ranks in equal runs. They call receiveRecords. It returns a buffer that no transfer uses.
+func (t *transfers[T]) sendRecords(ctx context.Context, records []T, held []int, recordLen int) ([]T, error) {
 	send := t.noBlocks()
-	for j, rank := range t.secondary {
-		send.Counts[rank] = recordLen * overlap(held, t.side.Rank(), j, len(t.secondary))
+	for j, n := range overlaps(held, equalRuns(sum(held), len(t.secondary)), t.place, recordLen) {
+		send.Counts[t.secondary[j]] = n
 	}
-	t.startCounts(ctx, held)
 	startAllToAll(ctx, t, nil, records, t.noBlocks(), send)
-	return t.finishUnlessAsync(ctx)
+	if t.async {
+		records, t.sending = t.sending, records
+	}
+	return records, t.finishUnlessAsync(ctx)
 }
 
 // receiveRecords returns this rank's run, in buffer if that has room.
-func (t *transfers[T]) receiveRecords(ctx context.Context, buffer []T, recordLen int) ([]T, error) {
-	held := make([]int, len(t.primary))
-	t.startCounts(ctx, held)
-	if err := t.finish(ctx); err != nil {
-		return nil, err
-	}
+func (t *transfers[T]) receiveRecords(ctx context.Context, buffer []T, held []int, recordLen int) ([]T, error) {
 	recv := t.noBlocks()
-	for i, rank := range t.primary {
-		recv.Counts[rank] = recordLen * overlap(held, i, t.side.Rank(), len(t.secondary))
+	for i, n := range overlaps(equalRuns(sum(held), len(t.secondary)), held, t.place, recordLen) {
+		recv.Counts[t.primary[i]] = n
 	}
-	n := sum(recv.Counts)
-	records := resized(buffer, n)
+	records := resized(buffer, sum(recv.Counts))
 	startAllToAll(ctx, t, records, nil, recv, t.noBlocks())
 	return records, t.finish(ctx)
 }
 
-// startCounts tells the secondary ranks how many records each primary rank holds.
-func (t *transfers[T]) startCounts(ctx context.Context, held []int) {
-	t.start(ctx, func(ctx context.Context) *async.Request { return engine.IBroadcast(ctx, t.both, held, t.primary[0]) })
+// listeners returns the ranks that this one makes announcements to. Those are messages from
+// the first primary rank, and no collective, so that Close can make one without the others.
+func (t *transfers[T]) listeners() []int {
+	if t.both.Rank() != t.primary[0] {
+		return nil
+	}
+	return t.secondary
 }
 
-// overlap returns how many of holder i's records fall into run j of n equal runs.
-func overlap(held []int, i, j, n int) int {
-	start, total := sum(held[:i]), sum(held)
-	return max(0, min(start+held[i], (j+1)*total/n)-max(start, j*total/n))
+func (t *transfers[T]) announce(ctx context.Context, message []float64) {
+	for _, rank := range t.listeners() {
+		t.start(ctx, func(ctx context.Context) *async.Request { return engine.ISend(ctx, t.both, message, rank, 0) })
+	}
+}
+
+// announceStop sends an empty message, which needs no receive to be posted.
+func (t *transfers[T]) announceStop(ctx context.Context) {
+	var sends []*async.Request
+	for _, rank := range t.listeners() {
+		sends = append(sends, engine.ISend[float64](ctx, t.both, nil, rank, 0))
+	}
+	_ = async.WaitAll(sends...) // a rank that knew the number of steps may have closed
+}
+
+// listen fills message with the next announcement.
+func (t *transfers[T]) listen(ctx context.Context, message []float64) error {
+	end := measure(t.both, "kfac stalled", t.stalled)
+	status, err := engine.Recv(ctx, t.both, message, t.primary[0], 0)
+	end()
+	if err != nil || status.Count > 0 {
+		return err
+	}
+	if err := t.finish(ctx); err != nil { // other primary ranks may still await the last outcome
+		return err
+	}
+	return finalError{ErrStopped}
 }
