@@ -5,12 +5,14 @@
 //
 // Each trainer has its own part of the data, and starts with its own weights and
 // learning rate. A model that wins a match brings its rate along, slightly changed.
+// The flag -strategy chooses how the winners are found.
 package main
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"slices"
 
@@ -23,9 +25,10 @@ import (
 )
 
 var (
-	rounds      = cli.Positive("rounds", 10, "matches, each after an epoch of training")
-	trainerSize = cli.Int("trainer-size", 0, "ranks in a trainer (default 2, or 1 if their number is odd)")
-	victim      = cli.Int("kill", -1, "`rank` that kills itself halfway through; run with --keep-going")
+	strategyName = flag.String("strategy", "pairwise", "`name` of the strategy: pairwise, truncation or evolution")
+	rounds       = cli.Positive("rounds", 10, "matches, each after an epoch of training")
+	trainerSize  = cli.Int("trainer-size", 0, "ranks in a trainer (default 2, or 1 if their number is odd)")
+	victim       = cli.Int("kill", -1, "`rank` that kills itself halfway through; run with --keep-going")
 )
 
 func main() { cli.Main("ltfb", run) }
@@ -47,9 +50,17 @@ func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 		return err
 	}
 
-	p := newPlayer(m, trainSet)
+	half := (m.NumTrainers() + 1) / 2
+	strategy, ok := map[string]ltfb.Strategy{
+		"pairwise": ltfb.Pairwise(), "truncation": ltfb.Truncation(half), "evolution": ltfb.RegularizedEvolution(half),
+	}[*strategyName]
+	if !ok {
+		return fmt.Errorf("-strategy %s: want pairwise, truncation or evolution", *strategyName)
+	}
+
+	p := newPlayer(m, trainSet, strategy)
 	left, err := ltfb.Run(ctx, m, ltfb.Config[float32]{
-		Rounds: *rounds, State: p.state(), Train: p.train, Score: p.score, OnMatch: p.afterMatch,
+		Rounds: *rounds, Strategy: strategy, State: p.state(), Train: p.train, Score: p.score, OnMatch: p.afterMatch,
 	})
 	if errors.Is(err, engine.ErrPeerLost) && *victim >= 0 {
 		fmt.Printf("trainer %d has lost a rank, and leaves\n", p.id)

@@ -37,6 +37,22 @@ func TestOthersFinishWhenRankZeroIsKilled(t *testing.T) {
 	assert.GreaterOrEqual(t, launch.Accuracy(t, output), 0.75)
 }
 
+func TestOtherStrategies(t *testing.T) {
+	for _, strategy := range []string{"truncation", "evolution"} {
+		output, err := launch.Job(t, 3, "-rounds", "4", "-strategy", strategy)
+		require.NoError(t, err, output)
+		assert.Contains(t, output, "adopts a model")
+		assert.NotContains(t, output, "keeps its model against", "as it would in a pair")
+		assert.GreaterOrEqual(t, launch.Accuracy(t, output), 0.7)
+	}
+}
+
+func TestUnknownStrategy(t *testing.T) {
+	output, err := launch.Alone(t, "-strategy", "best")
+	assert.Error(t, err)
+	assert.Contains(t, output, "-strategy best: want pairwise, truncation or evolution")
+}
+
 func TestVictimOutsideTheJob(t *testing.T) {
 	output, err := launch.Alone(t, "-kill", "1")
 	assert.Error(t, err)

@@ -27,17 +27,27 @@ type player struct {
 	random        *rand.Rand // alike on the ranks of a trainer
 }
 
-func newPlayer(m *lbcomm.Manager, set fashion.Set) *player {
+func newPlayer(m *lbcomm.Manager, set fashion.Set, strategy ltfb.Strategy) *player {
 	id := m.TrainerIndex()
-	part := set.Part(id, m.NumTrainers())
-	cut := part.Len() / 8
+	var heldOut, data fashion.Set
+	if strategy == ltfb.Pairwise() {
+		heldOut, data = holdOut(set.Part(id, m.NumTrainers()))
+	} else { // the trainers' scores are compared, so they must come from the same data
+		heldOut, data = holdOut(set)
+		data = data.Part(id, m.NumTrainers())
+	}
 	return &player{
 		id: id, doomed: m.World().Rank() == *victim,
 		net:     nn.New(id, 64),
 		rate:    matrix.NewDense(1, 1, []float32{0.04 / float32(1+id)}),
-		heldOut: part.Slice(0, cut), data: part.Slice(cut, part.Len()),
+		heldOut: heldOut, data: data,
 		random: rand.New(rand.NewPCG(uint64(id), 0)),
 	}
+}
+
+func holdOut(set fashion.Set) (heldOut, rest fashion.Set) {
+	cut := set.Len() / 8
+	return set.Slice(0, cut), set.Slice(cut, set.Len())
 }
 
 func (p *player) state() []*nn.Matrix {
@@ -118,11 +128,11 @@ func (p *player) accuracy(ctx context.Context, m *lbcomm.Manager, set fashion.Se
 func (p *player) afterMatch(_ context.Context, m *lbcomm.Manager, match ltfb.Match) error {
 	outcome := fmt.Sprintf("keeps its model against %.3f", match.PartnerScore)
 	switch {
-	case match.Partner == m.TrainerIndex():
-		outcome = "sits out"
 	case match.Adopted:
 		outcome = fmt.Sprintf("adopts a model with %.3f", match.PartnerScore)
 		p.rate.Set(0, 0, p.rate.At(0, 0)*(0.8+0.4*p.random.Float32()))
+	case match.Partner == m.TrainerIndex():
+		outcome = "sits out"
 	}
 	if m.IsTrainerMaster() {
 		fmt.Printf("round %2d  trainer %d scores %.3f and %s\n", match.Round+1, p.id, match.Score, outcome)

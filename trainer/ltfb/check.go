@@ -11,9 +11,14 @@ import (
 
 // check compares the Configs of all ranks. They all get the same refusal, or none.
 func (t *tournament[T]) check(ctx context.Context) (refusal, err error) {
+	// Resume counts the trainers as the caller did, before any has left.
+	rules := t.proposeRules()
+	if rules.Invalid == nil && len(t.Resume.Ages) > 0 {
+		t.age = t.Resume.Ages[t.m.TrainerIndex()]
+	}
 	err = t.retryOnLoss(ctx, func(c *engine.Comm) error {
 		refusal = nil
-		err := c.Agree(ctx, op, t.proposeRules())
+		err := c.Agree(ctx, op, rules)
 		if err == nil {
 			err = c.Agree(ctx, op, t.proposeState())
 		}
@@ -32,8 +37,22 @@ func (t *tournament[T]) proposeRules() engine.Proposal {
 		return engine.Proposal{Invalid: fmt.Errorf("Config.Rounds is %d; it must not be negative", t.Rounds)}
 	case t.Train == nil || t.Score == nil:
 		return engine.Proposal{Invalid: errors.New("Config.Train or Config.Score is nil; both are needed")}
+	case t.Strategy.kind != pairwise && t.Strategy.size < 1:
+		return engine.Proposal{Invalid: fmt.Errorf("Config.Strategy is %v; its argument must be at least 1", t.Strategy)}
 	}
-	return engine.Proposal{Args: []string{fmt.Sprintf("%d rounds with seed %d", t.Rounds, t.Seed)}}
+	save := "a Save function"
+	if t.Save == nil {
+		save = "no Save function"
+	}
+	return engine.Proposal{
+		Invalid: t.Resume.validate(t.Strategy, t.Rounds, t.m.NumTrainers()),
+		Args: []string{
+			fmt.Sprintf("%d rounds with seed %d", t.Rounds, t.Seed),
+			fmt.Sprintf("the strategy %v", t.Strategy),
+			fmt.Sprintf("a start at round %d with ages %v", t.Resume.Round, t.Resume.Ages),
+			save,
+		},
+	}
 }
 
 // proposeState returns what this rank must agree on with its counterparts in the other trainers.

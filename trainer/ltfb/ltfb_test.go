@@ -77,25 +77,6 @@ func (p *model) assertWhole(t *testing.T, m *lbcomm.Manager) {
 	assert.Equal(t, []float64{want, want}, []float64{p.part.At(0, 0), p.part.At(199, 199)})
 }
 
-func TestPartners(t *testing.T) {
-	for trainers := 1; trainers < 10; trainers++ {
-		met := map[int]bool{}
-		for round := range 100 {
-			partner, alone := partners(3, round, trainers), 0
-			for trainer, other := range partner {
-				require.Equal(t, trainer, partner[other])
-				if other == trainer {
-					alone++
-				}
-			}
-			require.Equal(t, trainers%2, alone)
-			met[partner[0]] = true
-		}
-		assert.Len(t, met, trainers-1+trainers%2, "trainer 0 meets everyone")
-	}
-	assert.NotEqual(t, partners(1, 0, 20), partners(2, 0, 20))
-}
-
 func TestOnlyAStrictWinCounts(t *testing.T) {
 	nan := math.NaN()
 	assert.True(t, beats(2, 1) && beats(math.Inf(-1), nan))
@@ -111,7 +92,10 @@ func TestMatchesFollowASerialTournament(t *testing.T) {
 		}
 		for round := range rounds {
 			before := slices.Clone(worth)
-			for i, j := range partners(7, round, c.trainers) {
+			for i, j := range Pairwise().sources(7, round, make([]standing, c.trainers)) {
+				if j == nobody {
+					j = i
+				}
 				want[i] = append(want[i], Match{round, j, before[i], before[j], before[j] > before[i]})
 				worth[i] = max(before[i], before[j])
 			}
@@ -133,20 +117,34 @@ func TestMatchesFollowASerialTournament(t *testing.T) {
 	}
 }
 
-// callsPerRound counts Train, both Scores and OnMatch.
-const callsPerRound = 4
+var strategies = []Strategy{Pairwise(), Truncation(2), RegularizedEvolution(2)}
+
+// callsPerRound counts Train, each Score and OnMatch.
+func callsPerRound(s Strategy) int {
+	if s == Pairwise() {
+		return 4
+	}
+	return 3
+}
 
 // A rank of trainer 1 fails in each call that it gets in turn, the last Train too.
 func TestOthersCarryOnWhenATrainerFails(t *testing.T) {
+	for _, s := range strategies {
+		t.Run(s.String(), func(t *testing.T) { testTrainerFails(t, s) })
+	}
+}
+
+func testTrainerFails(t *testing.T, s Strategy) {
 	const rounds = 2
 	boom := errors.New("boom")
-	for failAt := range rounds*callsPerRound + 1 {
+	for failAt := range rounds*callsPerRound(s) + 1 {
 		t.Run(fmt.Sprint("call ", failAt), func(t *testing.T) {
 			t.Parallel()
 			run(t, 4, 2, func(ctx context.Context, m *lbcomm.Manager) error {
 				p, me := newModel(m), m.World().Rank()
 				victim := 2 + failAt%2
 				cfg := p.config(rounds)
+				cfg.Strategy = s
 				if me == victim {
 					cfg = failing(cfg, failAt, func() error { return boom })
 				}
@@ -204,7 +202,7 @@ func TestOthersCarryOnWhenAFunctionDoesNotReturn(t *testing.T) {
 		"panic":  func() error { panic("boom") },
 		"Goexit": func() error { runtime.Goexit(); return nil },
 	} {
-		for stopAt := range rounds*callsPerRound + 1 {
+		for stopAt := range rounds*callsPerRound(Pairwise()) + 1 {
 			t.Run(fmt.Sprint(name, " in call ", stopAt), func(t *testing.T) {
 				t.Parallel()
 				var ranks sync.WaitGroup // RunLocal would close what a rank leaves open
@@ -281,6 +279,19 @@ func TestBadConfigIsRefusedOnAllRanks(t *testing.T) {
 			{func(c *Config[float64]) { c.Score = nil }, engine.ErrInvalid, "Score is nil"},
 			{func(c *Config[float64]) { c.State[1] = nil }, engine.ErrInvalid, "State[1] is nil"},
 			{func(c *Config[float64]) { c.Seed++ }, engine.ErrMismatch, "seed 8"},
+			{func(c *Config[float64]) { c.Strategy = Truncation(0) }, engine.ErrInvalid, "Truncation(0)"},
+			{func(c *Config[float64]) { c.Strategy = RegularizedEvolution(-1) }, engine.ErrInvalid, "at least 1"},
+			{func(c *Config[float64]) { c.Strategy = Truncation(1) }, engine.ErrMismatch, "the strategy Truncation(1)"},
+			{func(c *Config[float64]) { c.Resume.Round = -1 }, engine.ErrInvalid, "Round is -1"},
+			{func(c *Config[float64]) { c.Resume.Round = 2 }, engine.ErrInvalid, "Round is 2"},
+			{func(c *Config[float64]) { c.Resume.Round = 1 }, engine.ErrMismatch, "at round 1"},
+			{func(c *Config[float64]) { c.Resume.Ages = []int{0} }, engine.ErrInvalid, "each of 2 trainers"},
+			{func(c *Config[float64]) { c.Resume.Ages = []int{0, -1} }, engine.ErrInvalid, "negative"},
+			{func(c *Config[float64]) { c.Resume.Ages = []int{0, 1} }, engine.ErrMismatch, "ages [0 1]"},
+			{func(c *Config[float64]) { c.Strategy, c.Resume.Round = RegularizedEvolution(1), 1 }, engine.ErrInvalid, "has 0 ages"},
+			{func(c *Config[float64]) {
+				c.Save = func(context.Context, *lbcomm.Manager, *engine.Comm, Progress) error { return nil }
+			}, engine.ErrMismatch, "a Save function"},
 			{func(c *Config[float64]) { c.State = c.State[:1] }, engine.ErrMismatch, "1 matrices of float64, rank 1 passed 2"},
 			{func(c *Config[float64]) { c.State[1] = c.State[0] }, engine.ErrInvalid, "State[0] is listed again"},
 			{func(c *Config[float64]) { c.State[1] = c.State[0].Slice(0, 1, 0, 1) }, engine.ErrInvalid, "share memory"},
