@@ -127,6 +127,18 @@ func callsPerRound(s Strategy) int {
 	return 3
 }
 
+// calls returns the numbers of the calls in some rounds and the last Train, or a sample of them.
+func calls(s Strategy, rounds int) []int {
+	last := rounds * callsPerRound(s)
+	var further []int
+	for call := range last {
+		if call != 2 {
+			further = append(further, call)
+		}
+	}
+	return testkit.Cases([]int{2, last}, further...)
+}
+
 // A rank of trainer 1 fails in each call that it gets in turn, the last Train too.
 func TestOthersCarryOnWhenATrainerFails(t *testing.T) {
 	for _, s := range strategies {
@@ -137,7 +149,7 @@ func TestOthersCarryOnWhenATrainerFails(t *testing.T) {
 func testTrainerFails(t *testing.T, s Strategy) {
 	const rounds = 2
 	boom := errors.New("boom")
-	for failAt := range rounds*callsPerRound(s) + 1 {
+	for _, failAt := range calls(s, rounds) {
 		t.Run(fmt.Sprint("call ", failAt), func(t *testing.T) {
 			t.Parallel()
 			run(t, 4, 2, func(ctx context.Context, m *lbcomm.Manager) error {
@@ -202,7 +214,7 @@ func TestOthersCarryOnWhenAFunctionDoesNotReturn(t *testing.T) {
 		"panic":  func() error { panic("boom") },
 		"Goexit": func() error { runtime.Goexit(); return nil },
 	} {
-		for stopAt := range rounds*callsPerRound(Pairwise()) + 1 {
+		for _, stopAt := range calls(Pairwise(), rounds) {
 			t.Run(fmt.Sprint(name, " in call ", stopAt), func(t *testing.T) {
 				t.Parallel()
 				var ranks sync.WaitGroup // RunLocal would close what a rank leaves open

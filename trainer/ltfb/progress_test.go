@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer/checkpoint"
@@ -61,8 +62,9 @@ func (w *walk) config(s Strategy, dir string, saveAt int) Config[float64] {
 func newWalk() *walk { return &walk{x: matrix.NewDense(1, 1, []float64{0})} }
 
 func TestResumedTournamentEqualsAnUnbrokenOne(t *testing.T) {
+	type resumption struct{ saveAt, procs, lost int }
 	for _, s := range strategies {
-		for _, c := range []struct{ saveAt, procs, lost int }{{2, 2, 0}, {6, 1, 0}, {4, 1, 1}} {
+		for _, c := range testkit.Cases([]resumption{{4, 1, 1}}, resumption{2, 2, 0}, resumption{6, 1, 0}) {
 			t.Run(fmt.Sprintf("%v %+v", s, c), func(t *testing.T) {
 				t.Parallel()
 				const trainers = 4

@@ -29,8 +29,8 @@ func Pairwise() Strategy { return Strategy{} }
 
 // Truncation is truncation selection. The best k trainers keep their models, and the trainer
 // in place i, counted from 0, adopts that of place i mod k if it scores strictly higher. Equal
-// scores are placed by trainer index. NaN is never among the best, so k is at most the number
-// of other scores.
+// scores are placed by trainer index. NaN is never among the best: if fewer than k scores are
+// numbers, k is their count.
 //
 // It compares the scores of different trainers, so all should score on the same data.
 func Truncation(k int) Strategy { return Strategy{truncation, k} }

@@ -4,12 +4,15 @@ import (
 	"context"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/lbcomm"
 )
 
@@ -118,5 +121,45 @@ func TestSelectionFollowsASerialOne(t *testing.T) {
 			p.assertWhole(t, m)
 			return err
 		})
+	}
+}
+
+// The best trainer leaves as soon as its match is under way, while its model may be in flight.
+// Whether or not that arrived, the others must hold whole the model that their Match names.
+func TestInterruptedExchangeLeavesNoTrace(t *testing.T) {
+	for _, s := range []Strategy{Truncation(1), RegularizedEvolution(4)} {
+		for _, yields := range testkit.Cases([]int{100}, 0, 10, 1000, 10000) {
+			run(t, 4, 1, func(ctx context.Context, m *lbcomm.Manager) error {
+				p := newModel(m)
+				cfg := p.config(1)
+				cfg.Strategy = s
+				if m.TrainerIndex() == 3 {
+					var killer sync.WaitGroup
+					defer killer.Wait()
+					ctx, cancel := context.WithCancel(ctx)
+					defer cancel()
+					cfg.Score = func(context.Context, *lbcomm.Manager) (float64, error) {
+						killer.Go(func() {
+							for range yields {
+								runtime.Gosched()
+							}
+							cancel()
+						})
+						return 3, nil
+					}
+					cfg.OnMatch = func(context.Context, *lbcomm.Manager, Match) error { return assert.AnError }
+					_, err := Run(ctx, m, cfg)
+					assert.Error(t, err)
+					return nil
+				}
+				left, err := Run(ctx, m, cfg)
+				if err != nil {
+					return err
+				}
+				assert.Equal(t, p.matches[0].PartnerScore, p.origin.At(0, 0))
+				p.assertWhole(t, m)
+				return left.Close()
+			})
+		}
 	}
 }
