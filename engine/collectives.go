@@ -36,6 +36,18 @@ func AllReduce[T Number](ctx context.Context, c *Comm, dst, src []T, op Op) erro
 	return c.core().Call(ctx, fill(&call.Spec{Verb: call.AllReduce, Op: elem.Op(op)}, dst, src), nil)
 }
 
+// Scan combines the src of ranks 0…r, element by element, into rank r's dst. Avg
+// divides by r+1. With dst == src it is in place.
+func Scan[T Number](ctx context.Context, c *Comm, dst, src []T, op Op) error {
+	return c.core().Call(ctx, fill(&call.Spec{Verb: call.Scan, Op: elem.Op(op)}, dst, src), nil)
+}
+
+// ExScan is Scan without the rank's own src: rank r gets the reduction of ranks 0…r−1.
+// Rank 0's dst is left alone, and may be nil.
+func ExScan[T Number](ctx context.Context, c *Comm, dst, src []T, op Op) error {
+	return c.core().Call(ctx, fill(&call.Spec{Verb: call.ExScan, Op: elem.Op(op)}, dst, src), nil)
+}
+
 // ReduceScatter combines the ranks' src, and leaves block i of the result in rank
 // i's dst. It is in place when dst is this rank's block of src.
 func ReduceScatter[T Number](ctx context.Context, c *Comm, dst, src []T, op Op) error {

@@ -104,6 +104,16 @@ func affordable(layouts []layout, ranks int) []layout {
 	return slices.DeleteFunc(layouts, func(l layout) bool { return testkit.Race && len(l.nodes) > ranks })
 }
 
+// From four ranks on, these take other algorithms to fold from the left.
+func TestReproducibleScansAndOwnOperators(t *testing.T) {
+	l := layout{"aaaaaa", "shm", true}
+	for _, check := range l.suite().Checks() {
+		if check.Name == "scans" || check.Name == "own operators" {
+			l.check(t, check.Run)
+		}
+	}
+}
+
 func TestConformance(t *testing.T) {
 	for _, l := range affordable(testkit.Cases([]layout{
 		{"a", "shm", false},

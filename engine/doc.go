@@ -26,9 +26,9 @@
 //
 // # Numbers
 //
-// All ranks get the same bits, and so does a rerun on the same node layout. With
-// Config.Reproducible, a sum equals the plain loop over ranks 0…n−1. 16-bit
-// floats accumulate in float32 and round once.
+// All ranks get the same bits, except in a scan, and so does a rerun on the same node
+// layout. With Config.Reproducible, a sum equals the plain loop over ranks 0…n−1.
+// 16-bit floats accumulate in float32 and round once.
 //
 // # Failure
 //

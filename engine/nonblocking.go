@@ -28,6 +28,16 @@ func IAllReduce[T Number](ctx context.Context, c *Comm, dst, src []T, op Op) *as
 	return c.core().Start(ctx, fill(&call.Spec{Verb: call.AllReduce, Op: elem.Op(op)}, dst, src), nil)
 }
 
+// IScan starts a Scan.
+func IScan[T Number](ctx context.Context, c *Comm, dst, src []T, op Op) *async.Request {
+	return c.core().Start(ctx, fill(&call.Spec{Verb: call.Scan, Op: elem.Op(op)}, dst, src), nil)
+}
+
+// IExScan starts an ExScan.
+func IExScan[T Number](ctx context.Context, c *Comm, dst, src []T, op Op) *async.Request {
+	return c.core().Start(ctx, fill(&call.Spec{Verb: call.ExScan, Op: elem.Op(op)}, dst, src), nil)
+}
+
 // IReduceScatter starts a ReduceScatter.
 func IReduceScatter[T Number](ctx context.Context, c *Comm, dst, src []T, op Op) *async.Request {
 	return c.core().Start(ctx, fill(&call.Spec{Verb: call.ReduceScatter, Op: elem.Op(op)}, dst, src), nil)

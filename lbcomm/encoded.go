@@ -16,6 +16,7 @@ import (
 // slot in the communicator's order for two steps: the lengths of the encodings,
 // unless the type fixes them, and then their bytes. Encoding and decoding are part
 // of the call, so its deadline bounds them and a marshaler's panic fails it.
+// A Send or Recv uses only its encoding and decoding.
 type encodedCall[V any] struct {
 	ctx    context.Context
 	comm   *engine.Comm

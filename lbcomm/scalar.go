@@ -28,7 +28,7 @@ func runScalar[V any](ctx context.Context, c *engine.Comm, spec call.Spec, x V) 
 	switch spec.Verb {
 	case call.Broadcast, call.Scatter:
 		spec.Dst = buf
-	case call.Gather, call.AllGather:
+	case call.Gather, call.AllGather, call.Send:
 		spec.Src = buf
 	default:
 		spec.Dst, spec.Src = buf, buf

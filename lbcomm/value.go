@@ -11,12 +11,14 @@ import (
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
+var errNilVariable = errors.New("v is nil; pass the address of a variable")
+
 // Broadcast replaces *v on every other rank by a copy of root's, whole: nothing
 // of the old value remains or is written to. After an error *v is unchanged.
 func Broadcast[V any](ctx context.Context, c *engine.Comm, v *V, root int) (err error) {
 	spec := specFor[V](call.Broadcast, root)
 	if v == nil {
-		return (*comm.Comm)(c).Refuse(spec, errors.New("v is nil; pass the address of a variable"))
+		return (*comm.Comm)(c).Refuse(spec, errNilVariable)
 	}
 	var got V
 	if spec.Type.Valid() {

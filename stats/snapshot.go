@@ -8,9 +8,11 @@
 //	Gather, Reduce           0, B(n−1)        B, 0
 //	Scatter                  B(n−1), 0        0, B
 //	AllReduce, AllGather     B, B(n−1)
+//	Scan, ExScan on rank r   B, Br            (the last rank sends nothing)
 //	ReduceScatter, AllToAll  B(n−1), B(n−1)
 //	Send, Recv               the bytes delivered
 //
+// AllReduceFunc counts as AllReduce does, under a name of its own.
 // V forms count each block at its own length. Set-up traffic, sends to oneself,
 // communicators of one rank and calls that fail count no bytes.
 //

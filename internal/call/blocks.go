@@ -49,7 +49,8 @@ func (k *checker) withBlocks() error {
 	default:
 		send, sendErr := k.sendBlocks()
 		recv, recvErr := k.receiveBlocks()
-		k.sent, k.received, k.inPlace, out.Sparse = send.total-send.own, recv.total-recv.own, notInPlace, s.Sparse
+		k.sent, k.received, k.inPlace = send.total-send.own, recv.total-recv.own, notInPlace
+		out.Sparse, out.Unchecked = s.Sparse, s.Unchecked
 		return cmp.Or(sendErr, recvErr, ownBlock("the block that it sends to itself", send.own, recv.own))
 	}
 }

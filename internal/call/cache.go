@@ -56,6 +56,7 @@ const (
 	compositeBit
 	uncountedBit
 	libraryBit
+	encodedBit
 	labelledBit // the call has a name, a detail, a shape or lengths on a device
 	anyTagBit
 	badTagBit
@@ -104,6 +105,7 @@ func rareBits(s *Spec) (bits uint32) {
 	set(compositeBit, s.Composite)
 	set(uncountedBit, s.Uncounted)
 	set(libraryBit, s.Library)
+	set(encodedBit, s.Encoded) // only a call with a Detail is, so Acquire need not test it
 	set(labelledBit, s.Device || s.Shape.Matrix || s.Name != "" || s.Detail != "")
 	set(anyTagBit, s.Tag == AnyTag)
 	set(badTagBit, s.Tag < AnyTag || s.Tag > MaxTag)

@@ -35,6 +35,7 @@ func randomSpec(r *rand.Rand, memory []byte) *Spec {
 	}
 	if rarely() {
 		s.Name, s.Detail = strconv.Itoa(pick(0, 1)), strconv.Itoa(pick(0, 1))
+		s.Encoded = r.IntN(2) == 0
 	}
 	if rarely() {
 		s.Shape = Shape{true, pick(1, 2), pick(1, 2)}
@@ -71,7 +72,7 @@ func TestCacheAnswersAsCheckDoes(t *testing.T) {
 
 // A field that Check reads and the key lacks would let an invalid call pass for a valid one.
 func TestCacheKnowsEveryFieldOfSpec(t *testing.T) {
-	assert.Equal(t, 19, reflect.TypeFor[Spec]().NumField(), "add the new field to the key and to randomSpec")
+	assert.Equal(t, 21, reflect.TypeFor[Spec]().NumField(), "add the new field to the key and to randomSpec")
 }
 
 func TestCacheIsBoundedAndSparesEntriesInUse(t *testing.T) {

@@ -22,7 +22,9 @@ type Valid struct {
 	// Send and Recv are copies of a V form's blocks, with their offsets spelled out.
 	Send, Recv Blocks
 	Sparse     bool
+	Unchecked  bool
 	Library    bool
+	Encoded    bool
 
 	// DstBytes and SrcBytes are 0 for a buffer that only the root needs, on the other ranks.
 	DstBytes, SrcBytes int
@@ -52,7 +54,7 @@ func (c *Call) Bind(v *Valid, s *Spec) {
 func (c *Call) Nested() Spec {
 	return Spec{
 		Verb: c.Verb, Type: c.Type, Op: c.Op, Root: c.Root, Name: c.Name, Detail: c.Detail, Shape: c.Shape,
-		Dst: c.Dst, Src: c.Src, Send: c.Send, Recv: c.Recv, Sparse: c.Sparse, Uncounted: true,
+		Dst: c.Dst, Src: c.Src, Send: c.Send, Recv: c.Recv, Sparse: c.Sparse, Unchecked: c.Unchecked, Uncounted: true,
 	}
 }
 
@@ -152,6 +154,9 @@ func (k *checker) byVerb() error {
 		k.sent, k.received = k.src, k.src*others
 		return k.needDst(1)
 
+	case Scan, ExScan:
+		return k.scan()
+
 	case AllGather:
 		k.setCount(k.src)
 		k.sent, k.received, k.inPlace = k.src, k.src*others, k.rank*k.src
@@ -201,6 +206,21 @@ func (k *checker) byVerb() error {
 	}
 }
 
+func (k *checker) scan() error {
+	k.setCount(k.src)
+	k.received = k.src * k.rank
+	if k.rank < k.size-1 {
+		k.sent = k.src
+	}
+	if k.spec.Verb == ExScan && k.rank == 0 {
+		k.out.DstBytes = 0
+		if k.dst == 0 {
+			return nil
+		}
+	}
+	return k.needDst(1)
+}
+
 // setCount records a length that all ranks must share.
 func (k *checker) setCount(n int) { k.out.Count, k.out.Own = n, n }
 
@@ -225,7 +245,7 @@ func (k *checker) needSrcBlocks() error {
 
 func (k *checker) message() error {
 	s := k.spec
-	k.out.Library, k.out.Count = s.Library, k.dst
+	k.out.Library, k.out.Encoded, k.out.Count = s.Library, s.Encoded, k.dst
 	sends := s.Verb == Send
 	role, orAnySource, orAnyTag := "source", ", or AnySource", ", or AnyTag"
 	if sends {

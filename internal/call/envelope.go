@@ -9,7 +9,8 @@ import (
 // An Envelope is what a message says of its payload, and a receive of its room.
 type Envelope struct {
 	Count uint64
-	// Columns is 0 for a slice, and otherwise one more than a matrix's columns.
+	// Columns is 0 for a slice, and otherwise one more than a matrix's columns. For an
+	// encoded value it is a hash of the type, and never 0.
 	Columns uint32
 	Type    elem.Type
 	Flags   uint8
@@ -19,6 +20,7 @@ type Envelope struct {
 const (
 	LibraryFlag uint8 = 1 << iota // the tag is in the library's own space
 	deviceFlag                    // Count is of device memory, and the payload describes that
+	encodedFlag                   // the payload is the encoding of a Go value
 )
 
 func (v *Valid) envelope() Envelope {
@@ -31,6 +33,10 @@ func (v *Valid) envelope() Envelope {
 	}
 	if v.Device {
 		e.Flags |= deviceFlag
+	}
+	if v.Encoded {
+		e.Flags |= encodedFlag
+		e.Columns = max(1, uint32(MixString(0, v.Detail)))
 	}
 	return e
 }
@@ -47,8 +53,17 @@ func (e *Envelope) Holds(message Envelope) bool {
 	return message.Count == e.Count && (message.Columns == 0 || message.Columns == e.Columns)
 }
 
+// IsSameValue reports whether both envelopes are of encoded values, and those of one type.
+func (e *Envelope) IsSameValue(message Envelope) bool {
+	message.Count = e.Count
+	return e.Flags&encodedFlag != 0 && message == *e
+}
+
 // Describe returns the payload as a phrase, such as "a 2×3 float32 matrix".
 func (e *Envelope) Describe() string {
+	if e.Flags&encodedFlag != 0 {
+		return fmt.Sprintf("a value whose type has the checksum %08x", e.Columns)
+	}
 	text := fmt.Sprintf("%d %v", e.Count, e.Type)
 	if cols := uint64(e.Columns) - 1; e.Columns > 1 {
 		text = fmt.Sprintf("a %d×%d %v matrix", e.Count/cols, cols, e.Type)

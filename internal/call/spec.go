@@ -48,6 +48,9 @@ type Spec struct {
 	// Sparse lets AllToAllV skip empty blocks, and so the check that both ends
 	// think them empty. It is for counts computed from facts in the signature.
 	Sparse bool
+	// Unchecked spares a Sparse call the barrier in which all ranks compare signatures. It is
+	// for the steps of an exclusive call, whose other frames do that.
+	Unchecked bool
 
 	// Name replaces the verb in errors and counters: "split", "redistribute".
 	Name string
@@ -61,6 +64,9 @@ type Spec struct {
 	// users' receives never match.
 	Tag     int
 	Library bool
+	// Encoded marks a message that holds one Go value, whose type Detail names. Its receive
+	// has no Dst, and takes any length.
+	Encoded bool
 
 	// Dst and Src are engine's dst and src. Broadcast and Recv use Dst, Send Src.
 	Dst, Src []byte

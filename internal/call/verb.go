@@ -11,6 +11,8 @@ const (
 	Broadcast
 	Reduce
 	AllReduce
+	Scan
+	ExScan
 	ReduceScatter
 	Gather
 	AllGather
@@ -28,7 +30,7 @@ const (
 )
 
 var verbNames = [NumVerbs]string{
-	"barrier", "broadcast", "reduce", "allreduce", "reducescatter", "gather", "allgather", "scatter", "alltoall",
+	"barrier", "broadcast", "reduce", "allreduce", "scan", "exscan", "reducescatter", "gather", "allgather", "scatter", "alltoall",
 	"gatherv", "allgatherv", "scatterv", "alltoallv", "reducescatterv", "send", "recv", "probe",
 }
 
@@ -50,9 +52,12 @@ func (v Verb) Rooted() bool {
 
 // Reduces reports whether the call names an operator.
 func (v Verb) Reduces() bool {
-	const reducing = 1<<Reduce | 1<<AllReduce | 1<<ReduceScatter | 1<<ReduceScatterV
+	const reducing = 1<<Reduce | 1<<AllReduce | 1<<Scan | 1<<ExScan | 1<<ReduceScatter | 1<<ReduceScatterV
 	return reducing>>v&uint32(1) != 0
 }
+
+// Scans reports whether the call gives each rank the reduction of a prefix of the ranks.
+func (v Verb) Scans() bool { return v == Scan || v == ExScan }
 
 // Varying reports whether the call is a V form, with a length for each rank.
 func (v Verb) Varying() bool { return GatherV <= v && v <= ReduceScatterV }

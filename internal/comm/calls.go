@@ -72,6 +72,15 @@ func (c *Comm) Exchange(ctx context.Context, send, recv *call.Spec) (call.Status
 	return c.group.Exchange(ctx, send, recv)
 }
 
+// ReceiveValue makes an Encoded receive, and returns the message.
+func (c *Comm) ReceiveValue(ctx context.Context, s call.Spec) ([]byte, call.Status, error) {
+	if c.isNil() || ctx == nil {
+		return nil, call.Status{}, c.Refuse(s, fault.ErrNilContext)
+	}
+	defer runtime.KeepAlive(c)
+	return c.group.ReceiveValue(ctx, &s)
+}
+
 // Refuse returns ErrInvalid with cause for a call that the caller found bad. The other
 // ranks of a collective would wait for this one, so the communicator then fails.
 func (c *Comm) Refuse(s call.Spec, cause error) error {

@@ -124,6 +124,8 @@ func (c *communicator) carry(ctx context.Context, slot backend.Slot, k *call.Cal
 	}
 	c.layout = k.Layout(c.rank, c.size)
 	switch {
+	case k.Verb.Scans():
+		return true, c.scan(k)
 	case k.Verb.Reduces():
 		return true, c.reduce(k, all)
 	case pairwise:

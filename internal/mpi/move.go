@@ -4,6 +4,7 @@ package mpi
 
 import (
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/core/schedule"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/mpi/libmpi"
 )
@@ -13,6 +14,8 @@ type workspace struct {
 	receives, sends []libmpi.Part
 	counts, offsets []int32
 	scratch, result buffer
+	topology        *schedule.Topology // made for the first scan
+	plan            schedule.Plan
 }
 
 // A buffer grows on demand, and is aligned for any element.

@@ -31,7 +31,7 @@ import (
 )
 
 // Version is the protocol version. It covers everything that ranks send each other, on any connection.
-const Version = 3
+const Version = 4
 
 // The ways in which one end turns the other down.
 var (

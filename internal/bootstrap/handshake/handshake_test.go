@@ -112,11 +112,11 @@ func (s *script) Write(p []byte) (int, error) { return s.heard.Write(p) }
 func TestAnotherVersionIsNamed(t *testing.T) {
 	future := binary.BigEndian.AppendUint16([]byte("lbcomm"), 77)
 	_, err := Dial(play(future), token, claim)
-	assert.ErrorContains(t, err, "version 77 and this end version 3")
+	assert.ErrorContains(t, err, "version 77 and this end version 4")
 	peer := play(future)
 	_, _, err = Accept(peer, token, anyClaim)
-	assert.ErrorContains(t, err, "version 77 and this end version 3")
-	assert.Equal(t, "lbcomm\x00\x03", peer.heard.String(), "the other end must be able to name both too")
+	assert.ErrorContains(t, err, "version 77 and this end version 4")
+	assert.Equal(t, "lbcomm\x00\x04", peer.heard.String(), "the other end must be able to name both too")
 }
 
 func TestProofsAreBoundToTheTLSSession(t *testing.T) {

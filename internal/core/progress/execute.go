@@ -51,7 +51,7 @@ func (g *Group) execute(o *op) bool {
 		made := true
 		switch {
 		case m.peer == nil:
-			g.compute(o, m, nil)
+			o.compute(m, nil)
 		case m.action == schedule.Send:
 			made = g.send(o, m)
 		default:
@@ -108,7 +108,7 @@ func (o *op) hasSentAll() bool {
 
 // compute makes a copy or a combination of n elements. wire is the operand that a
 // peer sent, if there is one.
-func (g *Group) compute(o *op, m *move, wire []byte) {
+func (o *op) compute(m *move, wire []byte) {
 	out, a, b := o.operand(&m.out), wire, wire
 	if m.a.space != schedule.Wire {
 		a = o.operand(&m.a)
@@ -119,8 +119,8 @@ func (g *Group) compute(o *op, m *move, wire []byte) {
 		if m.b.space != schedule.Wire {
 			b = o.operand(&m.b)
 		}
-		o.entry.Plan.kernel.Combine(out, a, b, m.form, len(g.Members))
-	case m.uncached && &out[0] != &a[0] && !g.outputIsCached(o):
+		o.entry.Plan.kernel.Combine(out, a, b, m.form, m.folded)
+	case m.uncached && &out[0] != &a[0] && !o.group.outputIsCached(o):
 		cache.Stream(out, a)
 	default:
 		copy(out, a)
@@ -189,7 +189,7 @@ func (g *Group) receive(o *op, m *move) bool {
 		if !whole {
 			return false
 		}
-		g.compute(o, m, payload)
+		o.compute(m, payload)
 	}
 	p.awaitingStep = false
 	if !p.Consume(size) {
@@ -207,7 +207,7 @@ func (g *Group) receiveEarly(o *op, m *move) bool {
 		g.rejectStep(o, m, &u.Header)
 		return false
 	}
-	g.compute(o, m, u.payload)
+	o.compute(m, u.payload)
 	p.early.Take(0).release(&p.Steps)
 	g.early--
 	return true

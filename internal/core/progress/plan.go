@@ -31,7 +31,8 @@ func (g *Group) makePlan(o *op) {
 	p.kernel = reduce.For(o.Type, o.Op)
 	*request = schedule.Request{
 		Verb: o.Verb, Root: o.Root, Count: o.Own, ElemSize: max(o.Type.Size(), 1),
-		Sparse: o.Sparse, Send: o.Send, Recv: o.Recv, Algorithm: g.Algorithm, Oversubscribed: g.oversubscribed,
+		Sparse: o.Sparse, Unchecked: o.Unchecked, Send: o.Send, Recv: o.Recv,
+		Algorithm: g.Algorithm, Oversubscribed: g.oversubscribed,
 	}
 	request.PartialSize = request.ElemSize
 	if p.kernel != nil {
@@ -73,6 +74,7 @@ type move struct {
 	wireSize    int // of an element of the frame that it sends or receives
 	wireBytes   int
 	out, a, b   place
+	folded      int // as in the schedule
 }
 
 // A place is an operand of a move.
@@ -126,7 +128,7 @@ func (g *Group) appendMoves(moves []move, o *op, plan *schedule.Plan) []move {
 		m.out = o.placeOf(step.Out, m.count)
 		m.uncached = uncached && m.out.space == schedule.Dst
 		if step.Action == schedule.Combine {
-			m.b, m.form = o.placeOf(step.B, m.count), formOf(step)
+			m.b, m.form, m.folded = o.placeOf(step.B, m.count), step.Form(), plan.Folded
 		}
 		if m.b.space == schedule.Wire {
 			m.wireSize, m.wireBytes = int(m.b.size), m.count*int(m.b.size)
@@ -149,19 +151,6 @@ func (o *op) placeOf(ref schedule.Ref, count int) place {
 		p.start, p.end = ref.Offset, ref.Offset+count*size
 	}
 	return p
-}
-
-func formOf(step *schedule.Step) (form reduce.Form) {
-	if step.A.Partial {
-		form |= reduce.PartialA
-	}
-	if step.B.Partial {
-		form |= reduce.PartialB
-	}
-	if step.Out.Partial {
-		form |= reduce.PartialOut
-	}
-	return form
 }
 
 // takeScratch gives memory to a running collective. The groups share it, so a

@@ -11,8 +11,8 @@ func (b *builder) allToAll() {
 	}
 	// Skipping empty blocks takes a barrier to check the call's signature. Among
 	// a few ranks, sending them costs no more than that.
-	sparse := b.Sparse && g.n > transportOf(g).directRanks
-	if sparse {
+	sparse := b.Sparse && (b.Unchecked || g.n > transportOf(g).directRanks)
+	if sparse && !b.Unchecked {
 		b.disseminate(g)
 	}
 	give, take := b.blocks(g, b.Send).pieces, b.blocks(g, b.Recv).pieces

@@ -28,9 +28,9 @@ func (p *Plan) Build(t *Topology, r *Request) {
 		b.PartialSize, b.Ordered = b.ElemSize, false
 	}
 	b.choice = b.choose()
-	b.plan = Plan{Algorithm: b.name(), Steps: p.Steps[:0], Peers: p.Peers[:0], Passes: b.passes, Stride: b.stride}
-	b.plan.Swaps = b.Verb == call.AllToAll || b.Verb == call.AllReduce && (b.method == direct || b.method == doubling)
-	b.plan.Mutual = (b.method == direct || b.method == split || b.method == pairwise) && !b.twoLevel && !b.Verb.Rooted()
+	b.plan = Plan{Algorithm: b.name(), Steps: p.Steps[:0], Peers: p.Peers[:0], Passes: b.passes, Stride: b.stride, Folded: t.size}
+	b.plan.Swaps = b.Verb == call.AllToAll || b.Verb.Scans() || b.Verb == call.AllReduce && (b.method == direct || b.method == doubling)
+	b.plan.Mutual = (b.method == direct || b.method == split || b.method == pairwise) && !b.twoLevel && !b.Verb.Rooted() && !b.Unchecked
 
 	switch b.Verb {
 	case call.Barrier:
@@ -41,6 +41,8 @@ func (p *Plan) Build(t *Topology, r *Request) {
 		b.reduce()
 	case call.AllReduce:
 		b.allReduce()
+	case call.Scan, call.ExScan:
+		b.scan()
 	case call.ReduceScatter, call.ReduceScatterV:
 		b.reduceScatter()
 	case call.AllGather, call.AllGatherV:

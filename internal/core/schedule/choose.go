@@ -121,6 +121,9 @@ func (b *builder) savesWork(d data) bool {
 
 // advisable rules out methods for costs that the model does not see.
 func (b *builder) advisable(m method) bool {
+	if b.Verb.Scans() {
+		return true
+	}
 	if b.t.nodes() > 1 {
 		return m != split || b.Ordered // a ring moves as few bytes over two connections
 	}

@@ -35,6 +35,9 @@ func (b *builder) cost(c choice, d data) int64 {
 		l.extra = int64(b.t.size)
 	}
 	passes := int64(c.passes)
+	if b.Verb.Scans() {
+		return l.scan(c.method, passes)
+	}
 	if b.transposes(c.method) {
 		return l.log * l.time(1, 2, l.bytes, l.bytes) // packing costs about as much as reducing
 	}
@@ -159,4 +162,16 @@ func (l load) inOrder(m method, frames int64, returns bool) (time int64) {
 		return time + l.time(l.log, 2*l.log, 2*l.n*l.bytes, l.n*l.bytes)
 	}
 	return time + (l.n-2+frames)*l.time(1, 2, 2*l.wide/frames, l.bytes/frames)
+}
+
+// scan is the time of a Scan or ExScan. Nothing returns to the first rank, so a chain fills only once.
+func (l load) scan(m method, passes int64) int64 {
+	hop := l.time(1, 2, 2*l.wide, l.bytes)
+	switch m {
+	case chain:
+		return (l.n - 2 + passes) * hop
+	case doubling:
+		return passes * l.log * hop
+	}
+	return l.inOrder(m, 1, false)
 }

@@ -43,6 +43,7 @@ var (
 	allReduces     = []method{direct, doubling, ring, halving, split, nomial}
 	foldsInOrder   = []method{direct, split, gatherFold, chain}
 	allGathers     = methodSet{flat: []method{direct, bruck, ring}, twoLevel: []method{bruck, ring}}
+	scans          = methodSet{flat: []method{doubling, chain}, ordered: []method{chain, gatherFold}}
 	reduceScatters = []method{direct, halving, ring}
 )
 
@@ -51,6 +52,8 @@ var methodSets = [call.Send]methodSet{
 	call.Broadcast:      {flat: trees, twoLevel: trees},
 	call.Reduce:         {[]method{direct, split, nomial, binary, chain}, trees, foldsInOrder},
 	call.AllReduce:      {allReduces, allReduces, foldsInOrder},
+	call.Scan:           scans,
+	call.ExScan:         scans,
 	call.ReduceScatter:  {reduceScatters, []method{halving, ring}, []method{direct, bruck, gatherFold, chain}},
 	call.ReduceScatterV: {reduceScatters, []method{halving, ring}, []method{direct, gatherFold, chain}},
 	call.AllGather:      allGathers,

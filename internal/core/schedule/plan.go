@@ -2,7 +2,10 @@
 // does no I/O, and every choice depends only on facts that all ranks share.
 package schedule
 
-import "github.com/lbcomm/lbcomm/internal/call"
+import (
+	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/kernel/reduce"
+)
 
 const (
 	// MaxFrame is the most bytes that one step sends or receives. Linux passes TCP data
@@ -17,7 +20,7 @@ const (
 type Request struct {
 	Verb call.Verb
 	Root int
-	// Count is the elements in the buffer (Broadcast, Reduce, AllReduce) or in
+	// Count is the elements in the buffer (Broadcast, Reduce, AllReduce, the scans) or in
 	// one block. In GatherV and ScatterV it is this rank's own block.
 	Count int
 	// ElemSize and PartialSize are the bytes in an element and in its running
@@ -27,8 +30,8 @@ type Request struct {
 	Ordered bool
 	// Oversubscribed says that there are at least three ranks for each hardware thread.
 	Oversubscribed bool
-	// Sparse lets AllToAllV skip empty blocks.
-	Sparse bool
+	// Sparse lets AllToAllV skip empty blocks, and Unchecked then its barrier.
+	Sparse, Unchecked bool
 	// Send and Recv place the blocks of a V form in Src and Dst. Offsets are
 	// never nil where Counts are not.
 	Send, Recv call.Blocks
@@ -86,6 +89,20 @@ type Step struct {
 	Count, Left int
 }
 
+// Form says which operands of a Combine are partial.
+func (step *Step) Form() (form reduce.Form) {
+	if step.A.Partial {
+		form |= reduce.PartialA
+	}
+	if step.B.Partial {
+		form |= reduce.PartialB
+	}
+	if step.Out.Partial {
+		form |= reduce.PartialOut
+	}
+	return form
+}
+
 // Plan is one rank's part in a collective: Steps, strictly in order, Passes
 // times over. Repeating a short list over successive slices of the buffers is
 // what pipelines a large message and keeps memory independent of its size.
@@ -96,6 +113,7 @@ type Plan struct {
 	Passes    int
 	Stride    int // in elements
 	Scratch   int // bytes needed
+	Folded    int // how many ranks' inputs are in this rank's result, by which Avg divides
 	// Swaps means that in place, the rank overwrites what it sent without knowing
 	// that it has been consumed. Otherwise a frame from Src or Dst can be sent
 	// zero-copy, since it stays unchanged until its receiver has read it.

@@ -71,6 +71,11 @@ func (sc scenario) part(rank int) part {
 	switch sc.Verb {
 	case call.Broadcast:
 		p.dst = sc.Count
+	case call.Scan, call.ExScan:
+		p.src = sc.Count
+		if rank > 0 || sc.Verb == call.Scan {
+			p.dst = sc.Count
+		}
 	case call.Reduce, call.AllReduce:
 		p.src = sc.Count
 		if root || sc.Verb == call.AllReduce {
@@ -141,6 +146,9 @@ func (sc scenario) simulate() (*simulator, error) {
 	if sc.Verb.Reduces() {
 		check = sc.checkReduced
 	}
+	if sc.Verb.Scans() {
+		check = sc.checkScanned
+	}
 	return s, errors.Join(sc.checkPlans(s), check(s, parts))
 }
 
@@ -156,7 +164,9 @@ func (sc scenario) checkPlans(s *simulator) error {
 			return fmt.Errorf("rank %d runs %s by %d, rank 0 %s by %d", r, p.plan.Algorithm, p.plan.Stride, first.Algorithm, first.Stride)
 		case p.plan.Scratch > 1<<20:
 			return fmt.Errorf("rank %d needs %d bytes of scratch", r, p.plan.Scratch)
-		case !sc.Verb.Rooted() && heard < n:
+		case sc.Verb.Scans() && heard != r+1:
+			return fmt.Errorf("rank %d hears from %d ranks, and not from just the lower ones", r, heard)
+		case !sc.Verb.Scans() && !sc.Verb.Rooted() && heard < n:
 			return fmt.Errorf("rank %d hears from only %d ranks", r, heard)
 		case sc.inward() && r == sc.Root && heard < n:
 			return fmt.Errorf("the root hears from only %d ranks", heard)
@@ -236,6 +246,37 @@ func (sc scenario) checkReduced(s *simulator, parts []part) error {
 			first = got
 		} else if sc.Verb == call.AllReduce && !slices.Equal(got, first) {
 			return fmt.Errorf("ranks 0 and %d fold differently", r)
+		}
+	}
+	return nil
+}
+
+// checkScanned checks that each output is the finished reduction of its prefix of the ranks, in their order.
+func (sc scenario) checkScanned(s *simulator, parts []part) error {
+	if sc.Verb == call.ExScan && slices.ContainsFunc(s.ranks[0].plan.Steps, func(step Step) bool { return step.Action != Send }) {
+		return errors.New("rank 0 does more than send")
+	}
+	first := int(sc.Verb - call.Scan)
+	prefix, running, leftFold := []int{0}, s.input(0), s.input(0)
+	for r := first; r < len(parts); r++ {
+		if last := r - first; last > 0 {
+			leftFold = s.of(formula{kind: finishedKind, lower: running, upper: s.input(last)})
+			prefix, running = append(prefix, last), s.of(formula{kind: partialKind, lower: running, upper: s.input(last)})
+		}
+		if folded := s.ranks[r].plan.Folded; folded != len(prefix) {
+			return fmt.Errorf("rank %d would divide by %d", r, folded)
+		}
+		dst, index := s.ranks[r].buffers[Dst], 0
+		got, err := dst.read(dst.base, parts[r].dst, sc.ElemSize)
+		if err != nil {
+			return err
+		}
+		for _, v := range got {
+			right := v.term == leftFold || !sc.Ordered && s.formulas[v.term].kind == finishedKind && slices.Equal(s.ranksIn(nil, v.term), prefix)
+			if !right || v.index != index {
+				return fmt.Errorf("rank %d holds element %d of ranks %v for element %d", r, v.index, s.ranksIn(nil, v.term), index)
+			}
+			index += v.count
 		}
 	}
 	return nil

@@ -159,7 +159,7 @@ func manyRanks(quadratic bool) int {
 func TestManyRanksTakeFewHops(t *testing.T) {
 	forEachVerb(t, func(t *testing.T, verb call.Verb, random *rand.Rand) {
 		n := manyRanks(verb >= call.AllToAll && !verb.Rooted())
-		few := manyRanks(verb > call.AllReduce && !verb.Rooted()) // interleaved blocks are packed one by one
+		few := manyRanks(verb > call.ExScan && !verb.Rooted()) // interleaved blocks are packed one by one
 		for i, nodes := range [][]int{oneNode(n), nodesOf(n-24, 1), scattered(few - 1)} {
 			sc := draw(random, Request{Verb: verb, Count: i, Ordered: i == 0}, nodes)
 			s := simulate(t, sc)
@@ -175,7 +175,7 @@ func TestManyRanksTakeFewHops(t *testing.T) {
 func TestEveryAlgorithmOnManyRanks(t *testing.T) {
 	forEachVerb(t, func(t *testing.T, verb call.Verb, random *rand.Rand) {
 		for _, r := range variants(verb, nodesOf(4, 2)) {
-			blocks := verb > call.AllReduce
+			blocks := verb > call.ExScan
 			n := manyRanks(blocks || strings.HasSuffix(r.Algorithm, "ring"))
 			r.Count = 4001
 			if blocks {
@@ -299,6 +299,13 @@ func TestAllToAllVComparesBlockLengths(t *testing.T) {
 func TestSparseAllToAllVSkipsEmptyBlocks(t *testing.T) {
 	sc := scenario{Request: Request{Verb: call.AllToAllV, Sparse: true, ElemSize: 4}, nodes: nodesOf(64, 1)}
 	require.LessOrEqual(t, peersOf(&simulate(t, sc).ranks[0].plan), 2*log2(64))
+}
+
+func TestUncheckedAllToAllVHasNoBarrier(t *testing.T) {
+	for _, n := range []int{3, 64} {
+		sc := scenario{Request: Request{Verb: call.AllToAllV, Sparse: true, Unchecked: true, ElemSize: 4}, nodes: nodesOf(n, 1)}
+		require.Empty(t, build(sc, 0).Steps)
+	}
 }
 
 // Two ranks never need to send a partial, which may be many times as wide.

@@ -40,6 +40,8 @@ func (b *builder) size(m method, twoLevel bool, d data) (c choice, ok bool) {
 			c.lanes = max(1, min(b.t.smallest, bytes/laneBytes))
 			pass *= c.lanes
 		}
+	case call.Scan, call.ExScan:
+		pass = min(frame, packWindow) // a rank holds up to four frames
 	case call.ReduceScatter, call.ReduceScatterV, call.AllGather, call.AllGatherV, call.Gather, call.Scatter, call.AllToAll:
 		window := b.blockWindow(c)
 		c.joined = window > 0 && bytes <= window

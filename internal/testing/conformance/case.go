@@ -88,7 +88,7 @@ func oneOf[T any](choose Chooser, options ...T) T { return options[choose(len(op
 // maxBytes.
 func Draw(choose Chooser, ranks, maxBytes int) Case {
 	k := drawVerb(choose, call.Verb(choose(int(call.Send))), ranks)
-	if k.verb != call.Broadcast && k.verb != call.Reduce && k.verb != call.AllReduce {
+	if k.verb == call.Barrier || k.verb > call.ExScan {
 		maxBytes /= ranks
 	}
 	return k.sized(ranks, func() int { return drawCount(choose, ranks, k.typ.size, maxBytes) })

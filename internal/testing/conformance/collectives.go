@@ -9,7 +9,7 @@ import (
 	"github.com/lbcomm/lbcomm/internal/call"
 )
 
-var reducingVerbs = []call.Verb{call.AllReduce, call.Reduce, call.ReduceScatter, call.ReduceScatterV}
+var reducingVerbs = []call.Verb{call.AllReduce, call.Reduce, call.Scan, call.ExScan, call.ReduceScatter, call.ReduceScatterV}
 
 // verbs crosses every verb with every placement and the awkward counts.
 func (s Suite) verbs(ctx context.Context, c *engine.Comm, seed uint64) error {
@@ -52,6 +52,23 @@ func (s Suite) operators(ctx context.Context, c *engine.Comm, seed uint64) error
 			k := drawVerb(choose, oneOf(choose, reducingVerbs...), n)
 			k.typ, k.op = typ, op
 			cases = append(cases, k.sized(n, func() int { return 33 + choose(40) }))
+		}
+	}
+	return s.Try(ctx, c, cases...)
+}
+
+// scans has the cases in which a rank's result differs from what it passes on, by rounding or
+// dividing, at lengths for one frame and for several.
+func (s Suite) scans(ctx context.Context, c *engine.Comm, seed uint64) error {
+	choose := chooser(seed)
+	var cases []Case
+	for _, verb := range []call.Verb{call.Scan, call.ExScan} {
+		for _, typ := range []*numberType{bfloat16Type, uint8Type, float32Type} {
+			for _, count := range []int{73, 70_001} {
+				k := drawVerb(choose, verb, c.Size())
+				k.typ, k.op, k.count = typ, engine.Avg, count
+				cases = append(cases, k)
+			}
 		}
 	}
 	return s.Try(ctx, c, cases...)
@@ -132,7 +149,7 @@ func barrier(ctx context.Context, c *engine.Comm, _ uint64) error {
 // counterTable spells out package stats' table, which the model derives.
 func counterTable(ctx context.Context, c *engine.Comm, _ uint64) error {
 	const count = 5
-	others := int64(c.Size() - 1)
+	rank, others := int64(c.Rank()), int64(c.Size()-1)
 	b := 4 * count * min(others, 1)
 	type bytes struct{ sent, received int64 }
 	for _, row := range []struct {
@@ -145,6 +162,8 @@ func counterTable(ctx context.Context, c *engine.Comm, _ uint64) error {
 		{call.Reduce, bytes{0, b * others}, bytes{b, 0}},
 		{call.Scatter, bytes{b * others, 0}, bytes{0, b}},
 		{call.AllReduce, bytes{b, b * others}, bytes{b, b * others}},
+		{call.Scan, bytes{b, 0}, bytes{b * min(others-rank, 1), b * rank}},
+		{call.ExScan, bytes{b, 0}, bytes{b * min(others-rank, 1), b * rank}},
 		{call.AllGather, bytes{b, b * others}, bytes{b, b * others}},
 		{call.ReduceScatter, bytes{b * others, b * others}, bytes{b * others, b * others}},
 		{call.AllToAll, bytes{b * others, b * others}, bytes{b * others, b * others}},

@@ -42,6 +42,9 @@ func (s Suite) Checks() []Check {
 		{"counter table", counterTable},
 		{"same bits", sameBits},
 		{"16-bit accuracy", halfAccuracy},
+		{"scans", s.scans},
+		{"own operators", s.ownOperators},
+		{"own operators that fail", failingOperators},
 		{"split", s.split},
 		{"goroutines", s.goroutines},
 		{"lifetimes", s.lifetimes},
@@ -52,9 +55,12 @@ func (s Suite) Checks() []Check {
 		{"wildcards", wildcards},
 		{"messages to oneself", selfMessages},
 		{"messages that do not fit", unfitMessages},
+		{"messages of values", valueMessages},
+		{"values that do not fit", unfitValues},
 		{"bad arguments", badArguments},
 		{"bad message arguments", badMessageArguments},
 		{"blocks that disagree", disagreeingBlocks},
+		{"scans that disagree", disagreeingScans},
 	}
 }
 

@@ -28,6 +28,10 @@ func Call[T engine.Number](ctx context.Context, c *engine.Comm, a *Arguments) er
 		return engine.Reduce(ctx, c, dst, src, a.Op, a.Root)
 	case call.AllReduce:
 		return engine.AllReduce(ctx, c, dst, src, a.Op)
+	case call.Scan:
+		return engine.Scan(ctx, c, dst, src, a.Op)
+	case call.ExScan:
+		return engine.ExScan(ctx, c, dst, src, a.Op)
 	case call.ReduceScatter:
 		return engine.ReduceScatter(ctx, c, dst, src, a.Op)
 	case call.Gather:
@@ -63,6 +67,10 @@ func Start[T engine.Number](ctx context.Context, c *engine.Comm, a *Arguments) *
 		return engine.IReduce(ctx, c, dst, src, a.Op, a.Root)
 	case call.AllReduce:
 		return engine.IAllReduce(ctx, c, dst, src, a.Op)
+	case call.Scan:
+		return engine.IScan(ctx, c, dst, src, a.Op)
+	case call.ExScan:
+		return engine.IExScan(ctx, c, dst, src, a.Op)
 	case call.ReduceScatter:
 		return engine.IReduceScatter(ctx, c, dst, src, a.Op)
 	case call.Gather:

@@ -49,10 +49,13 @@ func misuses(n int) []misuse {
 		{"no operator", call.AllReduce, nil, setOp(0), []string{"Op(0)", "Sum"}},
 		{"an unknown operator", call.ReduceScatterV, nil, setOp(200), []string{"Op(200)", "Sum"}},
 		{"Min of complex numbers", call.AllReduce, complex64Type, setOp(engine.Min), []string{"Min", "complex64", "Sum"}},
+		{"Or of floats", call.Scan, float32Type, setOp(engine.Or), []string{"Or", "float32", "Max"}},
 		{"Xor of floats", call.Reduce, float32Type, setOp(engine.Xor), []string{"Xor", "float32", "Max"}},
 		{"And of 16-bit floats", call.ReduceScatter, bfloat16Type, setOp(engine.And), []string{"And", "bfloat16", "Max"}},
 
 		{"a short dst", call.AllReduce, nil, shortDst, []string{text(goodCount - 1), one}},
+		{"a short dst", call.Scan, nil, shortDst, []string{text(goodCount - 1), one}},
+		{"a long dst", call.ExScan, nil, longDst, []string{text(goodCount + 1), one}},
 		{"a long dst", call.AllReduce, nil, longDst, []string{text(goodCount + 1), one}},
 		{"a nil dst at the root", call.Reduce, nil, func(a *Arguments) { a.Dst = nil }, []string{"dst", one}},
 		{"a short dst", call.Gather, nil, shortDst, []string{text(n*goodCount - 1), all}},
@@ -177,4 +180,23 @@ func disagreeingBlocks(ctx context.Context, c *engine.Comm, seed uint64) error {
 		k.counts[n-1] = 4096
 		return expectError(newTrial(dup, k, false).call(ctx), engine.ErrMismatch, " 0 ", "4096")
 	})
+}
+
+// disagreeingScans has the first rank, which only sends, or the last call ExScan beside the others' Scan.
+func disagreeingScans(ctx context.Context, c *engine.Comm, seed uint64) error {
+	if c.Size() == 1 {
+		return nil
+	}
+	for _, odd := range []int{0, c.Size() - 1} {
+		k := Case{verb: call.Scan, typ: uint8Type, op: engine.Sum, count: goodCount, seed: seed}
+		if c.Rank() == odd {
+			k.verb = call.ExScan
+		}
+		if err := onDup(ctx, c, func(dup *engine.Comm) error {
+			return expectFailure(ctx, newTrial(dup, k, false), engine.ErrMismatch, c.WorldRank(odd))
+		}); err != nil {
+			return fmt.Errorf("with ExScan on rank %d: %w", odd, err)
+		}
+	}
+	return nil
 }

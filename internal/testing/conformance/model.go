@@ -45,7 +45,15 @@ func (m model) sends(rank int) bool {
 }
 
 func (m model) receives(rank int) bool {
+	if m.verb == call.ExScan {
+		return rank > 0
+	}
 	return m.verb != call.Barrier && (!m.verb.Rooted() || m.fromRoot() || rank == m.root)
+}
+
+// reaches reports whether one rank's src has a part in another's dst.
+func (m model) reaches(from, to int) bool {
+	return m.sends(from) && m.receives(to) && (!m.verb.Scans() || from < to || from == to && m.verb == call.Scan)
 }
 
 // length returns the elements in the block between two ranks.
@@ -135,14 +143,14 @@ func (m model) writeOutput(dst []byte, rank int) {
 	size, blocks := m.typ.size, m.dst(rank)
 	var rows [][]byte
 	for from := range m.n {
-		if !m.sends(from) {
+		if !m.reaches(from, rank) {
 			continue
 		}
 		src := m.src(from)
 		row := m.input(from, src.length)
 		if m.verb.Reduces() {
 			rows = append(rows, row)
-			if len(rows) < m.n {
+			if from+1 < m.n && m.reaches(from+1, rank) {
 				continue
 			}
 			row = m.typ.fold(m.op, rows)
@@ -165,13 +173,13 @@ func (m model) counters(rank int) stats.Snapshot {
 		if peer == rank {
 			continue
 		}
-		if m.sends(rank) && m.receives(peer) {
+		if m.reaches(rank, peer) {
 			if !m.splitsSrc() {
 				sent = 0 // the one block counts once
 			}
 			sent += int64(m.length(rank, peer) * m.typ.size)
 		}
-		if m.sends(peer) && m.receives(rank) {
+		if m.reaches(peer, rank) {
 			received += int64(m.length(peer, rank) * m.typ.size)
 		}
 	}

@@ -17,6 +17,12 @@ import (
 	"github.com/lbcomm/lbcomm/internal/gpu"
 )
 
+// deviceVerbs are the collectives that package cuda has, apart from the barrier.
+var deviceVerbs = []call.Verb{
+	call.Broadcast, call.Reduce, call.AllReduce, call.ReduceScatter, call.Gather, call.AllGather, call.Scatter, call.AllToAll,
+	call.GatherV, call.AllGatherV, call.ScatterV, call.AllToAllV, call.ReduceScatterV,
+}
+
 // These parts make each call twice, on the device and on the host, and compare
 // all of the memory around the buffers, and the counters.
 var dataParts = []part{
@@ -37,7 +43,7 @@ var dataParts = []part{
 		}
 	}},
 	{"several chunks", func(r *Rank) {
-		for verb := call.Broadcast; verb < call.Send; verb++ {
+		for _, verb := range deviceVerbs {
 			count := (2*r.chunkBytes() + 4096) / 8
 			if verb > call.AllReduce {
 				count = count/r.Comm.Size() + 1
@@ -69,7 +75,7 @@ type trial struct {
 }
 
 func everyVerb[T engine.Number](r *Rank, op engine.Op, counts ...int) {
-	for verb := call.Broadcast; verb < call.Send; verb++ {
+	for _, verb := range deviceVerbs {
 		for _, count := range counts {
 			for _, where := range []placement{aligned, skewed, inPlace, overlapping} {
 				compare[T](r, trial{verb, op, count, where})
