@@ -7,8 +7,11 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"maps"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/lbcomm/lbcomm/examples/internal/fashion"
 )
@@ -41,6 +44,20 @@ func Main(name string, run func(ctx context.Context, train, test fashion.Set) er
 		}
 		return run(ctx, train, test)
 	})
+}
+
+// Choice defines a flag whose value is the name of one of the options.
+func Choice[T any](name, initial, usage string, options map[string]T) *T {
+	value, names := options[initial], strings.Join(slices.Sorted(maps.Keys(options)), " or ")
+	flag.Func(name, fmt.Sprintf("%s: %s (default %s)", usage, names, initial), func(text string) error {
+		option, found := options[text]
+		if !found {
+			return fmt.Errorf("want %s", names)
+		}
+		value = option
+		return nil
+	})
+	return &value
 }
 
 // Positive defines a flag for a number above zero.

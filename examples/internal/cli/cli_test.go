@@ -14,3 +14,11 @@ func TestLeadingZerosAreDecimal(t *testing.T) {
 	require.Equal(t, 10, *height)
 	require.Error(t, flag.Set("height", "0x10"))
 }
+
+var corners = Choice("shape", "square", "", map[string]int{"square": 4, "triangle": 3})
+
+func TestChoiceListsItsOptions(t *testing.T) {
+	require.ErrorContains(t, flag.Set("shape", "circle"), "want square or triangle")
+	require.NoError(t, flag.Set("shape", "triangle"))
+	require.Equal(t, 3, *corners)
+}

@@ -1,5 +1,5 @@
-// Package nn is the examples' model: a multilayer perceptron that classifies
-// Fashion-MNIST. It is plain local arithmetic, and never communicates.
+// Package nn is the examples' model: a multilayer perceptron, after convolutions if any,
+// that classifies Fashion-MNIST. It is plain local arithmetic, and never communicates.
 //
 // Samples are rows. Each layer's input ends in a column of ones, so its bias is
 // the last row of its weights, and a layer is one matrix to send.
@@ -8,6 +8,7 @@ package nn
 import (
 	"cmp"
 	"context"
+	"errors"
 	"iter"
 	"math/rand/v2"
 	"slices"
@@ -21,17 +22,24 @@ import (
 // Matrix is what a Net is made of.
 type Matrix = matrix.Dense[float32]
 
-// Layer is a fully connected layer.
+// Layer is a fully connected layer, or a convolution, which is one that is applied to every patch of an image.
 type Layer struct {
 	Weights, Grad, Velocity *Matrix // (inputs+1) × outputs
 
 	// Inputs and Errors hold a row for each sample of the last batch: what the
 	// layer read, and the gradient of the batch's mean loss by what it wrote.
+	// A convolution has Positions consecutive rows for each sample.
 	Inputs, Errors *Matrix
+	Positions      int
 
-	rows, cols  int     // of Weights
-	outputs     *Matrix // a view of the next layer's Inputs
-	inputErrors *Matrix // of which the previous layer's Errors are a view
+	rows, cols  int      // of Weights
+	patches     *patches // nil if the layer needs no unfolding
+	inputErrors *Matrix  // the gradient by Inputs
+
+	// source is what Inputs is unfolded from, or else Inputs itself, and sourceErrors is its
+	// gradient. The previous layer's outputs and Errors are views of the two.
+	source, sourceErrors *Matrix
+	outputs              *Matrix
 }
 
 // Net is a stack of layers with rectifiers between them. On a device its methods
@@ -49,14 +57,28 @@ type Net struct {
 }
 
 // New returns a net on the host with random weights, and hidden layers of the given widths.
-func New(seed int, hidden ...int) *Net {
+func New(seed int, hidden ...int) *Net { return NewConv(seed, nil, hidden...) }
+
+// NewConv is New with convolutions before the hidden layers.
+func NewConv(seed int, convs []Conv, hidden ...int) *Net {
 	random := rand.New(rand.NewPCG(uint64(seed), 0))
-	n, in := &Net{on: &host{}}, fashion.Pixels
+	n, image := &Net{on: &host{}}, volume{fashion.Side, 1}
 	var weights []float32
-	for _, out := range slices.Concat(hidden, []int{fashion.Classes}) {
-		weights = slices.Concat(weights, InitialWeights[float32](random, in, out), make([]float32, out))
-		n.Layers = append(n.Layers, &Layer{rows: in + 1, cols: out})
-		in = out
+	add := func(p *patches, in int, out volume) {
+		weights = slices.Concat(weights, InitialWeights[float32](random, in, out.channels), make([]float32, out.channels))
+		n.Layers = append(n.Layers, &Layer{Positions: out.side * out.side, rows: in + 1, cols: out.channels, patches: p})
+		image = out
+	}
+	for _, c := range convs {
+		p := newPatches(image, c.Window, c.Stride, c.Window/2)
+		add(p, p.patchSize, volume{p.side, c.Channels})
+	}
+	for i, out := range slices.Concat(hidden, []int{fashion.Classes}) {
+		var whole *patches
+		if i == 0 && len(convs) > 0 { // a convolution's outputs have no room for the ones
+			whole = newPatches(image, image.side, 1, 0)
+		}
+		add(whole, image.len(), volume{1, out})
 	}
 	n.Weights = matrix.NewDense(1, len(weights), weights)
 	n.Grad, n.velocity = matrix.NewDense[float32](1, len(weights), nil), matrix.NewDense[float32](1, len(weights), nil)
@@ -66,6 +88,9 @@ func New(seed int, hidden ...int) *Net {
 
 // MoveTo takes the net from the host to another Processor.
 func (n *Net) MoveTo(p Processor) error {
+	if n.Layers[0].patches != nil {
+		return errors.New("convolutions run only on the host")
+	}
 	n.on, n.samples = p, 0
 	n.Weights, n.Grad, n.velocity = n.place(n.Weights), n.place(n.Grad), n.place(n.velocity)
 	n.divide()
@@ -83,13 +108,13 @@ func (n *Net) divide() {
 	}
 }
 
-// reshape returns a matrix that shares a row's memory.
-func (n *Net) reshape(row *Matrix, rows, cols int) *Matrix {
-	if row.Stream() == nil {
-		return matrix.NewDense(rows, cols, flat(row))
+// reshape returns a matrix that shares the memory of one without padding.
+func (n *Net) reshape(from *Matrix, rows, cols int) *Matrix {
+	if from.Stream() == nil {
+		return matrix.NewDense(rows, cols, flat(from))
 	}
-	ptr, _ := row.Ptr()
-	m, err := matrix.WrapDense[float32](row.Stream(), ptr, rows, cols, cols)
+	ptr, _ := from.Ptr()
+	m, err := matrix.WrapDense[float32](from.Stream(), ptr, rows, cols, cols)
 	n.check(err)
 	return m
 }
@@ -112,10 +137,13 @@ func (n *Net) ForwardLoaded(first, samples int) {
 	if n.err != nil {
 		return
 	}
-	n.check(n.on.Select(n.Layers[0].Inputs, first))
+	n.check(n.on.Select(n.Layers[0].source, first))
 	for i, l := range n.Layers {
 		if i > 0 {
-			n.check(n.on.Rectify(l.Inputs))
+			n.check(n.on.Rectify(l.source))
+		}
+		if l.patches != nil {
+			l.patches.unfold(l.Inputs, l.source)
 		}
 		n.multiply(blas.NoTrans, blas.NoTrans, l.Inputs, l.Weights, l.outputs)
 	}
@@ -132,7 +160,10 @@ func (n *Net) Backward() iter.Seq[*Layer] {
 				return
 			}
 			n.multiply(blas.NoTrans, blas.Trans, l.Errors, l.Weights, l.inputErrors)
-			n.check(n.on.RectifyGrad(l.inputErrors, l.Inputs))
+			if l.patches != nil {
+				l.patches.fold(l.sourceErrors, l.inputErrors)
+			}
+			n.check(n.on.RectifyGrad(l.sourceErrors, l.source))
 		}
 	}
 }
@@ -176,23 +207,35 @@ func (n *Net) place(m *Matrix) *Matrix {
 	return placed
 }
 
-// resize gives the layers' activations and errors a row for each sample.
+// resize gives the layers' activations and errors their rows for so many samples.
 func (n *Net) resize(samples int) {
 	for _, m := range n.scratch {
 		n.check(m.Free())
 	}
 	n.samples, n.scratch = samples, nil
-	ones := func(cols int) *Matrix {
-		m := n.place(matrix.NewDense(samples, cols, slices.Repeat([]float32{1}, samples*cols)))
+	// A matrix starts as zeros, which pad the patches, and a last column of ones.
+	allocate := func(rows, cols int) *Matrix {
+		m := matrix.NewDense[float32](rows, cols, nil)
+		for i := range rows {
+			m.Set(i, cols-1, 1)
+		}
+		m = n.place(m)
 		n.scratch = append(n.scratch, m)
 		return m
 	}
-	outputs := ones(fashion.Classes)
-	errors := outputs // the logits turn into the last layer's errors in place
+	outputs := allocate(samples, fashion.Classes)
+	errs := outputs // the logits turn into the last layer's errors in place
 	for _, l := range slices.Backward(n.Layers) {
-		in, out := l.Weights.Dims()
-		l.outputs, l.Errors = outputs.Slice(0, samples, 0, out), errors.Slice(0, samples, 0, out)
-		l.Inputs, l.inputErrors = ones(in), ones(in)
-		outputs, errors = l.Inputs, l.inputErrors
+		rows := samples * l.Positions
+		if l.Positions > 1 {
+			outputs, errs = n.reshape(outputs, rows, l.cols), n.reshape(errs, rows, l.cols)
+		}
+		l.outputs, l.Errors = outputs.Slice(0, rows, 0, l.cols), errs.Slice(0, rows, 0, l.cols)
+		l.Inputs, l.inputErrors = allocate(rows, l.rows), allocate(rows, l.rows)
+		l.source, l.sourceErrors = l.Inputs, l.inputErrors
+		if l.patches != nil {
+			l.source, l.sourceErrors = allocate(samples, l.patches.image.len()), allocate(samples, l.patches.image.len())
+		}
+		outputs, errs = l.source, l.sourceErrors
 	}
 }

@@ -1,6 +1,7 @@
 package nn
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -12,31 +13,50 @@ import (
 func TestGradientsMatchFiniteDifferences(t *testing.T) {
 	train, _, err := fashion.Load("")
 	require.NoError(t, err)
-	batch, net := train.Slice(0, 5), New(1, 7, 6)
+	checkGradients(t, New(1, 7, 6), train.Slice(0, 5), 3)
+}
+
+func checkGradients(t *testing.T, net *Net, batch fashion.Set, depth int) {
 	net.Forward(batch)
 	var layers []*Layer
 	for layer := range net.Backward() {
 		layers = append(layers, layer)
 	}
-	require.Len(t, layers, 3)
+	require.Len(t, layers, depth)
 
-	for _, layer := range layers {
+	for k, layer := range layers {
 		rows, cols := layer.Weights.Dims()
-		for _, i := range []int{rows / 2, rows - 1} { // the last row is the bias
+		checked := 0
+		for _, i := range []int{0, rows / 2, rows - 2, rows - 1} { // the last row is the bias
 			for j := range cols {
 				const h = 1e-3
 				w := layer.Weights.At(i, j)
-				lossAt := func(w float32) float64 {
+				lossAt := func(w float32) (loss float64, active []bool) {
 					layer.Weights.Set(i, j, w)
 					score, err := net.Evaluate(t.Context(), batch)
 					require.NoError(t, err)
-					return score.Loss()
+					return score.Loss(), activeRectifiers(net)
 				}
-				assert.InDelta(t, (lossAt(w+h)-lossAt(w-h))/(2*h), layer.Grad.At(i, j), 5e-4)
+				above, activeAbove := lossAt(w + h)
+				below, activeBelow := lossAt(w - h)
 				layer.Weights.Set(i, j, w)
+				if slices.Equal(activeAbove, activeBelow) { // across a kink, the difference is no derivative
+					assert.InDelta(t, (above-below)/(2*h), layer.Grad.At(i, j), 5e-4)
+					checked++
+				}
 			}
 		}
+		assert.GreaterOrEqual(t, checked, 2*cols, "layer %d from the end", k)
 	}
+}
+
+func activeRectifiers(net *Net) (active []bool) {
+	for _, l := range net.Layers[1:] {
+		for _, x := range flat(l.source) {
+			active = append(active, x > 0)
+		}
+	}
+	return active
 }
 
 func TestEvaluateCountsEachImageOnce(t *testing.T) {
