@@ -1,31 +1,49 @@
-// Kfac trains one model twice, by SGD with momentum and by K-FAC, and plots both
-// losses against steps and against time:
+// Kfac trains one model three times, by K-FAC, by SGD with momentum and by Adam. It plots
+// the losses against steps and against time, and writes them as CSV beside the plot:
 //
 //	go run ./cmd/lbcomm run -n 2 ./examples/kfac -async
+//	go run ./cmd/lbcomm run -n 2 ./examples/kfac -async -model conv -method eigen
 //
 // For K-FAC the ranks split into a primary grid, which trains, and a secondary
-// grid, which forms and inverts the factors. SGD has all ranks to itself.
+// grid, which forms and inverts the factors. SGD and Adam have all ranks to themselves.
 package main
 
 import (
 	"context"
 	"flag"
+	"path/filepath"
+	"strings"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/examples/internal/cli"
 	"github.com/lbcomm/lbcomm/examples/internal/fashion"
+	"github.com/lbcomm/lbcomm/examples/internal/nn"
 	"github.com/lbcomm/lbcomm/examples/internal/report"
 	"github.com/lbcomm/lbcomm/lbcomm"
+	"github.com/lbcomm/lbcomm/trainer/kfac"
+	"github.com/lbcomm/lbcomm/trainer/optim"
 )
 
 var (
+	model = cli.Choice("model", "mlp", "the network", map[string][]nn.Conv{
+		"mlp":  nil,
+		"conv": {{Window: 5, Stride: 2, Channels: 16}, {Window: 3, Stride: 2, Channels: 32}, {Window: 3, Stride: 2, Channels: 32}},
+	})
+	method = cli.Choice("method", "cholesky", "how K-FAC inverts its factors", map[string]kfac.Method[float32]{
+		"cholesky": nil,
+		"eigen":    kfac.Eigen[float32](),
+	})
+	seed      = cli.Int("seed", 1, "seed of the initial weights")
 	sgdSteps  = cli.Positive("sgd-steps", 60, "steps of SGD")
+	adamSteps = cli.Positive("adam-steps", 60, "steps of Adam")
 	kfacSteps = cli.Positive("kfac-steps", 60, "steps of K-FAC")
 	sgdRate   = cli.Positive("sgd-rate", 0.1, "peak learning rate of SGD")
+	adamRate  = cli.Positive("adam-rate", 0.01, "peak learning rate of Adam")
 	kfacRate  = cli.Positive("kfac-rate", 0.01, "peak learning rate of K-FAC")
 	damping   = cli.Positive("damping", 0.03, "K-FAC's damping")
+	klClip    = cli.Positive("kl-clip", 0.0, "K-FAC's KL clip, which replaces its limit on each layer's step")
 	interval  = cli.Positive("interval", 10, "steps between K-FAC's compute steps")
-	plotFile  = flag.String("plot", "kfac.png", "`file` for the plot: .png, .svg or .pdf; empty for none")
+	plotFile  = flag.String("plot", "kfac.png", "`file` for the plot: .png, .svg or .pdf, with a .csv beside it; empty for neither")
 	subgrid   lbcomm.SubgridConfig
 )
 
@@ -54,27 +72,42 @@ func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 	if err := m.SplitTrainerGrid(ctx, subgrid); err != nil {
 		return err
 	}
-	kfac, err := newSession(m, trainSet, testSet).withKFAC(ctx)
+	byKFAC, err := newSession(m, trainSet, testSet).withKFAC(ctx, recipe{"K-FAC", optim.SGD(nn.Momentum), *kfacSteps, *kfacRate})
 	if err != nil {
 		return err
 	}
-	report.Printf(m, "K-FAC on %d+%d ranks: %v\n", m.Trainer().Size(), len(m.SecondaryRanks()), kfac)
+	results := []result{byKFAC}
+	printResult(m, byKFAC)
 
 	if err := m.SplitTrainers(ctx, 0, 0); err != nil {
 		return err
 	}
-	sgd, err := newSession(m, trainSet, testSet).withSGD(ctx)
-	if err != nil {
-		return err
+	for _, how := range []recipe{
+		{"SGD", optim.SGD(nn.Momentum), *sgdSteps, *sgdRate},
+		{"Adam", optim.AdamW(0.9, 0.999, 1e-8), *adamSteps, *adamRate},
+	} {
+		r, err := newSession(m, trainSet, testSet).withoutKFAC(ctx, how)
+		if err != nil {
+			return err
+		}
+		results = append(results, r)
+		printResult(m, r)
 	}
-	report.Printf(m, "SGD   on %d+0 ranks: %v\n", m.Trainer().Size(), sgd)
 
 	if !m.IsWorldMaster() || *plotFile == "" {
 		return nil
 	}
-	if err := savePlot(*plotFile, sgd, kfac); err != nil {
+	csvFile := strings.TrimSuffix(*plotFile, filepath.Ext(*plotFile)) + ".csv"
+	if err := saveCSV(csvFile, results); err != nil {
 		return err
 	}
-	report.Printf(m, "plotted in %s\n", *plotFile)
+	if err := savePlot(*plotFile, results); err != nil {
+		return err
+	}
+	report.Printf(m, "plotted in %s, from the curves in %s\n", *plotFile, csvFile)
 	return nil
+}
+
+func printResult(m *lbcomm.Manager, r result) {
+	report.Printf(m, "%-5s on %d+%d ranks: %v\n", r.name, m.Trainer().Size(), len(m.SecondaryRanks()), r)
 }

@@ -18,6 +18,9 @@ import (
 // window is the number of steps over which a plotted loss is averaged.
 const window = 5
 
+// colors are those of the curves, in order.
+var colors = []color.RGBA{{G: 0x72, B: 0xb2, A: 0xff}, {R: 0xd5, G: 0x5e, A: 0xff}, {G: 0x9e, B: 0x73, A: 0xff}}
+
 // newCanvas returns a canvas in the format that path's extension names, if its folder exists.
 func newCanvas(path string) (vg.CanvasWriterTo, error) {
 	if _, err := os.Stat(filepath.Dir(path)); err != nil {
@@ -31,13 +34,24 @@ func newCanvas(path string) (vg.CanvasWriterTo, error) {
 	return canvas, nil
 }
 
+// saveCSV writes a line for each step of each result, with its loss as it was, not averaged.
+func saveCSV(path string, results []result) error {
+	text := []byte("optimizer,step,seconds,loss\n")
+	for _, r := range results {
+		for step, loss := range r.losses {
+			text = fmt.Appendf(text, "%s,%d,%.6f,%.6g\n", r.name, step+1, r.seconds[step], loss)
+		}
+	}
+	return os.WriteFile(path, text, 0o644)
+}
+
 // savePlot draws the losses against steps and, beside that, against time.
-func savePlot(path string, sgd, kfac result) error {
-	bySteps, err := lossPlot("steps", sgd, kfac, func(_ result, step int) float64 { return float64(step + 1) })
+func savePlot(path string, results []result) error {
+	bySteps, err := lossPlot("steps", results, func(_ result, step int) float64 { return float64(step + 1) })
 	if err != nil {
 		return err
 	}
-	byTime, err := lossPlot("seconds", sgd, kfac, func(r result, step int) float64 { return r.seconds[step] })
+	byTime, err := lossPlot("seconds", results, func(r result, step int) float64 { return r.seconds[step] })
 	if err != nil {
 		return err
 	}
@@ -57,31 +71,24 @@ func savePlot(path string, sgd, kfac result) error {
 	return os.WriteFile(path, file.Bytes(), 0o644)
 }
 
-func lossPlot(unit string, sgd, kfac result, x func(r result, step int) float64) (*plot.Plot, error) {
+func lossPlot(unit string, results []result, x func(r result, step int) float64) (*plot.Plot, error) {
 	p := plot.New()
 	p.X.Label.Text, p.Y.Label.Text = unit, fmt.Sprintf("training loss, mean of %d steps", window)
 	p.Legend.Top = true
 	p.Add(plotter.NewGrid())
-	for _, method := range []struct {
-		name   string
-		color  color.Color
-		result result
-	}{
-		{"SGD with momentum", color.RGBA{R: 0xd5, G: 0x5e, A: 0xff}, sgd},
-		{"K-FAC", color.RGBA{G: 0x72, B: 0xb2, A: 0xff}, kfac},
-	} {
-		points := make(plotter.XYs, len(method.result.losses))
+	for i, r := range results {
+		points := make(plotter.XYs, len(r.losses))
 		for step := range points {
-			recent := method.result.losses[max(0, step+1-window) : step+1]
-			points[step] = plotter.XY{X: x(method.result, step), Y: stat.Mean(recent, nil)}
+			recent := r.losses[max(0, step+1-window) : step+1]
+			points[step] = plotter.XY{X: x(r, step), Y: stat.Mean(recent, nil)}
 		}
 		line, err := plotter.NewLine(points)
 		if err != nil {
-			return nil, fmt.Errorf("%s has diverged; lower its learning rate: %w", method.name, err)
+			return nil, fmt.Errorf("%s has diverged; lower its learning rate: %w", r.name, err)
 		}
-		line.Color, line.Width = method.color, 1.5
+		line.Color, line.Width = colors[i], 1.5
 		p.Add(line)
-		p.Legend.Add(method.name, line)
+		p.Legend.Add(r.name, line)
 	}
 	p.X.Min, p.Y.Min = 0, 0
 	return p, nil

@@ -13,6 +13,7 @@ import (
 	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer/kfac"
+	"github.com/lbcomm/lbcomm/trainer/optim"
 )
 
 const batchSize = 256
@@ -25,8 +26,17 @@ type session struct {
 	trains      bool // not on the secondary grid
 }
 
+// recipe says how a session updates the weights.
+type recipe struct {
+	name   string
+	update optim.Method
+	steps  int
+	peak   float64 // of the learning rate
+}
+
 // result is the record of a session, on the ranks that train.
 type result struct {
+	name            string
 	losses, seconds []float64 // after each step
 	test            nn.Score
 }
@@ -37,18 +47,25 @@ func (r result) String() string {
 }
 
 func newSession(m *lbcomm.Manager, train, test fashion.Set) session {
-	return session{m, nn.New(1, 64), train, test, m.GridType() != lbcomm.SecondaryGrid}
+	return session{m, nn.NewConv(*seed, *model, 64), train, test, m.GridType() != lbcomm.SecondaryGrid}
 }
 
-func (s session) withSGD(ctx context.Context) (result, error) {
-	return s.run(ctx, *sgdSteps, *sgdRate, func(batch fashion.Set, _ float64) error { return s.passes(ctx, batch) })
+func layerName(i int) string {
+	if i < len(*model) {
+		return fmt.Sprint("conv", i+1)
+	}
+	return fmt.Sprint("dense", i+1-len(*model))
 }
 
-func (s session) withKFAC(ctx context.Context) (result, error) {
+func (s session) withoutKFAC(ctx context.Context, how recipe) (result, error) {
+	return s.run(ctx, how, func(batch fashion.Set, _ float64) error { return s.passes(ctx, batch) })
+}
+
+func (s session) withKFAC(ctx context.Context, how recipe) (result, error) {
 	// These layers keep their bias in their weights, and its column of ones in their inputs.
 	var layers []kfac.Layer[float32]
-	for i, name := range []string{"hidden", "output"} {
-		layers = append(layers, kfac.Layer[float32]{Name: name, Weights: s.net.Layers[i].Weights, WeightGrad: s.net.Layers[i].Grad})
+	for i, l := range s.net.Layers {
+		layers = append(layers, kfac.Layer[float32]{Name: layerName(i), Weights: l.Weights, WeightGrad: l.Grad, Method: *method})
 	}
 	p, err := kfac.New(ctx, s.m, layers, kfac.Config{
 		InputDamping:    kfac.Damping{Start: *damping},
@@ -56,17 +73,18 @@ func (s session) withKFAC(ctx context.Context) (result, error) {
 		ComputeInterval: *interval,
 		Decay:           0.9,
 		MaxStep:         0.3,
+		KLClip:          *klClip,
 	})
 	if err != nil {
 		return result{}, err
 	}
 	defer p.Close(ctx)
 
-	r, err := s.run(ctx, *kfacSteps, *kfacRate, func(batch fashion.Set, rate float64) error {
+	r, err := s.run(ctx, how, func(batch fashion.Set, rate float64) error {
 		return p.Step(ctx, rate, func(ctx context.Context) (samples []kfac.Samples[float32], err error) {
 			err = s.passes(ctx, batch)
 			for _, l := range s.net.Layers {
-				samples = append(samples, kfac.Samples[float32]{Inputs: l.Inputs, Errors: l.Errors})
+				samples = append(samples, kfac.Samples[float32]{Inputs: l.Inputs, Errors: l.Errors, Positions: l.Positions})
 			}
 			return samples, err
 		})
@@ -89,18 +107,42 @@ func (s session) passes(ctx context.Context, batch fashion.Set) error {
 	return async.WaitAll(requests...)
 }
 
-// run trains with the gradients that a method leaves in the layers, and tests the result.
-func (s session) run(ctx context.Context, steps int, peak float64, gradients func(fashion.Set, float64) error) (r result, err error) {
+// newOptimizer is a collective on the ranks that train.
+func (s session) newOptimizer(ctx context.Context, update optim.Method) (*optim.Optimizer[float32], error) {
+	var params []optim.Param[float32]
+	for i, l := range s.net.Layers {
+		params = append(params, optim.Param[float32]{Name: layerName(i), Value: l.Weights, Grad: l.Grad, WeightDecay: nn.WeightDecay})
+	}
+	return optim.New(ctx, s.m.Trainer(), params, optim.Config{Method: update, Data: s.m.Trainer(), Averaged: true})
+}
+
+// run trains with the gradients that a function leaves in the layers, averaged over the ranks, and tests the result.
+func (s session) run(ctx context.Context, how recipe, gradients func(batch fashion.Set, rate float64) error) (r result, err error) {
+	var optimizer *optim.Optimizer[float32]
+	if s.trains {
+		optimizer, err = s.newOptimizer(ctx, how.update)
+		if err != nil {
+			return r, err
+		}
+		defer optimizer.Close()
+	}
+	r.name = how.name
 	side, start := s.m.Trainer(), time.Now()
-	for step, batch := range s.train.Batches(steps, max(1, batchSize/side.Size()), side.Rank(), side.Size()) {
-		rate := nn.Rate(peak, step, steps)
+	for step, batch := range s.train.Batches(how.steps, max(1, batchSize/side.Size()), side.Rank(), side.Size()) {
+		rate := nn.Rate(how.peak, step, how.steps)
 		if err := gradients(batch, rate); err != nil {
 			return r, err
 		}
 		if !s.trains {
 			continue
 		}
-		s.net.Update(rate)
+		update, err := optimizer.Step(ctx, rate, batch.Len())
+		if err != nil {
+			return r, err
+		}
+		if update.Skipped {
+			return r, fmt.Errorf("%s has diverged at step %d; lower its learning rate", how.name, step+1)
+		}
 		score, err := s.net.Score(ctx)
 		if err != nil {
 			return r, err
