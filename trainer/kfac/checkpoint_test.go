@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer/checkpoint"
@@ -43,7 +42,7 @@ func (s *session) finishFrom(ctx context.Context, dir string) error {
 }
 
 func TestResumedRunEqualsAnUnbrokenOne(t *testing.T) {
-	names := testkit.Cases([]string{"ramps", "EKFAC"}, "some Dist layers", "AcrossTrainers")
+	names := cases([]string{"ramps", "EKFAC"}, "some Dist layers", "AcrossTrainers")
 	for i, name := range names {
 		c := settings[name]
 		for j, same := range someModes(i) {

@@ -40,10 +40,10 @@ func newOnAll(ctx context.Context, m *lbcomm.Manager, cfg kfac.Config) (*kfac.Pr
 
 // withPreconditioner runs each rank of each kind of mode, in a subtest.
 func withPreconditioner(t *testing.T, cfg kfac.Config, rank func(context.Context, *testing.T, *lbcomm.Manager, *kfac.Preconditioner[float32])) {
-	for _, mode := range modes([2]int{3, 0}, [2]int{2, 3}) {
-		if mode.TopologyAware {
-			continue
-		}
+	split := func(twoModels, async bool) mode {
+		return mode{5, lbcomm.SubgridConfig{Primary: 2, TwoModels: twoModels, Async: async}}
+	}
+	for _, mode := range cases(append(modes([2]int{3, 0}), split(false, true), split(true, false)), split(false, false), split(true, true)) {
 		t.Run(mode.String(), func(t *testing.T) {
 			mode.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
 				p, err := newOnAll(ctx, m, cfg)
@@ -121,7 +121,7 @@ func TestBatchThatIsNotFiniteLeavesNoTrace(t *testing.T) {
 
 // The grids do not talk between compute steps, and the primary does not wait for a second model.
 func TestFlawsThatOnlyOneGridSees(t *testing.T) {
-	for _, mode := range modes([2]int{2, 0}, [2]int{2, 2}) {
+	for _, mode := range append(someModes(0), someModes(1)...) {
 		setup{specs: convolutional, cfg: kfac.Config{ComputeInterval: 2}}.run(t, mode, func(ctx context.Context, s *session) error {
 			var refused, want []int
 			for call := range 8 {
@@ -264,7 +264,7 @@ func TestBadDistSamplesReachAll(t *testing.T) {
 }
 
 func TestSecondaryRanksMayStepUntilStopped(t *testing.T) {
-	for _, last := range []int{0, 4, 6} {
+	for _, last := range cases([]int{0, 4}, 6) {
 		withPreconditioner(t, kfac.Config{ComputeInterval: 3}, func(ctx context.Context, t *testing.T, m *lbcomm.Manager, p *kfac.Preconditioner[float32]) {
 			if m.GridType() != lbcomm.SecondaryGrid {
 				for range last {
@@ -440,8 +440,8 @@ func TestCancellationEndsTheWait(t *testing.T) {
 
 func TestSideThatStopsEarlyIsAnError(t *testing.T) {
 	t.Parallel()
-	var cases sync.WaitGroup // each is idle until a rank notices that its peer has closed
-	defer cases.Wait()
+	var runs sync.WaitGroup // each is idle until a rank notices that its peer has closed
+	defer runs.Wait()
 	for _, mode := range modes([2]int{1, 1}) {
 		for quitter := range 2 {
 			rank := func(ctx context.Context, m *lbcomm.Manager) error {
@@ -457,7 +457,7 @@ func TestSideThatStopsEarlyIsAnError(t *testing.T) {
 				}
 				return p.Close(ctx)
 			}
-			cases.Go(func() { mode.run(t, rank) })
+			runs.Go(func() { mode.run(t, rank) })
 		}
 	}
 }
@@ -467,7 +467,7 @@ func TestNewRefusesOnAllRanks(t *testing.T) {
 		layers []kfac.Layer[float32]
 		kfac.Config
 	}
-	cases := []struct {
+	refusals := []struct {
 		spoil    func(*arguments)
 		sentinel error
 		want     string
@@ -498,7 +498,7 @@ func TestNewRefusesOnAllRanks(t *testing.T) {
 		{func(a *arguments) { a.ComputeInterval = 7 }, engine.ErrMismatch, "ComputeInterval:7"},
 	}
 	mode{3, lbcomm.SubgridConfig{Primary: 1}}.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
-		for _, c := range cases {
+		for _, c := range refusals {
 			a := arguments{layers: twoLayers()}
 			if m.World().Rank() == 2 {
 				c.spoil(&a)

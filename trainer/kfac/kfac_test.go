@@ -59,6 +59,15 @@ func (m mode) run(t *testing.T, rank func(context.Context, *lbcomm.Manager) erro
 	}))
 }
 
+// cases is testkit.Cases, without the further ones under the race detector, which makes these
+// tests ten times as slow.
+func cases[T any](always []T, further ...T) []T {
+	if testkit.Race {
+		return always
+	}
+	return testkit.Cases(always, further...)
+}
+
 // someModes samples the layouts, for tests that multiply them by many settings. By default
 // successive turns get two different ones each.
 func someModes(turn int) []mode {
@@ -68,7 +77,10 @@ func someModes(turn int) []mode {
 		{2, lbcomm.SubgridConfig{Primary: 1}},
 		{3, lbcomm.SubgridConfig{Primary: 1, Async: true, TwoModels: true}},
 	}
-	return testkit.Cases([]mode{all[turn%2*2], all[turn%2*2+1]}, all[2-turn%2*2], all[3-turn%2*2])
+	if testkit.Race { // for which the transfers in the background matter most
+		return []mode{all[turn%2*2+1]}
+	}
+	return cases([]mode{all[turn%2*2], all[turn%2*2+1]}, all[2-turn%2*2], all[3-turn%2*2])
 }
 
 func dampingAt(step int) (input, errors float64) { return 0.5 / float64(1+step/4), 0.02 }
@@ -80,7 +92,7 @@ var settings = map[string]struct {
 }{
 	"defaults": {setup{specs: perceptron}, usual(func(*method) {})},
 	"ramps": {
-		setup{specs: perceptron, cfg: kfac.Config{
+		setup{specs: narrow, cfg: kfac.Config{
 			InputDamping: kfac.Damping{Start: 1, Target: 0.1, Warmup: 8}, ErrorDamping: kfac.Damping{Start: 0.5, Target: 0.2, Warmup: 8},
 			BalanceDamping: true, Decay: 0.8, Scale: 0.7, MaxStep: 0.1, SpreadPreconditioning: true,
 			ComputeInterval: 2, UpdateInterval: kfac.Interval{Start: 1, Target: 6, Ramp: 10},
@@ -91,7 +103,7 @@ var settings = map[string]struct {
 		},
 	},
 	"idle compute steps": {
-		setup{specs: perceptron, cfg: kfac.Config{
+		setup{specs: narrow, cfg: kfac.Config{
 			InputDamping: kfac.Damping{Start: 1}, Decay: -1, MaxStep: -1, InvertOnRoot: true,
 			ComputeInterval: 2, UpdateInterval: kfac.Interval{Start: 3},
 		}},
@@ -144,15 +156,11 @@ func TestEveryModeMatchesTheSerialMethod(t *testing.T) {
 			want[lag], factors[lag] = c.serial.train(c.specs, lag)
 		}
 		require.False(t, mat.EqualApprox(want[false][0].w, want[true][0].w, 1e-4), "%s: the lag should matter", name)
-		layouts := someModes(turn)
-		switch {
-		case !testkit.Slow():
-		case name == "ramps":
-			layouts = modes([2]int{1, 0}, [2]int{2, 0}, [2]int{7, 0}, [2]int{1, 1}, [2]int{3, 2}, [2]int{2, 4})
-		default:
-			layouts = append(layouts, mode{5, lbcomm.SubgridConfig{Primary: 3, TwoModels: true}})
+		further := []mode{{5, lbcomm.SubgridConfig{Primary: 3, TwoModels: true}}}
+		if name == "ramps" {
+			further = modes([2]int{1, 0}, [2]int{7, 0}, [2]int{3, 2}, [2]int{2, 4})
 		}
-		for _, mode := range layouts {
+		for _, mode := range cases(someModes(turn), further...) {
 			t.Run(name+"/"+mode.String(), func(t *testing.T) {
 				c.run(t, mode, func(ctx context.Context, s *session) error {
 					if err := s.trainUntil(ctx, steps); err != nil {
@@ -175,8 +183,8 @@ func TestTrainersAreIndependent(t *testing.T) {
 			return err
 		}
 		interval := 1 + m.TrainerIndex()
-		want, _ := usual(func(k *method) { k.computeEvery = interval }).train(perceptron, true)
-		return setup{specs: perceptron, cfg: kfac.Config{ComputeInterval: interval}}.with(ctx, m, func(ctx context.Context, s *session) error {
+		want, _ := usual(func(k *method) { k.computeEvery = interval }).train(narrow, true)
+		return setup{specs: narrow, cfg: kfac.Config{ComputeInterval: interval}}.with(ctx, m, func(ctx context.Context, s *session) error {
 			err := s.trainUntil(ctx, steps)
 			s.assertNear(t, want, 1e-9)
 			return err

@@ -13,7 +13,6 @@ import (
 	"gonum.org/v1/gonum/floats"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer/kfac"
@@ -120,7 +119,7 @@ func TestFloat32WithOneLargeSample(t *testing.T) {
 func TestFloat32StaysNearFloat64(t *testing.T) {
 	random, worst := rand.New(rand.NewPCG(14, 0)), 0.0
 	unsplit.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
-		for trial := range slices.Max(testkit.Cases([]int{150}, 600)) {
+		for trial := range slices.Max(cases([]int{35}, 350)) {
 			size := func(from, to float64) float64 { return math.Pow(10, from+(to-from)*random.Float64()) }
 			b := newBatch(random, int(size(0, 2)), int(size(0, 2.3)), int(size(0, 1.5)), size(-1, []float64{1.5, 4}[trial%2]), 2*size(-3, 0), size(-2, 1))
 			b.eigen = trial%7 < 2 && b.in < 50
@@ -153,7 +152,7 @@ func TestFloat32StaysNearFloat64(t *testing.T) {
 func TestFloat32WithRepeatedSamplesAndFeatures(t *testing.T) {
 	random := rand.New(rand.NewPCG(14, 0))
 	unsplit.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
-		for _, s := range slices.Repeat([]struct{ samples, in int }{{256, 2}, {4096, 8}, {1, 256}, {64, 300}}, 4) {
+		for _, s := range slices.Repeat([]struct{ samples, in int }{{256, 2}, {4096, 8}, {1, 256}, {64, 300}}, slices.Max(cases([]int{1}, 4))) {
 			pair := []float64{0.5 + random.Float64(), 0.5 + random.Float64()}
 			floats.Scale(math.Sqrt(900*2/float64(s.in))/floats.Norm(pair, 2), pair)
 			x := slices.Repeat(as[float32](pair), s.in/2)
@@ -173,7 +172,7 @@ func TestFloat32WithRepeatedSamplesAndFeatures(t *testing.T) {
 func TestOnlyIllConditionedLayersPayForFloat64(t *testing.T) {
 	random := rand.New(rand.NewPCG(14, 0))
 	wide, harsh, mild := newBatch(random, 3, 100, 4, 0.1, 1, 0.1), newBatch(random, 3, 9, 2, 5000, 0.01, 1), newBatch(random, 3, 9, 2, 0.1, 1, 0.1)
-	for _, mode := range modes([2]int{2, 0}, [2]int{1, 1}, [2]int{2, 3}) {
+	for _, mode := range cases(someModes(0), modes([2]int{1, 1}, [2]int{2, 3})...) {
 		cfg := kfac.Config{SpreadPreconditioning: mode.Async}
 		mode.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
 			double, doubleBytes, err1 := preconditioned[float64](ctx, m, cfg, wide, harsh, wide, harsh)

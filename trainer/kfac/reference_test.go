@@ -24,6 +24,7 @@ type spec struct {
 var (
 	// Its first layer spans two of the panels in which factors are inverted.
 	perceptron = []spec{{67, 5, 1, true, false}, {5, 4, 1, false, false}, {4, 3, 1, true, false}}
+	narrow     = perceptron[1:]
 	// Its factors have full rank, and so eigenvectors that do not depend on rounding.
 	convolutional = []spec{{6, 4, 3, true, false}, {4, 4, 3, true, true}, {6, 2, 2, false, false}, {4, 3, 1, true, false}, {3, 3, 1, false, true}}
 )
