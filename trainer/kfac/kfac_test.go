@@ -126,7 +126,7 @@ var settings = map[string]struct {
 		}),
 	},
 	"EKFAC": {
-		setup{specs: convolutional, method: momentMethod{kfac.Eigen[float64]()}, microBatches: true, cfg: kfac.Config{
+		setup{specs: convolutional, method: ekfacMethod{kfac.Eigen[float64]()}, microBatches: true, cfg: kfac.Config{
 			DampingAt: dampingAt, Decay: 0.7, UpdateInterval: kfac.Interval{Start: 3}, SpreadPreconditioning: true,
 		}},
 		usual(func(k *method) {
@@ -142,7 +142,7 @@ var settings = map[string]struct {
 		usual(func(k *method) { k.computeEvery, k.klClip = 3, 1e-3 }),
 	},
 	"AcrossTrainers": {
-		setup{specs: convolutional, method: momentMethod{kfac.Eigen[float64]()}, cfg: kfac.Config{AcrossTrainers: true, BalanceDamping: true, ComputeInterval: 2}},
+		setup{specs: convolutional, method: ekfacMethod{kfac.Eigen[float64]()}, cfg: kfac.Config{AcrossTrainers: true, BalanceDamping: true, ComputeInterval: 2}},
 		usual(func(k *method) { k.eigen, k.ekfac, k.balance, k.computeEvery = true, true, true, 2 }),
 	},
 }

@@ -245,30 +245,3 @@ func (s *session) assertFactors(ctx context.Context, t *testing.T, want []averag
 	}
 	return nil
 }
-
-// momentMethod is EKFAC.
-type momentMethod struct{ kfac.Method[float64] }
-
-func basis(s *kfac.State[float64]) (qa, qg *mat.Dense) {
-	return matrix.ToGonum(s.Input.Matrix), matrix.ToGonum(s.Error.Matrix)
-}
-
-func (momentMethod) SumMoments(sum *matrix.Dense[float64], samples kfac.Samples[float64], s *kfac.State[float64]) error {
-	qa, qg := basis(s)
-	x, e := product(matrix.ToGonum(samples.Inputs), qa), product(matrix.ToGonum(samples.Errors), qg)
-	in, out := sum.Dims()
-	total := matrix.ToGonum(sum)
-	for to := samples.Positions; to <= x.RawMatrix().Rows; to += samples.Positions {
-		d := product(x.Slice(to-samples.Positions, to, 0, in).T(), e.Slice(to-samples.Positions, to, 0, out))
-		total.Apply(func(i, j int, v float64) float64 { return v + d.At(i, j)*d.At(i, j) }, total)
-	}
-	return nil
-}
-
-func (momentMethod) Apply(dst, grad *matrix.Dense[float64], s *kfac.State[float64]) error {
-	qa, qg := basis(s)
-	d, damping := product(qa.T(), matrix.ToGonum(grad), qg), s.Input.Damping*s.Error.Damping
-	d.Apply(func(i, j int, v float64) float64 { return v / (s.Moments.At(i, j) + damping) }, d)
-	matrix.ToGonum(dst).Copy(product(qa, d, qg.T()))
-	return nil
-}
