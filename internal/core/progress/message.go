@@ -213,11 +213,14 @@ func (g *Group) commit(o *op, from *peer, h *transport.Header) bool {
 	if o.Device {
 		payload = len(o.Dst)
 	}
-	if sent := envelopeOf(h); !o.Envelope.Holds(sent) && !o.makeRoom(sent) || h.Kind == link.Eager && int(h.Len) != payload {
+	if sent := envelopeOf(h); !o.Envelope.Holds(sent) && !o.takesValue(sent) || h.Kind == link.Eager && int(h.Len) != payload {
 		me, other := g.e.job.Rank, from.Link.Peer
 		g.fail(o.blame(fault.New(fault.Mismatch, []int{me, other}, "rank %d sent %s with tag %d, and rank %d has room for %s",
 			other, sent.Describe(), h.Seq, me, o.describeRoom())))
 		return false
+	}
+	if o.Encoded {
+		payload = o.makeRoom(h)
 	}
 	o.committed, o.result, o.data = true, statusOf(from, h), o.Dst[:payload]
 	if from.rank != g.Rank {

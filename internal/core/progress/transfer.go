@@ -34,6 +34,7 @@ type transfers struct {
 	readySent uint32
 
 	partial        *op             // the receive that an eager frame is being read into
+	allocating     map[uint32]*op  // receives of values whose buffers are being made, by number
 	clearing       list.Queue[*op] // receives whose ClearToSend is still to be sent
 	receiving      list.Queue[*op] // receives in the order of their clearing, which the data follows
 	incoming       int             // bytes that have been cleared since no receive was under way
@@ -182,6 +183,10 @@ func (p *peer) sendData(o *op) bool {
 
 // clearToSend asks for the payload of the message with that number, which a receive has matched.
 func (p *peer) clearToSend(o *op, number uint32) {
+	if o.Encoded && len(o.data) < o.result.Count {
+		p.clearOnceAllocated(o, number)
+		return
+	}
 	g := p.group
 	o.number = number
 	p.readyUnmatched--
@@ -295,7 +300,7 @@ func (p *peer) readData(dst []byte) (whole bool) {
 // They stay pending until the watchdog ends them.
 func (p *peer) dropTransfers() {
 	p.Stop()
-	p.ready, p.partial = nil, nil
+	p.ready, p.partial, p.allocating = nil, nil, nil
 	p.sending, p.clearing, p.receiving = list.Queue[*op]{}, list.Queue[*op]{}, list.Queue[*op]{}
 }
 
