@@ -2,6 +2,7 @@ package lbcomm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/lbcomm/lbcomm/engine"
@@ -89,7 +90,9 @@ func sendEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec, v V
 	}
 }
 
-func recvEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec) (got V, _ call.Status, _ error) {
+var errDecodingPanicked = errors.New("decoding the value panicked")
+
+func recvEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec) (got V, _ call.Status, err error) {
 	e, err := newEncodedMessage[V](ctx, c, spec)
 	if err != nil {
 		return got, call.Status{}, err
@@ -99,9 +102,12 @@ func recvEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec) (go
 	if err != nil {
 		return got, status, err
 	}
-	got, err = e.decode(encoding)
-	if err != nil { // the message is lost, though its sender takes it for delivered
-		err = core.Fail(spec.Operation(), err)
-	}
-	return got, status, err
+	outcome := errDecodingPanicked
+	defer func() {
+		if outcome != nil { // the message is lost, though its sender takes it for delivered
+			err = core.Fail(spec.Operation(), outcome)
+		}
+	}()
+	got, outcome = e.decode(encoding)
+	return got, status, nil
 }

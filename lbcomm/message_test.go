@@ -3,6 +3,8 @@ package lbcomm_test
 import (
 	"context"
 	"errors"
+	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -53,6 +55,7 @@ func TestBadMessagesFailOnlyThemselves(t *testing.T) {
 			r.blamed(err, engine.ErrInvalid)
 			assert.ErrorContains(r, err, text)
 		}
+		r.blamed(lbcomm.Send(r.ctx, nil, make([]string, 5000), 0, 0), engine.ErrInvalid)
 		ended, cancel := context.WithCancel(r.ctx)
 		cancel()
 		v := "old"
@@ -81,4 +84,55 @@ func TestMessageThatCannotBeDecodedFailsTheCommunicator(t *testing.T) {
 		assert.ErrorContains(r, err, "no such version")
 		r.meet()
 	})
+}
+
+type explosive struct{ Version int }
+
+func (explosive) MarshalBinary() ([]byte, error) { return []byte{1}, nil }
+
+func (*explosive) UnmarshalBinary([]byte) error { panic("in UnmarshalBinary") }
+
+func TestUnmarshalerThatPanicsFailsTheCommunicator(t *testing.T) {
+	run(t, 2, func(r rank) {
+		if r.me == 0 {
+			require.NoError(r, lbcomm.Send(r.ctx, r.World(), explosive{1}, 1, 0))
+		} else {
+			assert.Panics(r, func() { _, _ = lbcomm.Recv(r.ctx, r.World(), new(explosive), 0, 0) })
+		}
+		err := r.World().Barrier(r.ctx)
+		assert.ErrorIs(r, err, engine.ErrAborted)
+		assert.ErrorContains(r, err, "panicked")
+		r.meet()
+	})
+}
+
+// The buffers of long values are made without the engine's lock, so anything may happen meanwhile.
+func TestLongValuesWhileTheirBuffersAreMade(t *testing.T) {
+	long := func(tag int) string { return strings.Repeat(string(rune('a'+tag)), 1<<20+tag) }
+	for _, aborts := range []bool{false, true} {
+		run(t, 2, func(r rank) {
+			c := r.World()
+			var calls sync.WaitGroup
+			for tag := range 3 {
+				calls.Go(func() {
+					var err error
+					if r.me == 0 {
+						err = lbcomm.Send(r.ctx, c, long(tag), 1, tag)
+					} else {
+						var got string
+						_, err = lbcomm.Recv(r.ctx, c, &got, 0, tag)
+						assert.True(r, err != nil || got == long(tag), "the value with tag %d", tag)
+					}
+					if !aborts {
+						assert.NoError(r, err)
+						return
+					}
+					assert.True(r, err == nil || errors.Is(err, engine.ErrAborted), "%v", err)
+					c.Abort(assert.AnError)
+				})
+			}
+			calls.Wait()
+			r.meet()
+		})
+	}
 }
