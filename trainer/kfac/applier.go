@@ -97,7 +97,7 @@ func (a *applier[T]) apply(ctx context.Context, rate float64) (err error) {
 	for i, l := range a.model {
 		w := &a.layers[i]
 		if dots[i], err = a.precondition(w, l); err != nil {
-			err = a.side.Fail(op, fmt.Errorf("%s: %w", a.model.label(i), err))
+			err = a.side.Fail(op, fmt.Errorf("%s: %w", a.model.label(i), fatal(err)))
 			return cmp.Or(err, async.WaitAll(requests...)) // which the failure ends
 		}
 		if spread {

@@ -116,6 +116,18 @@ func TestCheckpointOfAnotherMethodChangesNothing(t *testing.T) {
 	})
 }
 
+func TestConstantDampingOutranksTheSavedOne(t *testing.T) {
+	dir, c := t.TempDir(), setup{specs: perceptron}
+	c.run(t, unsplit, func(ctx context.Context, s *session) error { return s.saveAt(ctx, 2, dir) })
+	c.cfg.InputDamping.Start = 0.5
+	c.run(t, unsplit, func(ctx context.Context, s *session) error {
+		err := errors.Join(checkpoint.Load(ctx, s.m.World(), dir, s.state()), s.trainUntil(ctx, 3))
+		input, _ := s.p.Damping()
+		assert.Equal(t, 0.5, input)
+		return err
+	})
+}
+
 func TestFloat32ResumesWithItsFloat64Layers(t *testing.T) {
 	random := rand.New(rand.NewPCG(14, 0))
 	mild, harsh := newBatch(random, 3, 9, 2, 0.1, 1, 0.1), newBatch(random, 3, 9, 2, 5000, 0.01, 1)

@@ -66,6 +66,15 @@ func (m model[T]) refuse(f flaw) error {
 // finds it in its own time, and may need its transfers until then.
 type finalError struct{ error }
 
+// fatal keeps an error from the caller's Passes or Method from matching a sentinel that
+// tells the caller's loop that all is well.
+func fatal(err error) error {
+	if errors.Is(err, ErrNotFinite) || errors.Is(err, ErrStopped) {
+		return errors.New(err.Error())
+	}
+	return err
+}
+
 // fail returns what Step should for err. Unless that is nil or a flaw, it passes err to the
 // ranks that lack it, and records the first failure, of which err may be only an effect.
 func (p *Preconditioner[T]) fail(err error) error {
@@ -76,7 +85,7 @@ func (p *Preconditioner[T]) fail(err error) error {
 	case finalError:
 		p.err = &engine.OpError{Op: op, Err: own.error}
 	default:
-		p.err = p.all.Fail(op, err)
+		p.err = p.all.Fail(op, fatal(err))
 		_ = p.peers.Fail(op, p.err) // the same, unless they have failed first
 		_ = p.side.Fail(op, p.err)
 	}

@@ -177,6 +177,25 @@ func TestFailureOfAMethodReachesAll(t *testing.T) {
 	}
 }
 
+// A loop that took these for the package's own would skip all further steps, and report success.
+func TestCallersErrorNeverPassesForAHarmlessOne(t *testing.T) {
+	for _, harmless := range []error{kfac.ErrNotFinite, kfac.ErrStopped} {
+		for _, method := range []failing{{decompose: harmless}, {apply: harmless}, {}} {
+			setup{specs: perceptron, method: method}.run(t, unsplit, func(ctx context.Context, s *session) error {
+				passes := s.passes
+				if method == (failing{}) {
+					passes = func(context.Context) ([]kfac.Samples[float64], error) { return nil, harmless }
+				}
+				err := s.p.Step(ctx, rate, passes)
+				assert.ErrorIs(t, err, engine.ErrAborted)
+				assert.ErrorContains(t, err, harmless.Error())
+				assert.NotErrorIs(t, err, harmless)
+				return nil
+			})
+		}
+	}
+}
+
 func TestResultThatIsNotFiniteIsRefused(t *testing.T) {
 	setup{specs: perceptron, method: failing{}}.run(t, unsplit, func(ctx context.Context, s *session) error {
 		err := s.trainUntil(ctx, 1)

@@ -42,8 +42,8 @@ func (r *records[T]) begin(u use) {
 	clear(r.positions)
 }
 
-// Add takes the Samples of one micro-batch, for each layer. Passes may call it any number of
-// times, and need then return none. It copies what the step needs, so the matrices may be used
+// Add takes the Samples of one micro-batch, for each layer. Passes that have called it, once or
+// more, need return none. It copies what the step needs, so the matrices may be used
 // again. Micro-batches may differ in size, but not in Positions. The Errors of each are the
 // gradient of the mean loss over that micro-batch alone.
 //
@@ -87,7 +87,7 @@ func (r *records[T]) add(samples []Samples[T]) error {
 // check returns the number of samples.
 func (r *records[T]) check(samples []Samples[T]) (int, error) {
 	if len(samples) != len(r.model) {
-		return 0, invalid("samples for %d layers; want %d", len(samples), len(r.model))
+		return 0, invalid("samples for %d layers; want %d, which may be empty", len(samples), len(r.model))
 	}
 	n := samples[0].count()
 	for i, s := range samples {

@@ -42,6 +42,9 @@ func (s *schedule) commit(p plan) { s.step, s.damping = p.step+1, p.damping }
 
 // after returns the damping that follows value.
 func (d Damping) after(value float64) float64 {
+	if d.Start == d.Target { // value may be from a checkpoint with another Config, and would never move
+		return d.Target
+	}
 	fraction := min(2*math.Abs(math.Log10(d.Start/d.Target))/float64(d.Warmup), 1)
 	return (1-fraction)*value + fraction*d.Target
 }

@@ -15,7 +15,7 @@ type Passes[T float32 | float64] func(ctx context.Context) ([]Samples[T], error)
 // Step is one training step up to the update of the weights, which the caller
 // then makes, on all ranks but the secondary ones, at the given learning rate.
 //
-// On the ranks that train, Step always calls passes, which must leave in the layers
+// On the ranks that train, every Step that counts calls passes, which must leave in the layers
 // the gradients of the whole mini-batch's mean loss. Step then preconditions those
 // in place. On secondary ranks it calls passes only with TwoModels and when the
 // factors need samples, after it has overwritten the weights with the primary's;
