@@ -30,17 +30,23 @@ type savedOutcome struct{ summary, data []float64 }
 type loadMark struct {
 	version byte
 	loaded  bool
+	failure error // the Preconditioner's, which makes Save fail and keep the earlier checkpoint
 }
 
 const stateVersion = 1
 
-func (m *loadMark) MarshalBinary() ([]byte, error) { return []byte{m.version}, nil }
+func (m *loadMark) MarshalBinary() ([]byte, error) {
+	if m.failure != nil {
+		return nil, fmt.Errorf("the Preconditioner has failed, perhaps halfway through a step: %w", m.failure)
+	}
+	return []byte{m.version}, nil
+}
 
 func (m *loadMark) UnmarshalBinary(data []byte) error {
 	if !slices.Equal(data, []byte{stateVersion}) {
 		return fmt.Errorf("the K-FAC state has version %v; want [%d]", data, stateVersion)
 	}
-	*m = loadMark{stateVersion, true}
+	*m = loadMark{version: stateVersion, loaded: true}
 	return nil
 }
 
@@ -48,12 +54,12 @@ func (m *loadMark) UnmarshalBinary(data []byte) error {
 // sides of the trainer, and with AcrossTrainers all trainers, and its ranks have called Step equally
 // often. The state has the step's number, the dampings, the running averages, and the decomposed
 // factors that are in use or under way. It loads on any layout, for layers of the same shapes and
-// methods in the same order. The Config is not saved.
+// methods in the same order. The Config is not saved. Once p has failed, so does Save.
 //
 // The result is a copy, and serves one Save or Load before the next Step. So put p itself in a State.
 func (p *Preconditioner[T]) CheckpointState() checkpoint.State {
 	p.resume()
-	s := &snapshot{mark: loadMark{version: stateVersion}, step: p.schedule.step, damping: p.schedule.damping, due: p.due}
+	s := &snapshot{mark: loadMark{version: stateVersion, failure: p.failure}, step: p.schedule.step, damping: p.schedule.damping, due: p.due}
 	p.snapshot = s
 	state := checkpoint.State{"version": &s.mark, "step": &s.step, "damping": &s.damping, "due": &s.due}
 	if p.applier != nil {

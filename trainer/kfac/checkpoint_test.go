@@ -128,6 +128,22 @@ func TestConstantDampingOutranksTheSavedOne(t *testing.T) {
 	})
 }
 
+// The step has put its batch in the averages, and has not counted.
+func TestFailedStepIsNotSaved(t *testing.T) {
+	for _, cause := range []error{errors.New("no luck"), kfac.ErrNotPositiveDefinite} {
+		dir := t.TempDir()
+		setup{specs: perceptron, method: failing{decompose: cause}}.run(t, unsplit, func(ctx context.Context, s *session) error {
+			if err := s.saveAt(ctx, 0, dir); err != nil {
+				return err
+			}
+			assert.ErrorIs(t, s.trainUntil(ctx, 1), cause)
+			assert.NoError(t, s.p.Close(ctx))
+			assert.ErrorContains(t, checkpoint.Save(ctx, s.m.World(), dir, s.state()), cause.Error())
+			return nil
+		})
+	}
+}
+
 func TestFloat32ResumesWithItsFloat64Layers(t *testing.T) {
 	random := rand.New(rand.NewPCG(14, 0))
 	mild, harsh := newBatch(random, 3, 9, 2, 0.1, 1, 0.1), newBatch(random, 3, 9, 2, 5000, 0.01, 1)

@@ -26,6 +26,8 @@ var (
 	ErrStopped = errors.New("the primary grid has stopped")
 )
 
+var errPanicked = errors.New("the passes, a Method or DampingAt panicked")
+
 // invalid is the error for a bad argument that no other rank knows of yet.
 func invalid(format string, args ...any) error {
 	return &engine.OpError{Op: op, Err: fmt.Errorf("%w: %s", engine.ErrInvalid, fmt.Sprintf(format, args...))}
@@ -67,7 +69,7 @@ func (m model[T]) refuse(f flaw) error {
 type finalError struct{ error }
 
 // fatal keeps an error from the caller's Passes or Method from matching a sentinel that
-// tells the caller's loop that all is well.
+// tells the caller's loop to go on, or to end normally.
 func fatal(err error) error {
 	if errors.Is(err, ErrNotFinite) || errors.Is(err, ErrStopped) {
 		return errors.New(err.Error())
@@ -88,6 +90,9 @@ func (p *Preconditioner[T]) fail(err error) error {
 		p.err = p.all.Fail(op, fatal(err))
 		_ = p.peers.Fail(op, p.err) // the same, unless they have failed first
 		_ = p.side.Fail(op, p.err)
+	}
+	if !errors.Is(p.err, ErrStopped) {
+		p.failure = p.err
 	}
 	return p.err
 }

@@ -414,6 +414,24 @@ func TestFailureEndsTheOtherRanksPasses(t *testing.T) {
 	}
 }
 
+func TestRecoveredPanicReachesAll(t *testing.T) {
+	for _, mode := range modes([2]int{2, 0}, [2]int{2, 1}) {
+		mode.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
+			p, err := newOnAll(ctx, m, kfac.Config{})
+			if err != nil {
+				return err
+			}
+			if m.World().Rank() == 0 {
+				assert.Panics(t, func() { _ = p.Step(ctx, rate, func(context.Context) (samples, error) { panic("a bug") }) })
+			}
+			_, err = firstError(ctx, p, averagingPasses(m))
+			assert.ErrorIs(t, err, engine.ErrAborted)
+			assert.ErrorContains(t, err, "panicked")
+			return errors.Join(p.Close(ctx), m.World().Barrier(ctx))
+		})
+	}
+}
+
 // Rank 0 gives up between steps, and closes before it has told the others.
 func TestCloseDoesNotWaitForTheOthersNextStep(t *testing.T) {
 	errDisk := errors.New("the disk is full")

@@ -33,7 +33,8 @@ type Preconditioner[T float32 | float64] struct {
 
 	snapshot *snapshot // from CheckpointState until the next Step
 	stats    Stats
-	err      error
+	err      error // of every further Step
+	failure  error // which may have left a step half done; it outlasts Close
 }
 
 // New returns a Preconditioner for the trainer as m has it split now. All its ranks pass the

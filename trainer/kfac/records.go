@@ -43,7 +43,7 @@ func (r *records[T]) begin(u use) {
 }
 
 // Add takes the Samples of one micro-batch, for each layer. Passes that have called it, once or
-// more, need return none. It copies what the step needs, so the matrices may be used
+// more, need not return any. It copies what the step needs, so the matrices may be used
 // again. Micro-batches may differ in size, but not in Positions. The Errors of each are the
 // gradient of the mean loss over that micro-batch alone.
 //

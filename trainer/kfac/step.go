@@ -24,7 +24,7 @@ type Passes[T float32 | float64] func(ctx context.Context) ([]Samples[T], error)
 // A compute step whose batch is not finite returns [ErrNotFinite] on all ranks, and does
 // not count: the next Step takes its place. Between compute steps only the ranks that
 // train can know of such a batch, and the step counts.
-func (p *Preconditioner[T]) Step(ctx context.Context, rate float64, passes Passes[T]) error {
+func (p *Preconditioner[T]) Step(ctx context.Context, rate float64, passes Passes[T]) (err error) {
 	switch {
 	case p.err != nil:
 		return p.err
@@ -35,17 +35,23 @@ func (p *Preconditioner[T]) Step(ctx context.Context, rate float64, passes Passe
 	}
 	p.resume()
 	p.snapshot = nil
+	err = errPanicked // unless step returns. The program may recover, and the other ranks must not wait.
+	defer func() { err = p.fail(err) }()
+	return p.step(ctx, rate, passes)
+}
+
+func (p *Preconditioner[T]) step(ctx context.Context, rate float64, passes Passes[T]) error {
 	if p.applier == nil {
-		return p.fail(p.stepSecondary(ctx, passes))
+		return p.stepSecondary(ctx, passes)
 	}
 	if err := p.stepTraining(ctx, passes); err != nil {
-		return p.fail(err)
+		return err
 	}
 	defer measure(p.side, "kfac precondition", &p.stats.Precondition)()
 	if err := p.applier.apply(ctx, rate); err != nil {
-		return p.fail(err)
+		return err
 	}
-	return p.fail(p.scatter(ctx, (*DistLayer[T]).grads))
+	return p.scatter(ctx, (*DistLayer[T]).grads)
 }
 
 // stepTraining ends with finite gradients, and the outcome that applies to them installed.
