@@ -84,5 +84,7 @@ func TestSymmetricEigenDoesNotAllocate(t *testing.T) {
 	testkit.SkipUnlessPoolsKeep(t)
 	m, values := tabulate(70, 70, inexact[float32](0)), matrix.NewDense[float32](1, 70, nil)
 	require.NoError(t, matrix.SymmetricEigen(m, values))
-	assert.Empty(t, testkit.Allocators(50, func() { check(matrix.SymmetricEigen(m, values)) }))
+	// A pool misses when the goroutine changes processors, and a new workspace takes dozens of
+	// allocations. The calls must far outnumber those, or one miss looks like one in each call.
+	assert.Empty(t, testkit.Allocators(1000, func() { check(matrix.SymmetricEigen(m, values)) }))
 }
