@@ -34,9 +34,9 @@ var (
 		"eigen":    kfac.Eigen[float32](),
 	})
 	seed      = cli.Int("seed", 1, "seed of the initial weights")
-	sgdSteps  = cli.Positive("sgd-steps", 60, "steps of SGD")
-	adamSteps = cli.Positive("adam-steps", 60, "steps of Adam")
-	kfacSteps = cli.Positive("kfac-steps", 60, "steps of K-FAC")
+	sgdSteps  = cli.Count("sgd-steps", 60, "steps of SGD; 0 skips it")
+	adamSteps = cli.Count("adam-steps", 60, "steps of Adam; 0 skips it")
+	kfacSteps = cli.Count("kfac-steps", 60, "steps of K-FAC; 0 skips it")
 	sgdRate   = cli.Positive("sgd-rate", 0.1, "peak learning rate of SGD")
 	adamRate  = cli.Positive("adam-rate", 0.01, "peak learning rate of Adam")
 	kfacRate  = cli.Positive("kfac-rate", 0.01, "peak learning rate of K-FAC")
@@ -72,12 +72,15 @@ func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 	if err := m.SplitTrainerGrid(ctx, subgrid); err != nil {
 		return err
 	}
-	byKFAC, err := newSession(m, trainSet, testSet).withKFAC(ctx, recipe{"K-FAC", optim.SGD(nn.Momentum), *kfacSteps, *kfacRate})
-	if err != nil {
-		return err
+	var results []result
+	if *kfacSteps > 0 {
+		r, err := newSession(m, trainSet, testSet).withKFAC(ctx, recipe{"K-FAC", optim.SGD(nn.Momentum), *kfacSteps, *kfacRate})
+		if err != nil {
+			return err
+		}
+		results = append(results, r)
+		printResult(m, r)
 	}
-	results := []result{byKFAC}
-	printResult(m, byKFAC)
 
 	if err := m.SplitTrainers(ctx, 0, 0); err != nil {
 		return err
@@ -86,6 +89,9 @@ func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 		{"SGD", optim.SGD(nn.Momentum), *sgdSteps, *sgdRate},
 		{"Adam", optim.AdamW(0.9, 0.999, 1e-8), *adamSteps, *adamRate},
 	} {
+		if how.steps == 0 {
+			continue
+		}
 		r, err := newSession(m, trainSet, testSet).withoutKFAC(ctx, how)
 		if err != nil {
 			return err
@@ -94,7 +100,7 @@ func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 		printResult(m, r)
 	}
 
-	if !m.IsWorldMaster() || *plotFile == "" {
+	if !m.IsWorldMaster() || *plotFile == "" || len(results) == 0 {
 		return nil
 	}
 	csvFile := strings.TrimSuffix(*plotFile, filepath.Ext(*plotFile)) + ".csv"

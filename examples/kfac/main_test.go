@@ -63,14 +63,15 @@ func TestCommandTrainsAndPlots(t *testing.T) {
 }
 
 func TestTwoModelsOnUnequalSides(t *testing.T) {
-	output, err := launch.Job(t, 3, "-primary", "2", "-two-models", "-topology-aware", "-kfac-steps", "30", "-sgd-steps", "1", "-adam-steps", "1", "-plot", "")
+	output, err := launch.Job(t, 3, "-primary", "2", "-two-models", "-topology-aware", "-kfac-steps", "30", "-sgd-steps", "0", "-adam-steps", "0", "-plot", "")
 	require.NoError(t, err, output)
 	assert.Greater(t, accuracy(t, output, "K-FAC on 2+1 ranks"), 0.7)
+	assert.NotContains(t, output, "SGD", "0 steps should skip it")
 }
 
 func TestConvolutionsLearnByEachMethod(t *testing.T) {
 	for _, method := range testkit.Cases([]string{"eigen"}, "cholesky") {
-		output, err := launch.Alone(t, "-model", "conv", "-method", method, "-kfac-steps", "10", "-sgd-steps", "1", "-adam-steps", "1", "-plot", "")
+		output, err := launch.Alone(t, "-model", "conv", "-method", method, "-kfac-steps", "10", "-sgd-steps", "0", "-adam-steps", "0", "-plot", "")
 		require.NoError(t, err, output)
 		assert.Greater(t, accuracy(t, output, "K-FAC on 1+0 ranks"), 0.5, method)
 	}
@@ -78,7 +79,7 @@ func TestConvolutionsLearnByEachMethod(t *testing.T) {
 
 func TestDivergenceIsReported(t *testing.T) {
 	testkit.SkipUnlessSlow(t)
-	output, err := launch.Alone(t, "-kfac-steps", "1", "-sgd-rate", "1e6", "-plot", "")
+	output, err := launch.Alone(t, "-kfac-steps", "0", "-sgd-rate", "1e6", "-plot", "")
 	require.Error(t, err)
 	assert.Contains(t, output, "SGD has diverged at step")
 }

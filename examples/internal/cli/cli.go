@@ -76,6 +76,19 @@ func Positive[T int | float64](name string, value T, usage string) *T {
 	return &value
 }
 
+// Count defines a flag for a whole number that may be zero.
+func Count(name string, value int, usage string) *int {
+	flag.Func(name, fmt.Sprintf("%s (default %d)", usage, value), func(text string) error {
+		n, err := strconv.Atoi(text)
+		if err != nil || n < 0 || n > limit {
+			return fmt.Errorf("want a whole number from 0 to %d", limit)
+		}
+		value = n
+		return nil
+	})
+	return &value
+}
+
 // Int is flag.Int for decimal numbers: it reads "010" as ten, not eight.
 func Int(name string, value int, usage string) *int {
 	IntVar(&value, name, value, usage)

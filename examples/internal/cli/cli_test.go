@@ -15,6 +15,14 @@ func TestLeadingZerosAreDecimal(t *testing.T) {
 	require.Error(t, flag.Set("height", "0x10"))
 }
 
+var rounds = Count("rounds", 5, "")
+
+func TestACountMayBeZero(t *testing.T) {
+	require.ErrorContains(t, flag.Set("rounds", "-1"), "from 0 to")
+	require.NoError(t, flag.Set("rounds", "0"))
+	require.Zero(t, *rounds)
+}
+
 var corners = Choice("shape", "square", "", map[string]int{"square": 4, "triangle": 3})
 
 func TestChoiceListsItsOptions(t *testing.T) {
