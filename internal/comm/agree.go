@@ -88,13 +88,19 @@ func (c *Comm) agree(ctx context.Context, op string, mine Proposal) (refusal *fa
 		if _, err := nested.Run(ctx, spec); err != nil {
 			return err
 		}
-		refusal, err = a.decide(ctx)
+		decision, err := a.decide(ctx)
+		if err != nil || decision == nil {
+			return err
+		}
+		// A rank may exit on the refusal, so none returns before all have it. Then it outranks any failure.
+		refusal = decision
+		_, err = nested.Run(ctx, call.Spec{Verb: call.Barrier})
 		return err
 	})
-	if err != nil {
-		return nil, err
+	if refusal != nil {
+		return refusal, nil
 	}
-	return refusal, nil
+	return nil, err
 }
 
 // An agreement is an Agree after its allgather. Only a refusal sends more: the texts

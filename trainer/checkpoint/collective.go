@@ -12,6 +12,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/fault"
@@ -170,6 +171,8 @@ func (c *collective) conclude(own error) error {
 	if err := lbcomm.Broadcast(c.ctx, c.comm, &r, first%size); err != nil {
 		return err
 	}
+	// A rank may exit on the error, so none returns before all have it. Then it outranks any failure.
+	_, _ = (*comm.Comm)(c.comm).Run(c.ctx, call.Spec{Verb: call.Barrier, Name: c.op, Uncounted: true})
 	switch {
 	case r.Absent:
 		cause = fs.ErrNotExist

@@ -5,6 +5,7 @@ package faulttest
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"sync"
 	"testing"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/trainer/checkpoint"
 )
 
 // crossed returns the communicators of trainers of two: this rank's trainer, and
@@ -77,6 +79,26 @@ func TestFirstCausePassesDownAPipeline(t *testing.T) {
 			assert.ErrorIs(r, err, engine.ErrPeerLost)
 		}
 	})
+}
+
+// A refusal leaves the communicator sound, so no news of it goes ahead of an exit.
+func TestRanksMayExitOnARefusal(t *testing.T) {
+	t.Parallel()
+	for name, refuse := range map[string]func(r *rank){
+		"agree": func(r *rank) {
+			r.blames(r.world.Agree(r.ctx, "op", engine.Proposal{Args: []string{pick(r, 2, "odd", "usual")}}), engine.ErrMismatch, 2)
+		},
+		"load": func(r *rank) {
+			require.ErrorIs(r, checkpoint.Load(r.ctx, r.world, r.board, checkpoint.State{"step": new(int)}), fs.ErrNotExist)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			job{size: 4}.onBoth(t, func(r *rank) {
+				refuse(r)
+				r.exit()
+			})
+		})
+	}
 }
 
 func TestRankThatWentOnIsBlamedForItsOwnDeparture(t *testing.T) {
