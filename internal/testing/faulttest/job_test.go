@@ -49,7 +49,7 @@ var sameTest = procs.Define("same test", func(context.Context, []string) error {
 func TestMain(m *testing.M) {
 	suite = m
 	procs.Serve()
-	_ = flag.Set("test.parallel", "10") // the tests mostly sleep; the command line overrides it
+	_ = flag.Set("test.parallel", "32") // the tests mostly sleep; the command line overrides it
 	testkit.Main(m)
 }
 

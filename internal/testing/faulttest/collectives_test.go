@@ -16,7 +16,7 @@ import (
 	"github.com/lbcomm/lbcomm/internal/testing/conformance"
 )
 
-// A step is one call of a workload. SendRecv round a ring stands for call.Send.
+// A step is one call. SendRecv round a ring stands for call.Send.
 type step struct {
 	number      int
 	verb        call.Verb
@@ -41,27 +41,66 @@ func randomStep(random *rand.Rand, number, size int) step {
 	return s
 }
 
-// input is element i of a rank's src. No two steps or ranks have the same.
-func (s step) input(rank, i int) int32 { return int32(s.number*7919 + (rank+1)*(rank+i+1)*31) }
-
-// A workload makes steps on a communicator, and checks each that succeeds.
-type workload struct {
+// collectives is a workload of the engine's own verbs.
+type collectives struct {
 	*rank
+	round    round
 	c        *engine.Comm
 	dst, src []int32
 }
 
-// newWorkload uses the library's own memory if shared is set.
-func newWorkload(r *rank, c *engine.Comm, shared bool) *workload {
+func newCollectives(r *rank, p round, c *engine.Comm) workload {
 	const length = maxBuffer + 64 // room for a count that is off by one
-	memory := make([]int32, 2*length)
-	if shared {
+	w := &collectives{rank: r, round: p, c: c}
+	var memory []int32
+	if p.random.IntN(2) == 0 {
+		memory = make([]int32, 2*length)
+	} else {
 		var err error
 		memory, err = engine.Alloc[int32](r.world, 2*length)
 		require.NoError(r, err)
 		r.Cleanup(func() { require.NoError(r, engine.Free(r.world, memory)) })
 	}
-	return &workload{rank: r, c: c, dst: memory[:length], src: memory[length:]}
+	w.dst, w.src = memory[:length], memory[length:]
+	return w
+}
+
+func (w *collectives) take(ctx context.Context, number int) error {
+	s := randomStep(w.round.random, number, w.size)
+	if w.round.isMismatchAt(number) {
+		s = w.disagree(s)
+	}
+	err := w.run(ctx, s)
+	if err != nil && w.round.blow == cancel {
+		return w.c.Barrier(ctx) // a message may have ended alone
+	}
+	return err
+}
+
+func (w *collectives) abort() { w.c.Abort(nil) }
+
+func (w *collectives) resume(c *engine.Comm) {
+	w.c = c
+	require.NoError(w, w.run(w.ctx, step{verb: call.AllReduce, count: 50_000}))
+}
+
+// disagree makes s a collective that the victim gets wrong.
+func (w *collectives) disagree(s step) step {
+	if s.verb == call.Send {
+		s.verb = call.AllReduce
+	}
+	switch way := w.round.random.IntN(3); {
+	case w.me != w.round.victim:
+	case s.verb == call.Barrier:
+		s.verb = call.Reduce
+	case way == 0:
+		s.verb = call.Barrier
+	case way == 1 && s.verb.Rooted():
+		s.root = (s.root + 1) % w.size
+	default:
+		s.count++
+	}
+	return s
 }
 
 // lengths returns those of a step's dst and src.
@@ -80,52 +119,47 @@ func (s step) lengths(size int) (dst, src int) {
 	}
 }
 
-func (w *workload) take(ctx context.Context, s step) error {
+// run makes the call, and checks its result if it succeeds.
+func (w *collectives) run(ctx context.Context, s step) error {
 	me, size := w.c.Rank(), w.c.Size()
 	dstLen, srcLen := s.lengths(size)
 	dst, src := w.dst[:dstLen], w.src[:srcLen]
-	for i := range src {
-		src[i] = s.input(me, i)
-	}
+	rampOf(s.number, me).fill(src)
 	if s.verb == call.Broadcast {
 		copy(dst, src)
 	}
 	err := w.call(ctx, s, dst, src)
 	clear(src) // a peer that still reads it gets a wrong result
 	if err == nil && (me == s.root || s.verb != call.Reduce && s.verb != call.Gather) {
-		for i, got := range dst {
-			if want := s.output(me, size, i); got != want {
-				require.FailNow(w, "a wrong result was reported as success", "%v: element %d is %d, not %d", s, i, got, want)
-			}
+		for block := 0; block*s.count < len(dst); block++ {
+			w.holds(dst[block*s.count:][:s.count], s.output(me, size, block), s)
 		}
 	}
 	clear(dst)
 	return err
 }
 
-// output is element i of a rank's dst.
-func (s step) output(rank, size, i int) (sum int32) {
+// output is one block, of count elements, of a rank's dst.
+func (s step) output(rank, size, block int) ramp {
 	switch s.verb {
 	case call.Broadcast:
-		return s.input(s.root, i)
+		return rampOf(s.number, s.root)
 	case call.Send:
-		return s.input((rank+size-1)%size, i)
+		return rampOf(s.number, (rank+size-1)%size)
 	case call.Gather, call.AllGather:
-		return s.input(i/s.count, i%s.count)
+		return rampOf(s.number, block)
 	case call.Scatter:
-		return s.input(s.root, rank*s.count+i)
+		return rampOf(s.number, s.root).from(rank * s.count)
 	case call.AllToAll:
-		return s.input(i/s.count, rank*s.count+i%s.count)
+		return rampOf(s.number, block).from(rank * s.count)
 	case call.ReduceScatter:
-		i += rank * s.count
+		return sumOfRamps(s.number, size).from(rank * s.count)
+	default:
+		return sumOfRamps(s.number, size)
 	}
-	for from := range size {
-		sum += s.input(from, i)
-	}
-	return sum
 }
 
-func (w *workload) call(ctx context.Context, s step, dst, src []int32) (err error) {
+func (w *collectives) call(ctx context.Context, s step, dst, src []int32) (err error) {
 	a := &conformance.Arguments{Verb: s.verb, Dst: elem.Bytes(dst), Src: elem.Bytes(src), Op: engine.Sum, Root: s.root}
 	switch {
 	case s.verb == call.Send && s.blocking:
@@ -140,7 +174,9 @@ func (w *workload) call(ctx context.Context, s step, dst, src []int32) (err erro
 	}
 }
 
-func (w *workload) neighbour(side int) int { return (w.c.Rank() + w.c.Size() + side) % w.c.Size() }
+func (w *collectives) neighbour(side int) int {
+	return (w.c.Rank() + w.c.Size() + side) % w.c.Size()
+}
 
 func (s step) String() string {
 	return fmt.Sprintf("step %d, %v of %d with root %d", s.number, s.verb, s.count, s.root)
