@@ -85,6 +85,7 @@ func TestBadCommandLines(t *testing.T) {
 		"run -n 100000 prog":                     "-n 100000: want 1 to 4096",
 		"run -n two prog":                        `invalid argument "two"`,
 		"run -n 2 --bind numa prog":              `--bind "numa": want cores or none`,
+		"run -n 2 --restarts -1 prog":            "--restarts -1: want 0 or more",
 		"run -n 2 --nodes 0 prog":                "--nodes 0: want 1 to",
 		"run -n 64 --nodes 1025 --node-rank 0 p": "--nodes 1025: want 1 to 1024",
 		"run -n 2 --nodes 2 prog":                "needs --node-rank",

@@ -23,6 +23,7 @@ func runCommand() *cobra.Command {
 which is built once. Everything after PROGRAM is passed to it.
 
 When a rank fails, the job is stopped and that rank's status is returned.
+With --restarts the rank is started again instead, for the others to Heal.
 Ctrl-C goes to the ranks, and a second one kills them. SIGUSR1 prints what
 every rank is doing, and goes to the processes that handle it.`,
 		Example: `  lbcomm run -n 4 ./examples/train
@@ -47,6 +48,7 @@ every rank is doing, and goes to the processes that handle it.`,
 	flags.IntVarP(&job.Ranks, "ranks", "n", 0, "start `N` ranks on this node")
 	flags.BoolVar(&job.Tag, "tag", false, "put the rank before each line of output")
 	flags.BoolVar(&job.KeepGoing, "keep-going", false, "let the other ranks run on when one fails")
+	flags.IntVar(&job.Restarts, "restarts", 0, "start failed ranks again, `N` times at most in the whole job; implies --keep-going")
 	flags.IntVar(&job.Nodes, "nodes", 1, "the job has `N` nodes, each with its own lbcomm run")
 	flags.IntVar(&job.NodeRank, "node-rank", 0, "this is node `I`, from 0")
 	flags.StringVar(&job.Addr, "addr", "", "the nodes meet at `HOST:PORT` on node 0, or in file:PATH")

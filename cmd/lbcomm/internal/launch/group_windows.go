@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
-	"sync"
 	"time"
 	"unsafe"
 
@@ -15,11 +14,14 @@ import (
 // group is a job object, whose processes end when its handle closes.
 type group struct {
 	object  windows.Handle
-	members []*exec.Cmd
+	members []*exec.Cmd // with those that have been replaced
+	exits   chan exit
+	apart   bool // has no effect: the children of a member that is replaced end with the job
 }
 
-func (g *group) start(cmd *exec.Cmd) error {
+func (g *group) start(index int, cmd *exec.Cmd) error {
 	if g.object == 0 {
+		g.exits = make(chan exit)
 		var err error
 		g.object, err = windows.CreateJobObject(nil, nil)
 		if err != nil {
@@ -39,10 +41,18 @@ func (g *group) start(cmd *exec.Cmd) error {
 	err := cmd.Process.WithHandle(func(process uintptr) {
 		assignErr = windows.AssignProcessToJobObject(g.object, windows.Handle(process))
 	})
-	if errors.Is(assignErr, windows.ERROR_ACCESS_DENIED) {
-		return err // it has already exited
+	if !errors.Is(assignErr, windows.ERROR_ACCESS_DENIED) { // it has already exited
+		err = errors.Join(err, assignErr)
 	}
-	return errors.Join(err, assignErr)
+	if err != nil {
+		_ = cmd.Process.Kill() // nothing else would end it
+		return err
+	}
+	go func() {
+		_ = cmd.Wait() // ProcessState says as much
+		g.exits <- exit{member: index, status: cmd.ProcessState.ExitCode(), at: time.Now()}
+	}()
+	return nil
 }
 
 func setLimits(object windows.Handle, limits *windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION) error {
@@ -55,22 +65,8 @@ func setLimits(object windows.Handle, limits *windows.JOBOBJECT_EXTENDED_LIMIT_I
 	return err
 }
 
-// watch returns the members' exits in order, and closes the channel after the last.
-func (g *group) watch() <-chan exit {
-	exits := make(chan exit, len(g.members))
-	var running sync.WaitGroup
-	for i, cmd := range g.members {
-		running.Go(func() {
-			_ = cmd.Wait() // ProcessState says as much
-			exits <- exit{member: i, status: cmd.ProcessState.ExitCode(), at: time.Now()}
-		})
-	}
-	go func() {
-		running.Wait()
-		close(exits)
-	}()
-	return exits
-}
+// wait returns the next exit. A member must be running.
+func (g *group) wait() exit { return <-g.exits }
 
 // signal kills the members, except on Ctrl-C, which the console has already given them.
 func (g *group) signal(sig os.Signal) {

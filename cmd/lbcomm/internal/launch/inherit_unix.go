@@ -26,7 +26,7 @@ func passListener(cmd *exec.Cmd, listener *net.TCPListener) error {
 	return nil
 }
 
-// passStatusChannel gives cmd a channel that stays open until the supervisor exits.
+// passStatusChannel gives cmd a channel that stays open until the rank is restarted, or the supervisor exits.
 func passStatusChannel(cmd *exec.Cmd) (statusChannel, error) {
 	channel, rankEnd, err := jobenv.NewStatusChannel()
 	if err != nil {

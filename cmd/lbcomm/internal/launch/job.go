@@ -47,6 +47,7 @@ type Job struct {
 	Bind      string
 	Tag       bool
 	KeepGoing bool
+	Restarts  int    // of failed ranks, over all nodes; any imply KeepGoing
 	Trace     string // the file for the ranks' trace, if any
 }
 
@@ -61,6 +62,8 @@ func (j Job) Validate() error {
 		return fmt.Errorf("--node-rank %d: want 0 to %d with --nodes %d", j.NodeRank, j.Nodes-1, j.Nodes)
 	case !strings.EqualFold(j.Bind, BindCores) && !strings.EqualFold(j.Bind, BindNone):
 		return fmt.Errorf("--bind %q: want %s or %s", j.Bind, BindCores, BindNone)
+	case j.Restarts < 0:
+		return fmt.Errorf("--restarts %d: want 0 or more", j.Restarts)
 	case j.Addr == "" && j.Nodes > 1:
 		return fmt.Errorf("--nodes %d needs --addr: HOST:PORT on node 0, or file:PATH on a shared file system", j.Nodes)
 	}
@@ -69,6 +72,8 @@ func (j Job) Validate() error {
 	}
 	return nil
 }
+
+func (j Job) keepsGoing() bool { return j.KeepGoing || j.Restarts > 0 }
 
 func (j Job) worldRank(local int) int { return j.NodeRank*j.Ranks + local }
 

@@ -70,10 +70,11 @@ func (p plan) build(signals <-chan os.Signal) (executable string, status int) {
 
 	var builder group
 	defer builder.sweep()
-	if err := builder.start(cmd); err != nil {
+	if err := builder.start(0, cmd); err != nil {
 		return "", fail(statusFailed, fmt.Errorf("building %s: %w", p.Program, err))
 	}
-	exits := builder.watch()
+	exits := make(chan exit)
+	go func() { exits <- builder.wait() }()
 	for {
 		select {
 		case sig := <-signals:

@@ -15,45 +15,51 @@ import (
 )
 
 // startRanks starts the ranks in order, up to the first that cannot be started.
-func (s *supervisor) startRanks(executable string) error {
-	var rendezvous *net.TCPListener
+func (s *supervisor) startRanks() (err error) {
 	addr := s.job.Addr
 	if addr == "" {
-		var err error
-		rendezvous, err = net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		s.rendezvous, err = net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 		if err != nil {
 			return err
 		}
-		defer rendezvous.Close()
-		addr = rendezvous.Addr().String()
+		if s.job.Restarts == 0 {
+			defer s.rendezvous.Close()
+		}
+		addr = s.rendezvous.Addr().String()
 	}
-	env := s.job.environment(addr)
-
-	var shares [][]int
+	s.env = s.job.environment(addr)
 	if strings.EqualFold(s.job.Bind, BindCores) {
-		shares = cores.Find().Share(s.job.Ranks)
+		s.shares = cores.Find().Share(s.job.Ranks)
 	}
 	for local := range s.job.Ranks {
-		// The launcher's own GOMAXPROCS knows of a container's CPU quota.
-		threads := max(1, runtime.GOMAXPROCS(0)/s.job.Ranks)
-		var cpus []int
-		if shares != nil {
-			cpus = shares[local]
-			threads = min(threads, len(cpus))
-		}
-		cmd := exec.Command(executable, s.job.Args...)
-		cmd.Env = append(slices.Clip(env), variable(jobenv.Rank, s.job.worldRank(local)), variable(jobenv.LocalRank, local))
-		if os.Getenv("GOMAXPROCS") == "" {
-			cmd.Env = append(cmd.Env, variable("GOMAXPROCS", threads))
-		}
-		if err := s.startRank(cmd, s.job.worldRank(local), cpus, rendezvous); err != nil {
+		s.ranks = append(s.ranks, rank{number: s.job.worldRank(local)})
+		if err := s.startRank(local); err != nil {
 			return fmt.Errorf("starting rank %d: %w", s.job.worldRank(local), err)
 		}
 	}
 	return nil
 }
 
-func (s *supervisor) startRank(cmd *exec.Cmd, number int, cpus []int, rendezvous *net.TCPListener) error {
+// command returns how a rank is run, each time alike, and the cores that it is bound to, if any.
+func (s *supervisor) command(local int) (cmd *exec.Cmd, cpus []int) {
+	// The launcher's own GOMAXPROCS knows of a container's CPU quota.
+	threads := max(1, runtime.GOMAXPROCS(0)/s.job.Ranks)
+	if s.shares != nil {
+		cpus = s.shares[local]
+		threads = min(threads, len(cpus))
+	}
+	cmd = exec.Command(s.executable, s.job.Args...)
+	cmd.Env = append(slices.Clip(s.env), variable(jobenv.Rank, s.job.worldRank(local)), variable(jobenv.LocalRank, local))
+	if os.Getenv("GOMAXPROCS") == "" {
+		cmd.Env = append(cmd.Env, variable("GOMAXPROCS", threads))
+	}
+	return cmd, cpus
+}
+
+// startRank starts a rank's first process, or one in the place of its last.
+func (s *supervisor) startRank(local int) error {
+	r := &s.ranks[local]
+	cmd, cpus := s.command(local)
 	var handed []*os.File // the rank's ends, which only the rank may keep open
 	defer func() {
 		for _, file := range append(handed, cmd.ExtraFiles...) {
@@ -62,7 +68,7 @@ func (s *supervisor) startRank(cmd *exec.Cmd, number int, cpus []int, rendezvous
 	}()
 	tag := ""
 	if s.job.Tag {
-		tag = fmt.Sprintf("[%d] ", number)
+		tag = fmt.Sprintf("[%d] ", r.number)
 	}
 	for _, to := range []*os.File{os.Stdout, os.Stderr} {
 		pipe, err := s.output.open(to, tag)
@@ -73,10 +79,10 @@ func (s *supervisor) startRank(cmd *exec.Cmd, number int, cpus []int, rendezvous
 	}
 	cmd.Stdout, cmd.Stderr = handed[0], handed[1]
 
-	if number == 0 {
+	if r.number == 0 {
 		cmd.Stdin = os.Stdin
-		if rendezvous != nil {
-			if err := passListener(cmd, rendezvous); err != nil {
+		if s.rendezvous != nil {
+			if err := passListener(cmd, s.rendezvous); err != nil {
 				return err
 			}
 		}
@@ -85,8 +91,18 @@ func (s *supervisor) startRank(cmd *exec.Cmd, number int, cpus []int, rendezvous
 	if err != nil {
 		return err
 	}
-	s.ranks = append(s.ranks, rank{number: number, channel: channel})
-	return cores.Bound(cpus, func() error { return s.processes.start(cmd) })
+	r.setChannel(channel)
+	if s.firstExit != nil {
+		r.tell(*s.firstExit)
+	}
+	return cores.Bound(cpus, func() error {
+		if err := s.processes.start(local, cmd); err != nil {
+			return err
+		}
+		r.exit = nil
+		s.running++
+		return nil
+	})
 }
 
 // environment returns what all ranks share. Where a name repeats, the last entry counts.

@@ -17,15 +17,33 @@ const answerTime = 3 * time.Second
 type statusChannel interface {
 	Ask(deadline time.Time) (string, error)
 	Tell(jobenv.Exit) error
+	Close() error
 }
 
-// announceExit spares the ranks a wait in Init for one that will never come.
-func (s *supervisor) announceExit(gone rank) {
-	for _, r := range s.ranks {
-		if r.channel != nil {
-			_ = r.channel.Tell(jobenv.Exit{Rank: gone.number, How: gone.exit.String()}) // r may have gone too
-		}
+// announceExit tells of the first rank that has ended for good, on this node or another.
+// That spares the ranks a wait in Init or Heal for one that will never come.
+func (s *supervisor) announceExit(gone jobenv.Exit) {
+	if s.firstExit != nil {
+		return
 	}
+	s.firstExit = &gone
+	s.budget.announce(gone)
+	for _, r := range s.ranks {
+		r.tell(gone)
+	}
+}
+
+func (r rank) tell(gone jobenv.Exit) {
+	if r.channel != nil {
+		_ = r.channel.Tell(gone) // r may have gone too
+	}
+}
+
+func (r *rank) setChannel(c statusChannel) {
+	if r.channel != nil {
+		_ = r.channel.Close() // its process has ended
+	}
+	r.channel = c
 }
 
 // reportStatus prints what every rank is doing, unless that is already under way.

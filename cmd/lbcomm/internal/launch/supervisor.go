@@ -1,10 +1,14 @@
 package launch
 
 import (
+	"context"
 	"fmt"
+	"net"
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/lbcomm/lbcomm/internal/jobenv"
 )
 
 const (
@@ -54,18 +58,30 @@ type rank struct {
 // supervisor runs one job. Its fields belong to the goroutine that calls supervise,
 // which never waits for output to be written: a full pipe must not keep ranks alive.
 type supervisor struct {
-	job       Job
+	job        Job
+	executable string
+	env        []string         // of all ranks
+	shares     [][]int          // the cores of each rank; nil if they are not bound
+	rendezvous *net.TCPListener // for rank 0, unless the job has an address
+
 	signals   <-chan os.Signal
 	processes group
 	ranks     []rank
 	output    output
 	asking    chan struct{} // holds a token while the ranks are being asked
 
-	anyExited   bool
-	failure     *exit // the first
-	signalled   bool  // the user has told the job to end
-	interrupted bool  // ... by Ctrl-C
-	abandoned   bool  // nobody waits for the job any more
+	budget         *budget
+	decisions      chan decision
+	restarting     context.Context // ends with stopRestarting
+	stopRestarting func()
+
+	running     int          // processes
+	undecided   int          // failed ranks that may yet be restarted
+	firstExit   *jobenv.Exit // of a rank that has ended for good
+	failure     *exit        // the first of those that were final
+	signalled   bool         // the user has told the job to end
+	interrupted bool         // ... by Ctrl-C
+	abandoned   bool         // nobody waits for the job any more
 }
 
 // supervise runs the job and returns its status. os.Kill on signals abandons it.
@@ -78,9 +94,19 @@ func supervise(p plan, signals <-chan os.Signal) (status int) {
 			return status
 		}
 	}
-	s := &supervisor{job: p.Job, signals: signals, asking: make(chan struct{}, 1)}
-	startErr := s.startRanks(executable)
+	budget, err := openBudget(p.Job)
+	if err != nil {
+		p.removeBuild()
+		return fail(statusFailed, fmt.Errorf("--restarts: %w", err))
+	}
+	defer budget.close()
+	s := &supervisor{job: p.Job, executable: executable, signals: signals, asking: make(chan struct{}, 1), budget: budget, decisions: make(chan decision)}
+	s.processes.apart = p.Job.Restarts > 0
+	s.restarting, s.stopRestarting = context.WithCancel(context.Background())
+	defer s.stopRestarting()
+	startErr := s.startRanks()
 	if startErr != nil {
+		s.stopRestarting()
 		s.processes.signal(os.Kill)
 	}
 	s.awaitRanks()
@@ -92,10 +118,13 @@ func supervise(p plan, signals <-chan os.Signal) (status int) {
 	if !s.awaitOutput(nil) {
 		return statusSignalled + int(syscall.SIGKILL)
 	}
-	status, err := s.outcome(startErr)
+	status, err = s.outcome(startErr)
 	if err != nil {
 		s.say("%v", err)
 		s.awaitOutput(nil)
+	}
+	if !s.signalled {
+		s.awaitNodes()
 	}
 	return status
 }
@@ -105,7 +134,7 @@ func (s *supervisor) outcome(startErr error) (int, error) {
 	switch {
 	case startErr != nil:
 		return statusCannotRun, startErr
-	case s.failure != nil && s.job.KeepGoing:
+	case s.failure != nil && s.job.keepsGoing():
 		return s.failure.status, nil
 	case s.failure != nil:
 		return s.failure.status, fmt.Errorf("rank %d %v", s.ranks[s.failure.member].number, s.failure)
@@ -121,17 +150,26 @@ func (s *supervisor) say(format string, args ...any) {
 
 func (s *supervisor) awaitRanks() {
 	var terminate, kill <-chan time.Time
-	for exits := s.processes.watch(); ; {
+	exits, watching := make(chan exit), false
+	for s.running+s.undecided > 0 {
+		if s.running > 0 && !watching {
+			watching = true
+			go func() { exits <- s.processes.wait() }()
+		}
 		select {
-		case e, ok := <-exits:
-			if !ok {
-				return
-			}
-			s.record(e)
+		case e := <-exits:
+			watching = false
+			s.running--
+			s.ranks[e.member].exit = &e
+			s.restartOrRecord(e)
 			// Ranks that were told to end may take their time, to write a checkpoint.
-			if s.failure != nil && terminate == nil && !s.job.KeepGoing && !s.signalled {
+			if s.failure != nil && terminate == nil && !s.job.keepsGoing() && !s.signalled {
 				terminate = time.After(reportGrace)
 			}
+		case d := <-s.decisions:
+			s.carryOut(d)
+		case gone := <-s.budget.exits:
+			s.announceExit(gone)
 		case <-terminate:
 			s.processes.signal(syscall.SIGTERM)
 			kill = time.After(stopGrace)
@@ -143,12 +181,12 @@ func (s *supervisor) awaitRanks() {
 	}
 }
 
-func (s *supervisor) record(e exit) {
-	r := &s.ranks[e.member]
-	r.exit = &e
-	if !s.anyExited {
-		s.anyExited = true
-		s.announceExit(*r)
+// record notes that a rank has ended for good. remark follows the news of a failure.
+func (s *supervisor) record(e exit, remark string) {
+	number := s.ranks[e.member].number
+	s.announceExit(jobenv.Exit{Rank: number, How: e.String() + remark})
+	if number == 0 && s.rendezvous != nil {
+		_ = s.rendezvous.Close() // if it was kept for a restart
 	}
 	if e.status == 0 {
 		return
@@ -156,8 +194,8 @@ func (s *supervisor) record(e exit) {
 	if s.failure == nil || e.precedes(*s.failure) {
 		s.failure = &e
 	}
-	if s.job.KeepGoing && !s.abandoned {
-		s.say("rank %d %v", r.number, e)
+	if s.job.keepsGoing() && !s.abandoned {
+		s.say("rank %d %v%s", number, e, remark)
 	}
 }
 
@@ -176,7 +214,10 @@ func (s *supervisor) handle(sig os.Signal) {
 	case sig == os.Interrupt:
 		s.interrupted = true
 	}
-	s.signalled = s.signalled || endsJob(sig)
+	if endsJob(sig) {
+		s.signalled = true
+		s.stopRestarting()
+	}
 	s.processes.signal(sig)
 }
 
