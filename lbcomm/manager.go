@@ -8,6 +8,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/comm"
+	"github.com/lbcomm/lbcomm/internal/config"
 	"github.com/lbcomm/lbcomm/stats"
 )
 
@@ -18,22 +19,27 @@ type Manager struct {
 	family      *comm.Family // world, and all that is derived from it
 	aborts      *engine.Comm // carries no data, and fails when a rank calls Abort
 	threads     int
+	fromInit    bool // World is, or was shrunk from, the whole job's
+	replaced    []int
 
 	partition atomic.Pointer[partition]
 	packed    sync.Map                       // group size → *engine.Comm
-	inherited atomic.Pointer[stats.Snapshot] // what was counted before a Shrink
+	inherited atomic.Pointer[stats.Snapshot] // what was counted before a Shrink or Heal
+	closed    atomic.Bool
+	restarted atomic.Bool // the process has replaced another; see isNew
 
 	splitting sync.Mutex // held while partition or packed is being changed
 }
 
 // Init joins the job that a launcher started, or else makes a world of one rank,
-// and returns a Manager with one trainer.
+// and returns a Manager with one trainer. In a rank that has been restarted, it
+// joins the others' [Manager.Heal].
 func Init(ctx context.Context, cfg engine.Config) (*Manager, error) {
-	world, err := engine.Init(ctx, cfg)
-	if err != nil {
+	f := founder{isNew: true}
+	if _, err := comm.Init(ctx, config.Config(cfg), comm.Options{SetUp: f.setUp}); err != nil {
 		return nil, err
 	}
-	return adopt(ctx, world, shape{Procs: world.Size()}, SubgridConfig{})
+	return f.made, nil
 }
 
 // New returns a Manager with one trainer on a duplicate of world, all of whose
@@ -123,6 +129,7 @@ func (m *Manager) Stats() stats.Snapshot {
 
 // ResetStats zeroes the counters that Stats adds up. It is local.
 func (m *Manager) ResetStats() {
+	m.restarted.Store(m.isNew())
 	m.inherited.Store(nil)
 	m.family.ResetStats()
 }
@@ -133,5 +140,6 @@ func (m *Manager) Close() error {
 	if m == nil {
 		return nil
 	}
+	m.closed.Store(true)
 	return m.family.Close()
 }

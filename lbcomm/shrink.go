@@ -22,12 +22,7 @@ var errShrinking = errors.New("the Manager is shrinking")
 // size, grid height, sub-grids and counters; trainers and world ranks are renumbered
 // in their old order. Close both Managers: each closes only its own communicators.
 func (m *Manager) Shrink(ctx context.Context) (*Manager, error) {
-	cause := errShrinking
-	if err := m.world.Err(); err != nil {
-		cause = fmt.Errorf("%w after: %w", errShrinking, err)
-	}
-	_ = m.aborts.Close() // trainers that are at work go on until they need this rank
-	m.family.Abort(cause)
+	m.interrupt(errShrinking)
 	m.splitting.Lock()
 	defer m.splitting.Unlock()
 
@@ -41,6 +36,8 @@ func (m *Manager) Shrink(ctx context.Context) (*Manager, error) {
 		if err == nil && still == nil {
 			if next != nil {
 				next.inherited.Store(new(m.Stats()))
+				next.fromInit = m.fromInit
+				next.restarted.Store(m.isNew())
 			}
 			return next, buildErr
 		}
@@ -52,6 +49,15 @@ func (m *Manager) Shrink(ctx context.Context) (*Manager, error) {
 		}
 		living = still
 	}
+}
+
+// interrupt fails this rank's communicators, so that the peers that wait on them recover too.
+func (m *Manager) interrupt(cause error) {
+	if err := m.world.Err(); err != nil {
+		cause = fmt.Errorf("%w after: %w", cause, err)
+	}
+	_ = m.aborts.Close() // trainers that are at work go on until they need this rank
+	m.family.Abort(cause)
 }
 
 // confirm closes living, and returns what is left of it if a rank has died, or

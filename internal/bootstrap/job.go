@@ -35,10 +35,12 @@ type Peer struct {
 
 // Job is one rank's membership of a job. It is safe for concurrent use.
 type Job struct {
-	ID    uuid.UUID
-	Rank  int
-	Peers []Peer // by rank; read-only
+	ID         uuid.UUID
+	Generation Generation
+	Rank       int
+	Peers      []Peer // by rank; read-only
 
+	seat    seat // from which it was made; unset by Local
 	options Options
 	ctx     context.Context // ends with Close
 	cancel  context.CancelFunc

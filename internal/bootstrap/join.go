@@ -2,7 +2,8 @@
 // ranks that know each other, and can open authenticated connections.
 //
 // Join finds the rank's place and meets the others at a rendezvous, which is
-// gone when it returns, so no rank is special afterwards. A job on one machine
+// gone when it returns, so no rank is special afterwards. Rejoin and Grow make a
+// new Job by another such meeting. A job on one machine
 // listens only on loopback and on Unix sockets that admit only its own user.
 // The token never leaves the process, except through a launcher's private channel.
 package bootstrap
@@ -11,7 +12,6 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"os"
 	"time"
 
 	"go.uber.org/zap"
@@ -19,17 +19,18 @@ import (
 	"github.com/lbcomm/lbcomm/internal/bootstrap/iface"
 	"github.com/lbcomm/lbcomm/internal/bootstrap/rendezvous"
 	"github.com/lbcomm/lbcomm/internal/bootstrap/socket"
-	"github.com/lbcomm/lbcomm/internal/cores"
 	"github.com/lbcomm/lbcomm/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/jobenv"
 	"github.com/lbcomm/lbcomm/internal/settings"
 )
 
 type (
-	// Error is the type of all errors from Join and Local.
+	// Error is the type of all errors from making a Job.
 	Error = rendezvous.Error
 	// Setting is a value on which all ranks must agree.
 	Setting = rendezvous.Setting
+	// Generation is one of the worlds that a job has had.
+	Generation = rendezvous.Generation
 )
 
 // Options are the fields of engine.Config that concern start-up.
@@ -55,6 +56,11 @@ type Options struct {
 	launched bool   // the job is the one that `lbcomm run` started
 	jobID    string // see launcher.Place
 	instance uint32
+	usedPMI  bool
+
+	healing   bool       // see rendezvous.Registration
+	past      Generation // likewise
+	newcomers int        // see rendezvous.Meeting
 }
 
 func (o Options) withDefaults() Options {
@@ -93,61 +99,7 @@ func Join(ctx context.Context, o Options) (*Job, error) {
 	if err != nil {
 		return nil, &Error{Kind: fault.Invalid, Err: err}
 	}
-	if o.Size == 1 {
-		jobs, err := Local(1, o)
-		if err != nil {
-			return nil, err
-		}
-		return jobs[0], nil
-	}
-	if o.Token == "" {
-		o.Token, err = userToken()
-		if err != nil {
-			return nil, &Error{Kind: fault.Invalid, Ranks: []int{o.Rank}, Err: fmt.Errorf("the token file cannot serve (%w); to do without one, set LBCOMM_TOKEN to the same secret on all ranks", err)}
-		}
-	}
-	return meet(ctx, point, o.loggingAs(o.Rank))
-}
-
-func meet(ctx context.Context, point rendezvous.Point, o Options) (*Job, error) {
-	machine := socket.ThisMachine()
-	if o.HostID != "" {
-		machine.ID = o.HostID
-	}
-	defer jobenv.ServeStatus(func() string { return fmt.Sprintf("in Init, waiting for the others at %v", point) })()
-	exits := make(chan jobenv.Exit, 1)
-	if o.launched {
-		defer jobenv.AfterExit(func(e jobenv.Exit) { exits <- e })()
-	}
-	var j *Job
-	table, err := rendezvous.Join(ctx, rendezvous.Meeting{
-		Point: point, Token: o.Token, WarnAfter: o.WarnAfter, Logger: o.Logger, Exits: exits, Instance: o.instance, HandshakeLimit: o.handshakeLimit,
-		Self: rendezvous.Registration{
-			Rank: o.Rank, Size: o.Size, Machine: machine, Process: thisProcess, PID: os.Getpid(), Threads: cores.Unbound(), JobID: o.jobID, Agreed: o.Agreed,
-		},
-		Listen: func(p rendezvous.Plan) (rendezvous.Contact, error) {
-			j = newJob(p.Job, o.Rank, o)
-			return j.listen(p, point.Reserved())
-		},
-	})
-	if err != nil {
-		if j != nil {
-			j.Close()
-		}
-		return nil, err
-	}
-	j.Peers = make([]Peer, len(table.Members))
-	for rank, m := range table.Members {
-		host := table.Hosts[m.Host]
-		j.Peers[rank] = Peer{
-			ID: peerID(j.ID, rank), Process: m.Process, Node: host.Node, Host: host.Name, PID: m.PID, pids: m.PIDs, Threads: m.Threads,
-			stack: host.Stack, addrs: host.Addrs, port: m.Port,
-		}
-	}
-	me := j.Peers[j.Rank]
-	o.Logger.Info("joined", zap.Stringer("job", j.ID), zap.Int("size", o.Size),
-		zap.Int("node", me.Node), zap.Stringers("addresses", me.addrs), zap.Uint16("port", me.port))
-	return j, nil
+	return seat{o, point}.take(ctx)
 }
 
 // listen opens the rank's sockets, and returns how to reach them.

@@ -40,6 +40,7 @@ func (o *Options) pmiSession(ctx context.Context, place launcher.Place) (pmiOutc
 	if err := onlySession.err; err != nil && !first && !errors.Is(err, errNoPMI) {
 		return pmiOutcome{}, fmt.Errorf("an earlier Init used up the only PMI session (%w): %w", err, errNoPMI)
 	}
+	o.usedPMI = onlySession.err == nil
 	return onlySession.outcome, onlySession.err
 }
 

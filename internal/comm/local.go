@@ -17,7 +17,7 @@ var errRankExited = errors.New("its goroutine exited without returning")
 // RunLocal is engine.RunLocal.
 func RunLocal(ctx context.Context, n int, cfg config.Config, opts Options, rank func(context.Context, *Comm) error) error {
 	cfg.Rank, cfg.Size = 0, 0
-	cfg, err := usable(ctx, cfg)
+	cfg, err := usable(ctx, initOp, cfg)
 	if err != nil {
 		return err
 	}
@@ -26,11 +26,11 @@ func RunLocal(ctx context.Context, n int, cfg config.Config, opts Options, rank 
 	}
 	jobs, err := bootstrap.Local(n, cfg.BootstrapOptions())
 	if err != nil {
-		return startError(err)
+		return startError(initOp, err)
 	}
 	worlds, shared := make([]*Comm, n), worldRoster(n)
 	for i, job := range jobs {
-		worlds[i] = start(job, nil, cfg, opts.Patience, shared)
+		worlds[i] = newArrival(initOp, cfg, opts.Patience).start(job, shared)
 		if err == nil && cfg.Trace != "" {
 			err = worlds[i].trace(job)
 		}

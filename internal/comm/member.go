@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/lbcomm/lbcomm/internal/backend"
+	"github.com/lbcomm/lbcomm/internal/bootstrap"
 	"github.com/lbcomm/lbcomm/internal/config"
 	"github.com/lbcomm/lbcomm/internal/core/progress"
 )
@@ -17,9 +18,15 @@ import (
 // A member is one rank of a job, with the communicators that it has open.
 type member struct {
 	rank     int
-	config   config.Config
+	config   config.Config // whose Logger names the rank
 	endpoint *progress.Endpoint
 	backends backend.Job // nil with the built-in back end
+	job      *bootstrap.Job
+	arrival  arrival  // as it came to this world
+	timeline timeline // set before the user's first call
+
+	healing sync.Mutex // held during Heal; guards healed
+	healed  bool
 
 	mu    sync.Mutex // guards comms, every family, and the fields of resources that say so
 	comms map[*resources]struct{}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -33,12 +34,17 @@ func (c *Comm) Span(name string) *stats.Span {
 	return (*stats.Span)(span)
 }
 
-// traceOptions describes a rank whose clock is offset behind rank 0's.
-func (c *Comm) traceOptions(job *bootstrap.Job, offset time.Duration) trace.Options {
+// A timeline is a rank's place in a trace. A world that is made from another goes on in its trace.
+type timeline struct {
+	id     uuid.UUID     // of the trace; zero if there is none yet
+	offset time.Duration // from this process's clock to the trace's
+}
+
+func (c *Comm) traceOptions(job *bootstrap.Job, t timeline) trace.Options {
 	cfg := &c.member.config
 	return trace.Options{
 		Path: cfg.Trace, Job: job.ID, Rank: job.Rank, Size: len(job.Peers), Host: job.Peers[job.Rank].Host,
-		Offset: offset, Logger: cfg.Logger,
+		Continues: t.id, Offset: t.offset, Logger: cfg.Logger,
 	}
 }
 
@@ -48,53 +54,67 @@ func unwritableTrace(cause error) error {
 
 // trace starts to record a rank of RunLocal.
 func (c *Comm) trace(job *bootstrap.Job) error {
-	recorder, err := trace.Open(c.traceOptions(job, 0))
+	recorder, err := trace.Open(c.traceOptions(job, timeline{}))
 	if err != nil {
 		return unwritableTrace(err)
 	}
-	c.member.endpoint.Trace(recorder)
+	c.record(recorder, 0)
 	return nil
 }
 
+func (c *Comm) record(recorder *trace.Recorder, offset time.Duration) {
+	c.member.timeline = timeline{recorder.ID(), offset}
+	c.member.endpoint.Trace(recorder)
+}
+
 // traceAligned is trace for the ranks of a new world that have clocks of their own,
-// and may be on several nodes.
-func (c *Comm) traceAligned(ctx context.Context, job *bootstrap.Job) error {
-	offset, err := c.clockOffset(ctx, job.Peers)
+// and may be on several nodes. past is the rank's timeline in the world that it comes from.
+func (c *Comm) traceAligned(ctx context.Context, job *bootstrap.Job, past timeline) error {
+	t, err := c.alignClocks(ctx, job.Peers, past)
 	if err != nil {
 		return err
 	}
-	recorder, err := trace.OpenTogether(c.traceOptions(job, offset), func(id uuid.UUID) ([]uuid.UUID, error) {
+	recorder, err := trace.OpenTogether(c.traceOptions(job, t), func(id uuid.UUID) ([]uuid.UUID, error) {
 		return allGatherAtInit(ctx, c, id)
 	})
 	if err != nil { // if an allgather has failed, Fail returns its error
 		return c.group.Fail(fault.OfArgument(c.member.rank, unwritableTrace(err)), initOp)
 	}
-	c.member.endpoint.Trace(recorder)
+	c.record(recorder, t.offset)
 	// No rank goes on, and perhaps dies, before all are in the trace.
 	return c.runCollective(ctx, call.Spec{Verb: call.Barrier, Name: initOp, Uncounted: true})
 }
 
-// clockOffset returns how far this process's clock is behind rank 0's. The first
-// rank of each node measures it; the others share that rank's wall clock.
-func (c *Comm) clockOffset(ctx context.Context, peers []bootstrap.Peer) (time.Duration, error) {
+// alignClocks puts this rank on the timeline of the first rank that has one, or else on rank 0's clock.
+// The first rank of each node measures how far it is behind rank 0; the others share its wall clock.
+func (c *Comm) alignClocks(ctx context.Context, peers []bootstrap.Peer, past timeline) (timeline, error) {
 	var firsts []int // by node
 	for rank, peer := range peers {
 		if peer.Node == len(firsts) {
 			firsts = append(firsts, rank)
 		}
 	}
-	type clock struct{ offset, epoch time.Duration }
-	mine, node := clock{epoch: trace.Epoch()}, peers[c.Rank()].Node
+	type clock struct {
+		offset, epoch time.Duration
+		past          timeline
+	}
+	mine, node := clock{epoch: trace.Epoch(), past: past}, peers[c.Rank()].Node
 	if firsts[node] == c.Rank() {
 		var err error
 		mine.offset, err = c.relayTime(ctx, firsts, node)
 		if err != nil {
-			return 0, err
+			return timeline{}, err
 		}
 	}
 	clocks, err := allGatherAtInit(ctx, c, mine)
-	first := clocks[firsts[node]]
-	return first.offset + mine.epoch - first.epoch, err
+	behindRank0 := func(rank int) time.Duration {
+		first := clocks[firsts[peers[rank].Node]]
+		return first.offset + clocks[rank].epoch - first.epoch
+	}
+	keeper := max(0, slices.IndexFunc(clocks, func(c clock) bool { return c.past.id != uuid.Nil }))
+	t := clocks[keeper].past
+	t.offset += behindRank0(c.Rank()) - behindRank0(keeper)
+	return t, err
 }
 
 // allGatherAtInit gathers a value that holds no pointers, uncounted.

@@ -28,6 +28,9 @@ type Exit struct {
 
 func (e Exit) String() string { return fmt.Sprintf("rank %d %s", e.Rank, e.How) }
 
+// Succeeded reports whether the rank has ended well, so that nobody will start it again.
+func (e Exit) Succeeded() bool { return e.How == "exited with status 0" }
+
 // The launcher tells of an Exit once, and it holds for the rest of the process.
 var (
 	firstExit          atomic.Pointer[Exit]

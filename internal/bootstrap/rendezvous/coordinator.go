@@ -25,6 +25,12 @@ const grace = time.Second
 type client struct {
 	conn net.Conn
 	*entry
+	refusal *failure // why it has no place in the roster, if the others go on without it
+}
+
+// send writes a reply that is short, so that even a frozen client has room for it.
+func (g *client) send(r reply) {
+	_, _ = g.conn.Write(encode(r)) // readRequests reports a broken connection
 }
 
 // An event is a client's request, or the end of its connection.
@@ -38,6 +44,7 @@ type event struct {
 type coordinator struct {
 	size    int
 	log     *zap.Logger
+	gate    *socket.Gate
 	events  chan event
 	decided chan struct{} // closed when events are no longer read
 	group   sync.WaitGroup
@@ -50,26 +57,30 @@ type coordinator struct {
 	planned        bool
 	contacts       int
 	fault          *failure // the first; it is announced when all have arrived, or after grace
+	healing        bool
+	past           Generation // the latest among the survivors
+	newcomers      newcomers
 }
 
 // coordinate opens the rendezvous. It returns rank 0's own connection to it,
 // and a function that waits until the outcome has gone out and all is closed.
 func coordinate(ctx context.Context, m Meeting) (own net.Conn, wait func(), err error) {
 	c := &coordinator{size: m.Self.Size, log: m.Logger, events: make(chan event), decided: make(chan struct{}), roster: roster{}}
+	c.newcomers.first = c.size - m.Newcomers
 	// Connections outlive ctx by grace, to carry the news of its end.
 	live, hangUp := context.WithCancel(context.WithoutCancel(ctx))
 	id := m.Point.id()
-	gate := &socket.Gate{
+	c.gate = &socket.Gate{
 		Token: m.Token,
 		Expected: func(claim handshake.Claim) bool {
-			return claim.Job == id && (claim.To == m.Instance || claim.To == 0 || m.Instance == 0)
+			return claim.Job == id && claim.Purpose == m.purpose() && (claim.To == m.Instance || claim.To == 0 || m.Instance == 0)
 		},
 		Admit:  func(conn net.Conn, _ handshake.Claim) { c.readRequests(live, conn) },
 		Logger: m.Logger, HandshakeLimit: m.HandshakeLimit,
 	}
 	closeListeners, err := m.Point.open(func(l net.Listener) {
 		m.Logger.Debug("rendezvous open", zap.Stringer("address", l.Addr()))
-		gate.Serve(live, l, &c.group)
+		c.gate.Serve(live, l, &c.group)
 	})
 	if err != nil {
 		hangUp()
@@ -115,7 +126,8 @@ func (c *coordinator) readRequests(ctx context.Context, conn net.Conn) {
 
 func (c *coordinator) run(ctx context.Context, m Meeting) reply {
 	warnTimer := m.warningTimer()
-	var warning, graceEnds <-chan time.Time
+	var warning, graceEnds, surplusDue <-chan time.Time
+	awaitSurplus := m.Newcomers > 0
 	for c.contacts < c.size {
 		if c.roster[0] != nil { // or this rank would warn of itself
 			warning = warnTimer
@@ -128,6 +140,8 @@ func (c *coordinator) run(ctx context.Context, m Meeting) reply {
 			}
 		case <-warning:
 			c.log.Warn(fmt.Sprintf("start-up has waited %v at %v for %s of %d", m.WarnAfter, m.Point, fault.RankList(c.roster.awaited(c.size)), c.size))
+		case <-surplusDue:
+			awaitSurplus = false
 		case <-graceEnds:
 			return c.failed()
 		case <-ctx.Done():
@@ -135,7 +149,11 @@ func (c *coordinator) run(ctx context.Context, m Meeting) reply {
 			return c.failed()
 		}
 		switch {
-		case c.fault != nil && c.arrived == c.size:
+		case c.arrived == c.size && awaitSurplus:
+			if surplusDue == nil {
+				surplusDue = time.After(surplusWait)
+			}
+		case c.fault != nil && (c.fault.Again || c.arrived == c.size):
 			return c.failed()
 		case c.fault != nil && graceEnds == nil:
 			graceEnds = time.After(grace)
@@ -154,20 +172,22 @@ func (c *coordinator) handle(e event) (urgent bool) {
 	g := e.from
 	switch {
 	case g.entry == nil:
-		if e.err == nil && e.Register != nil && 0 <= e.Register.Rank && e.Register.Rank < e.Register.Size {
+		if e.err == nil && e.Register != nil && c.accepts(e.Register) {
 			c.register(g, *e.Register)
 		}
+	case g.refusal != nil:
+		if e.Quit != nil {
+			g.send(reply{Failure: g.refusal})
+		}
 	case e.err != nil:
-		c.note(failf(fault.PeerLost, []int{g.Rank}, "rank %d (%v) went away during start-up: %v", g.Rank, g.entry, e.err))
-	case e.Quit != nil && e.Quit.Kind == fault.TimedOut:
-		awaited := c.roster.awaited(c.size)
-		c.note(failf(fault.TimedOut, awaited, "%s of %d did not join in time", fault.RankList(awaited), c.size))
-		return true
+		f := failf(fault.PeerLost, []int{g.Rank}, "rank %d (%v) went away during start-up: %v", g.Rank, g.entry, e.err)
+		f.Again = c.healing
+		c.note(f)
 	case e.Quit != nil:
-		c.note(failf(e.Quit.Kind, []int{g.Rank}, "rank %d (%v) gave up: %s", g.Rank, g.entry, e.Quit.Text))
+		c.note(c.quitting(g, e.Quit))
 		return true
-	case e.Lost != nil:
-		c.note(e.Lost)
+	case e.Exit != nil && isFatal(*e.Exit, c.healing):
+		c.note(lostBefore(*e.Exit))
 	case e.Contact != nil && c.planned && g.contact == nil:
 		g.contact = e.Contact
 		c.contacts++
@@ -175,24 +195,82 @@ func (c *coordinator) handle(e event) (urgent bool) {
 	return false
 }
 
-func (c *coordinator) register(g *client, r Registration) {
-	g.entry = &entry{Registration: r}
-	c.clients = append(c.clients, g)
-	c.log.Debug("registered", zap.Int("peer", r.Rank), zap.Stringer("process", g.entry))
-	if first := c.roster[r.Rank]; first != nil {
-		if first.JobID != r.JobID && first.JobID != "" && r.JobID != "" {
-			c.note(failf(fault.Mismatch, []int{r.Rank}, "%s is %q and %q on two processes that claim rank %d%s", jobIDName, first.JobID, r.JobID, r.Rank, sharedAddress))
-		}
-		c.note(failf(fault.Invalid, []int{r.Rank}, "two processes claim rank %d: %v and %v", r.Rank, first, g.entry))
-		return
+// quitting returns the failure that follows when a client gives up.
+func (c *coordinator) quitting(g *client, reason *failure) *failure {
+	if reason.Kind == fault.TimedOut {
+		return c.timedOut()
 	}
-	c.roster[r.Rank] = g.entry
-	if r.Rank < c.size {
-		c.arrived++
+	f := failf(reason.Kind, reason.Ranks, "rank %d (%v) gave up: %s", g.Rank, g.entry, reason.Text)
+	if len(f.Ranks) == 0 {
+		f.Ranks = []int{g.Rank}
+	}
+	// A restarted rank that is told to stop, as an evicted pod is, is one more loss.
+	f.Again = c.healing && !g.isSurvivor() && reason.Kind == fault.Aborted
+	return f
+}
+
+func (c *coordinator) timedOut() *failure {
+	awaited := c.roster.awaited(c.size)
+	f := failf(fault.TimedOut, awaited, "%s of %d did not join in time", fault.RankList(awaited), c.size)
+	if wanted := c.size - c.newcomers.first; c.newcomers.count < wanted {
+		f.Text += fmt.Sprintf(" (%d of %d newcomers have come)", c.newcomers.count, wanted)
+	}
+	if c.gate.SawWrongToken() {
+		f.Text += ", and a process with a different token was turned away"
+	}
+	return f
+}
+
+// accepts reports whether to answer a registration. A process that is not answered looks for the next rendezvous.
+func (c *coordinator) accepts(r *Registration) bool {
+	if c.planned && (c.healing || r.Healing || r.Rank == Unranked) {
+		return false
+	}
+	return r.Rank == Unranked || 0 <= r.Rank && r.Rank < r.Size
+}
+
+func (c *coordinator) register(g *client, r Registration) {
+	if r.Rank == Unranked {
+		r.Rank, r.Size = c.numberNewcomer(), c.size
+	}
+	g.entry = &entry{Registration: r}
+	c.log.Debug("registered", zap.Int("peer", r.Rank), zap.Stringer("process", g.entry))
+	if r.Healing {
+		c.beginHealing()
+	}
+	c.clients = append(c.clients, g)
+	c.welcome(g)
+	if g.isSurvivor() {
+		c.turnAwayOutdated(g)
+	}
+	first := c.roster[r.Rank]
+	switch {
+	case g.refusal != nil:
+		return
+	case first == nil:
+		c.roster[r.Rank] = g.entry
+		if r.Rank < c.size {
+			c.arrived++
+		}
+	case c.healing:
+		c.chooseBetween(first, g)
+		return
+	case first.JobID != r.JobID && first.JobID != "" && r.JobID != "":
+		c.note(failf(fault.Mismatch, []int{r.Rank}, "%s is %q and %q on two processes that claim rank %d%s", jobIDName, first.JobID, r.JobID, r.Rank, sharedAddress))
+	default:
+		c.note(claimedTwice(first, g.entry))
 	}
 	if r.Size != c.size {
 		c.note(failf(fault.Mismatch, []int{r.Rank}, "Size is %d on rank %d and %d on rank 0", r.Size, r.Rank, c.size))
 	}
+}
+
+func claimedTwice(first, second *entry) *failure {
+	return failf(fault.Invalid, []int{first.Rank}, "two processes claim rank %d: %v and %v", first.Rank, first, second)
+}
+
+func (c *coordinator) welcome(g *client) {
+	g.send(reply{Welcome: &welcome{Rank: g.Rank, Healing: c.healing}})
 }
 
 func (c *coordinator) note(f *failure) {
@@ -216,9 +294,10 @@ func (c *coordinator) failed() reply {
 func (c *coordinator) plan() {
 	c.closeListeners()
 	c.planned = true
-	p := Plan{Job: uuid.New(), Home: c.roster[0].Machine.Stack}
+	c.groupNewcomers()
+	p := Plan{Job: uuid.New(), Generation: c.past.Next(), Home: c.roster[0].Machine.Stack}
 	for _, g := range c.clients {
-		if ip, external := p.externalAddr(g.conn, g.Machine); external && !slices.Contains(p.Proven, ip) {
+		if ip, external := p.externalAddr(g.conn, g.Machine); external && g.refusal == nil && !slices.Contains(p.Proven, ip) {
 			p.Proven = append(p.Proven, ip)
 		}
 	}
@@ -229,7 +308,12 @@ func (c *coordinator) announce(r reply) {
 	message := encode(r)
 	var writers sync.WaitGroup
 	for _, g := range c.clients {
-		writers.Go(func() { _, _ = g.conn.Write(message) }) // readRequests reports a broken connection
+		switch {
+		case g.refusal == nil || r.Failure != nil:
+			writers.Go(func() { _, _ = g.conn.Write(message) }) // readRequests reports a broken connection
+		case r.Table != nil:
+			g.send(reply{Failure: g.refusal})
+		}
 	}
 	writers.Wait()
 }

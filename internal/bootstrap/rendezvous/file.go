@@ -25,7 +25,7 @@ import (
 //
 // At first that is on its own machine only. A rank elsewhere appends a request to
 // the file, upon which rank 0 listens on the network too and replaces the record.
-// Each record has a new id, so no rank can connect by a stale one, and it reads the file again.
+// Each process's record has a new id, so no rank can connect by a stale one, and it reads the file again.
 type File struct {
 	path, iface string
 	ports       settings.Ports
@@ -90,10 +90,12 @@ func (f *File) open(serve func(net.Listener)) (func(), error) {
 func (f *File) serveRemoteRequests(ctx context.Context, c record, serve func(net.Listener)) {
 	var pauses backoff
 	for socket.Pause(ctx, pauses.next()) {
-		if requested, _ := f.inspect(); !requested {
+		// An earlier rank 0 that has come back to life removes the file when it gives up.
+		requested, err := f.inspect()
+		if !requested && !errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
-		if c.Port == 0 {
+		if requested && c.Port == 0 {
 			l, addrs, err := f.listenOnNetwork()
 			if err != nil {
 				c.Problem = err.Error()

@@ -23,6 +23,9 @@ const (
 // Setting is a value on which all ranks must agree.
 type Setting struct{ Name, Value string }
 
+// Unranked is the Rank of a newcomer to a world that grows, until the coordinator has numbered it.
+const Unranked = -1
+
 // Registration is how a rank introduces itself.
 type Registration struct {
 	Rank, Size int
@@ -32,11 +35,22 @@ type Registration struct {
 	Threads    int    // the hardware threads of its cpuset
 	JobID      string // the launcher's; a rank that has none may join any job
 	Agreed     []Setting
+
+	Healing bool       // it knows that the job has run before
+	Past    Generation // of its world, if it is a survivor
+}
+
+// A welcome acknowledges a Registration. It is sent again when it changes.
+type welcome struct {
+	Rank    int
+	Healing bool
 }
 
 // Plan tells a rank what it needs to open its sockets.
 type Plan struct {
-	Job uuid.UUID
+	Job        uuid.UUID
+	Generation Generation
+	Rank       int // the receiver's, which it fills in from its welcome
 	// Proven holds the addresses of the rank's machine that have carried traffic
 	// to or from another during the rendezvous. If loopback connects all ranks, it is empty.
 	Proven []netip.Addr
@@ -79,12 +93,13 @@ type Member struct {
 type request struct {
 	Register *Registration
 	Contact  *Contact
-	Quit     *failure // the sender gives up
-	Lost     *failure // another rank has ended
+	Quit     *failure     // the sender gives up; because of its Ranks, if there are any
+	Exit     *jobenv.Exit // another rank has ended
 }
 
 // A reply comes from the coordinator. One field is set.
 type reply struct {
+	Welcome *welcome
 	Plan    *Plan
 	Table   *Table
 	Failure *failure

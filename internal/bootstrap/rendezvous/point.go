@@ -15,7 +15,7 @@ import (
 	"github.com/lbcomm/lbcomm/internal/settings"
 )
 
-// A Point is where ranks meet. A value serves one rank in one rendezvous.
+// A Point is where ranks meet. A value serves one rank, in one rendezvous at a time.
 type Point interface {
 	fmt.Stringer
 	// Reserved returns a port that the next rendezvous here will need, or 0.

@@ -43,13 +43,8 @@ func attend(ctx context.Context, m Meeting) <-chan *Error {
 func TestRankThatDiesAfterRegisteringIsBlamed(t *testing.T) {
 	ctx, point := testkit.Context(t), Named{Name: uuid.NewString()}
 	survivors := []<-chan *Error{attend(ctx, meeting(point, 0, 3)), attend(ctx, meeting(point, 2, 3))}
-	dying := meeting(point, 1, 3)
-	conn, failed := search(ctx, dying)
-	require.Nil(t, failed)
-	_, err := conn.Write(encode(request{Register: &dying.Self}))
-	require.NoError(t, err)
-	_, err = receive[reply](conn, maxReply)
-	require.NoError(t, err)
+	conn := register(t, meeting(point, 1, 3))
+	nextReply(t, conn)
 	conn.Close()
 	for _, done := range survivors {
 		err := <-done

@@ -23,9 +23,13 @@ type backoff struct {
 }
 
 func (b *backoff) next() time.Duration {
-	b.last = min(b.last+b.last/4+time.Millisecond, time.Duration(min(250+b.ranks, 5000))*time.Millisecond)
+	b.last = min(b.last+b.last/4+time.Millisecond, time.Duration(min(50+b.ranks, 5000))*time.Millisecond)
 	return b.last
 }
+
+// dialLimit ends an attempt on an address that a host name no longer stands for, as
+// when a pod has been replaced. It outlasts a slow name server and a slow handshake.
+const dialLimit = 15 * time.Second
 
 // search connects to the coordinator, which may not be there yet. It keeps asking
 // the Point for candidates and dials all at once, so one that does not answer delays nothing.
@@ -41,8 +45,10 @@ func search(ctx context.Context, m Meeting) (net.Conn, *Error) {
 	defer stop()
 	attempts := make(chan attempt)
 	dial := func(l candidate) {
-		claim := handshake.Claim{Job: l.id, From: uint32(m.Self.Rank), To: m.Instance, TLS: l.Network == "tcp"}
-		conn, err := socket.Dial(searching, l.Endpoint, m.Token, claim)
+		claim := handshake.Claim{Job: l.id, From: uint32(m.Self.Rank), To: m.Instance, Purpose: m.purpose(), TLS: l.Network == "tcp"}
+		limited, cancel := context.WithTimeout(searching, dialLimit)
+		defer cancel()
+		conn, err := socket.Dial(limited, l.Endpoint, m.Token, claim)
 		select {
 		case attempts <- attempt{l, conn, err}:
 		case <-searching.Done():
@@ -55,10 +61,6 @@ func search(ctx context.Context, m Meeting) (net.Conn, *Error) {
 	pauses := backoff{ranks: m.Self.Size}
 	dialling := map[candidate]bool{}
 	lastErr := errors.New("no answer")
-	explain := func() string {
-		return fmt.Sprintf("rank %d cannot find rank 0 at %v (%v); if rank 0 has reached Init, set LBCOMM_ADDR to an address of its machine that all ranks can reach",
-			m.Self.Rank, m.Point, lastErr)
-	}
 	late := m.warningTimer()
 	for round, again := 0, time.After(0); ; {
 		select {
@@ -88,23 +90,42 @@ func search(ctx context.Context, m Meeting) (net.Conn, *Error) {
 				m.Logger.Debug("no rendezvous yet", zap.Error(lastErr))
 			}
 		case exit := <-m.Exits:
-			return nil, lostBefore(exit).asError()
+			if isFatal(exit, m.Self.Healing) {
+				return nil, lostBefore(exit).asError()
+			}
 		case <-late:
-			m.Logger.Warn(explain())
+			m.Logger.Warn(m.explainSearch(lastErr))
 		case <-ctx.Done():
-			return nil, &Error{KindOfEnd(ctx), []int{0}, fmt.Errorf("%s: %w", explain(), ctx.Err())}
+			if KindOfEnd(ctx) == fault.Aborted {
+				return nil, abandoned(ctx, Blame(m.Self.Rank))
+			}
+			return nil, &Error{Kind: fault.TimedOut, Ranks: []int{0}, Err: fmt.Errorf("%s: %w", m.explainSearch(lastErr), ctx.Err())}
 		}
 	}
 }
 
+func (m Meeting) explainSearch(cause error) string {
+	if m.Self.Rank == Unranked {
+		return fmt.Sprintf("no Grow is under way at %v (%v): none has begun there, or it had all its newcomers", m.Point, cause)
+	}
+	advice := "if rank 0 has reached Init, set LBCOMM_ADDR to an address of its machine that all ranks can reach"
+	switch {
+	case m.Self.Healing:
+		advice = "it has neither called Heal nor been started again"
+	case m.Newcomers > 0:
+		advice = "the address must be one of its machine that all ranks can reach"
+	}
+	return fmt.Sprintf("rank %d cannot find rank 0 at %v (%v); %s", m.Self.Rank, m.Point, cause, advice)
+}
+
 // permanentError returns an Error if no later attempt can do better.
 func (m Meeting) permanentError(err error) *Error {
-	me := []int{m.Self.Rank}
+	me := Blame(m.Self.Rank)
 	if _, ok := errors.AsType[*handshake.VersionError](err); ok {
-		return &Error{fault.Mismatch, me, fmt.Errorf("rendezvous at %v: %w", m.Point, err)}
+		return &Error{Kind: fault.Mismatch, Ranks: me, Err: fmt.Errorf("rendezvous at %v: %w", m.Point, err)}
 	}
 	if errors.Is(err, handshake.ErrToken) {
-		return &Error{fault.Invalid, me, fmt.Errorf(
+		return &Error{Kind: fault.Invalid, Ranks: me, Err: fmt.Errorf(
 			"rendezvous at %v: %w: either another job uses that address, or the ranks need one LBCOMM_TOKEN", m.Point, handshake.ErrToken)}
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -123,8 +124,12 @@ type Gate struct {
 	Logger         *zap.Logger
 	HandshakeLimit time.Duration // 0 for the default
 
-	warnToken, warnVersion, warnAccept sync.Once // strangers must not flood the log
+	warnVersion, warnAccept sync.Once // strangers must not flood the log
+	sawWrongToken           atomic.Bool
 }
+
+// SawWrongToken reports whether a dialler has been turned away for its token.
+func (g *Gate) SawWrongToken() bool { return g.sawWrongToken.Load() }
 
 // Serve accepts until l is closed. Each connection has a goroutine in group,
 // so a silent one delays nobody. The end of ctx ends the handshakes.
@@ -163,8 +168,8 @@ func (g *Gate) authenticate(ctx context.Context, raw net.Conn) {
 	level := zap.DebugLevel
 	if _, ok := errors.AsType[*handshake.VersionError](err); ok {
 		g.warnVersion.Do(func() { level = zap.WarnLevel })
-	} else if errors.Is(err, handshake.ErrToken) {
-		g.warnToken.Do(func() { level = zap.WarnLevel })
+	} else if errors.Is(err, handshake.ErrToken) && g.sawWrongToken.CompareAndSwap(false, true) {
+		level = zap.WarnLevel
 	}
 	g.Logger.Log(level, "turned a connection away", zap.Stringer("from", raw.RemoteAddr()), zap.Error(err))
 }

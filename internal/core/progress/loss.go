@@ -45,6 +45,22 @@ func (e *Endpoint) isLost(rank int) bool { return e.lossOf(rank) != nil }
 // hasGone reports whether a world rank has left the job or was lost.
 func (e *Endpoint) hasGone(rank int) bool { return e.isLost(rank) || e.monitor.Left(rank) }
 
+// Departed returns the world ranks that are known to have been lost, and to have left the job.
+func (e *Endpoint) Departed() (lost, left []int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, loss := range e.lost {
+		lost = append(lost, loss.Rank)
+	}
+	slices.Sort(lost)
+	for rank := range e.job.Peers {
+		if e.monitor.Left(rank) {
+			left = append(left, rank)
+		}
+	}
+	return lost, left
+}
+
 // departure is the fault of needing a world rank that has gone. deed completes
 // "rank 3 …" if it closed the group first.
 func (g *Group) departure(rank int, deed string) *fault.Fault {

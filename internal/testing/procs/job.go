@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -56,6 +57,17 @@ func Start(t testing.TB, spec Spec) Job {
 	return job
 }
 
+// Restart starts a rank's command again, with further variables, and puts the new
+// process in its place. The old one is left as it is.
+func (j Job) Restart(t testing.TB, rank int, env ...string) {
+	t.Helper()
+	first := j[rank].cmd
+	cmd := exec.Command(first.Path, first.Args[1:]...)
+	cmd.Env = slices.Concat(first.Env, env)
+	j[rank] = startRank(t, rank, cmd)
+	j[rank].cmd = first
+}
+
 // Wait waits for all ranks, and joins their errors.
 func (j Job) Wait(ctx context.Context) error {
 	var errs []error
@@ -71,6 +83,7 @@ type Rank struct {
 	Process *os.Process
 
 	rank   int
+	cmd    *exec.Cmd // that of the rank's first process
 	output transcript
 	ended  chan struct{}
 	exit   error // set before ended is closed
@@ -78,7 +91,7 @@ type Rank struct {
 
 func startRank(t testing.TB, rank int, cmd *exec.Cmd) *Rank {
 	t.Helper()
-	r := &Rank{rank: rank, ended: make(chan struct{}), output: transcript{grown: make(chan struct{})}}
+	r := &Rank{rank: rank, cmd: cmd, ended: make(chan struct{}), output: transcript{grown: make(chan struct{})}}
 	cmd.Stdout, cmd.Stderr = &r.output, &r.output
 	_, err := cmd.StdinPipe() // open until the rank or the test binary ends
 	require.NoError(t, err)

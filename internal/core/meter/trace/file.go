@@ -36,7 +36,7 @@ var (
 // JSON: a header line, a line for each event, and the closing.
 type file struct {
 	*os.File
-	private bool      // no other rank has it, so it needs no lock
+	private bool      // no other rank has it, so it can do without locks
 	id      uuid.UUID // of the job that began the trace
 	header  []byte
 }
@@ -104,10 +104,12 @@ func (f *file) begin(id uuid.UUID) error {
 }
 
 func (f *file) withLock(write func() error) error {
-	if f.private {
+	// Even a private file has two writers while a rank is in two worlds.
+	err := f.lock()
+	if f.private && errors.Is(err, errNoLocks) {
 		return write()
 	}
-	if err := f.lock(); err != nil {
+	if err != nil {
 		return err
 	}
 	return errors.Join(write(), unlock(f.File))

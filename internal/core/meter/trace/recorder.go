@@ -32,6 +32,7 @@ const (
 type Options struct {
 	Path       string // in which %r stands for Rank and %h for Host
 	Job        uuid.UUID
+	Continues  uuid.UUID // the ID of a trace to add to, instead of replacing it; may be zero
 	Rank, Size int
 	Host       string
 	Offset     time.Duration // from Now to rank 0's Now
@@ -51,6 +52,7 @@ type record struct {
 // safe for concurrent use. A file that fails costs the job one warning.
 type Recorder struct {
 	log  *zap.Logger
+	id   uuid.UUID
 	salt uint64 // tells this job's communicators from another's in the same trace
 
 	filled  chan struct{}      // queue is half full
@@ -93,7 +95,7 @@ func OpenTogether(o Options, allGather AllGather) (*Recorder, error) {
 func start(o Options, f *file) *Recorder {
 	ctx, stop := context.WithCancel(context.Background())
 	r := &Recorder{
-		log: o.Logger, salt: binary.LittleEndian.Uint64(o.Job[:]), file: f, encoder: encoder{rank: o.Rank, offset: o.Offset},
+		log: o.Logger, id: f.id, salt: binary.LittleEndian.Uint64(o.Job[:]), file: f, encoder: encoder{rank: o.Rank, offset: o.Offset},
 		filled: make(chan struct{}, 1), emptied: make(chan struct{}, 1), flushes: make(chan chan struct{}),
 		stop: stop, stopped: make(chan struct{}),
 	}
@@ -104,6 +106,9 @@ func start(o Options, f *file) *Recorder {
 	go r.run(ctx)
 	return r
 }
+
+// ID identifies the trace, which may have begun before this job.
+func (r *Recorder) ID() uuid.UUID { return r.id }
 
 // Call records a call, with times from Now.
 func (r *Recorder) Call(c *Call) {

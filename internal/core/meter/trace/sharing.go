@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -20,7 +21,7 @@ import (
 type AllGather func(id uuid.UUID) ([]uuid.UUID, error)
 
 func joinTogether(o Options, allGather AllGather) (_ *file, err error) {
-	path, id := expand(o.Path, o.Rank, o.Host), o.Job
+	path, id := expand(o.Path, o.Rank, o.Host), cmp.Or(o.Continues, o.Job)
 	e := election{path: path, marker: markerPath(path, o.Job)}
 	defer func() { e.end(err) }()
 

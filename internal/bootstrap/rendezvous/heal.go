@@ -1,0 +1,95 @@
+package rendezvous
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/lbcomm/lbcomm/internal/fault"
+	"github.com/lbcomm/lbcomm/internal/jobenv"
+)
+
+// A restarted rank registers as it did the first time, also if it is the coordinator, and
+// learns from the survivors that the job is healing. From then on a loss fails only the
+// meeting: all come again. If no survivor is left, the job starts afresh.
+
+// Generation is one of the worlds that a job has had. The zero value is none.
+type Generation struct {
+	Began  int64 // the Unix time in nanoseconds of the job's first world, which tells a fresh start from the run before it
+	Number int   // how often the job has been healed
+}
+
+// Next returns the generation that follows g.
+func (g Generation) Next() Generation {
+	if g == (Generation{}) {
+		return Generation{Began: time.Now().UnixNano()}
+	}
+	return Generation{g.Began, g.Number + 1}
+}
+
+func (g Generation) isBefore(other Generation) bool {
+	return cmp.Or(cmp.Compare(g.Began, other.Began), cmp.Compare(g.Number, other.Number)) < 0
+}
+
+func (r *Registration) isSurvivor() bool { return r.Past != Generation{} }
+
+// isFatal reports whether an exit ends a meeting. One that heals waits for a rank that may be started again.
+func isFatal(exit jobenv.Exit, healing bool) bool { return !healing || exit.Succeeded() }
+
+// beginHealing follows the news that the job has run before.
+func (c *coordinator) beginHealing() {
+	if c.healing {
+		return
+	}
+	c.healing = true
+	for _, g := range c.clients {
+		c.welcome(g)
+	}
+	if c.fault != nil { // it may be one that healing forgives, and otherwise recurs
+		c.fault.Again = true
+	}
+}
+
+// turnAwayOutdated follows a survivor's registration. It refuses that survivor if
+// it has missed a generation, or else the others if they have.
+func (c *coordinator) turnAwayOutdated(g *client) {
+	if g.Past.isBefore(c.past) {
+		g.turnAway(c.past)
+		return
+	}
+	if g.Past == c.past {
+		return
+	}
+	c.past = g.Past
+	for _, other := range c.clients {
+		if other.isSurvivor() && other.Past.isBefore(c.past) && other.refusal == nil {
+			other.turnAway(c.past)
+			c.fault = &failure{Kind: fault.PeerLost, Ranks: other.refusal.Ranks, Text: other.refusal.Text, Again: true}
+		}
+	}
+}
+
+func (g *client) turnAway(latest Generation) {
+	since := fmt.Sprintf("is of generation %d, and the job has gone on to generation %d", g.Past.Number, latest.Number)
+	if g.Past.Began != latest.Began {
+		since = "is of an earlier run, and the job has started afresh"
+	}
+	g.refusal = failf(fault.Invalid, []int{g.Rank}, "rank %d (%v) %s without it", g.Rank, g.entry, since)
+	g.send(reply{Failure: g.refusal})
+}
+
+// chooseBetween gives a rank that two processes claim to the survivor, or else to the first. The other
+// hears of that only if the meeting succeeds, since it may be the successor of one that has just died.
+func (c *coordinator) chooseBetween(first *entry, second *client) {
+	refusal := claimedTwice(first, second.entry)
+	if first.isSurvivor() || !second.isSurvivor() {
+		second.refusal = refusal
+		return
+	}
+	c.roster[first.Rank] = second.entry
+	for _, g := range c.clients {
+		if g.entry == first {
+			g.refusal = refusal
+		}
+	}
+}
