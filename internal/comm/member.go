@@ -24,6 +24,7 @@ type member struct {
 	job      *bootstrap.Job
 	arrival  arrival  // as it came to this world
 	timeline timeline // set before the user's first call
+	validity Validity
 
 	healing sync.Mutex // held during Heal; guards healed
 	healed  bool

@@ -2,7 +2,7 @@ package checkpoint
 
 import (
 	"bytes"
-	"path/filepath"
+	"fmt"
 	"slices"
 
 	"github.com/lbcomm/lbcomm/engine"
@@ -10,15 +10,15 @@ import (
 	"github.com/lbcomm/lbcomm/internal/vote"
 )
 
-// A saver moves tensors from their holders to their writers' files.
+// An assembler brings the chunks of tensors together at their agents, from the ranks that hold them.
 //
 // Of the ranks that hold the same region, one sends it and the others only its checksum.
-// Regions that merely overlap are all sent, and the writer compares their elements.
-type saver struct {
+// Regions that merely overlap are all sent, and the agent compares their elements.
+type assembler struct {
 	*collective
-	plan  schedule
-	tasks []*task     // this rank's
-	file  *tensorFile // nil if it has none
+	plan    schedule
+	tasks   []*task // this rank's
+	trusted bool    // an earlier pass has found no gap and no difference, so this one looks for none
 
 	spares map[*task]bool // where this rank holds a copy that another rank sends
 	pieces []piece
@@ -33,241 +33,237 @@ type piece struct {
 	data []byte
 }
 
-// run writes this rank's file, if it has one, and serves the other writers.
-func (s *saver) run(fsys fileSystem, dir string) (summary fileSummary, err error) {
-	if err := s.chooseSenders(); err != nil {
-		return summary, err
+// A gapError names an element that no rank holds.
+type gapError struct {
+	name     string
+	row, col int
+}
+
+func (e gapError) Error() string {
+	return fmt.Sprintf("no rank holds element (%d, %d) of %q", e.row, e.col, e.name)
+}
+
+// newAssembler returns an assembler whose tasks know their holdings.
+func (c *collective) newAssembler(plan schedule) (*assembler, error) {
+	return &assembler{collective: c, plan: plan, tasks: plan[c.comm.Rank()]}, plan.findHoldings(c)
+}
+
+// run passes use this rank's chunks in order, and serves the other agents. It fails if a tensor
+// has a gap, or if copies differ.
+func (a *assembler) run(use func(t *task, data []byte) error) error {
+	if err := a.chooseSenders(); err != nil {
+		return err
 	}
-	if len(s.tasks) > 0 {
-		s.file, err = createTensorFile(fsys, filepath.Join(dir, s.tasks[0].File), s.tasks)
+	for r := range a.plan.rounds(a.comm.Rank(), a.chunkBytes) {
+		data, err := a.round(r)
+		if err == nil && r.own.task != nil {
+			err = use(r.own.task, data)
+		}
 		if err != nil {
-			return summary, err
-		}
-		defer s.file.discardUnlessFinished()
-	}
-	for r := range s.plan.rounds(s.comm.Rank(), s.chunkBytes) {
-		if err := s.round(r); err != nil {
-			return summary, err
+			return err
 		}
 	}
-	if err := s.compareCopies(); err != nil || s.file == nil {
-		return summary, err
-	}
-	return s.file.finish()
+	return a.compareCopies()
 }
 
 // chooseSenders puts the sender first among the ranks of each holding, and tells them all.
-func (s *saver) chooseSenders() error {
-	if err := s.plan.findHoldings(s.collective); err != nil {
-		return err
-	}
-	out := make([][]bool, len(s.plan))
-	for i, t := range s.tasks {
+func (a *assembler) chooseSenders() error {
+	out := make([][]bool, len(a.plan))
+	for i, t := range a.tasks {
 		for _, h := range t.holdings {
-			sender := slices.Index(h.ranks, s.comm.Rank())
+			sender := slices.Index(h.ranks, a.comm.Rank())
 			if sender < 0 {
-				sender = (s.comm.Rank() + i) % len(h.ranks)
+				sender = (a.comm.Rank() + i) % len(h.ranks)
 			}
 			h.ranks[0], h.ranks[sender] = h.ranks[sender], h.ranks[0]
 			for j, rank := range h.ranks {
-				out[rank] = append(out[rank], j > 0)
+				out[rank] = append(out[rank], j > 0 || h.unneeded)
 			}
 		}
 	}
-	in, err := exchange(s.collective, out)
+	in, err := exchange(a.collective, out)
 	if err != nil {
 		return err
 	}
-	s.spares = map[*task]bool{}
-	for writer, tasks := range s.plan {
+	a.spares = map[*task]bool{}
+	for agent, tasks := range a.plan {
 		for _, t := range tasks {
-			if t.held() && pop(&in[writer]) {
-				s.spares[t] = true
+			if t.held() && pop(&in[agent]) {
+				a.spares[t] = true
 			}
 		}
 	}
 	return nil
 }
 
-func (s *saver) round(r round) error {
-	if err := s.interrupted(); err != nil {
-		return err
+// round returns the elements of this rank's chunk, if it has one. They are valid until the next round.
+func (a *assembler) round(r round) ([]byte, error) {
+	if err := a.interrupted(); err != nil {
+		return nil, err
 	}
 	if r.own.task != nil {
-		s.startReceiving(r.own)
+		a.startReceiving(r.own)
 	}
 	for _, ch := range r.others {
-		if s.spares[ch.task] {
+		if a.spares[ch.task] {
 			continue
 		}
-		data, err := s.read(ch)
+		data, err := a.read(ch)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if err := engine.Send(s.ctx, s.data, data, ch.agent, 0); err != nil {
-			return err
+		if err := engine.Send(a.ctx, a.data, data, ch.agent, 0); err != nil {
+			return nil, err
 		}
 	}
 	if r.own.task == nil {
-		return nil
+		return nil, nil
 	}
-	return s.write(r.own)
+	return a.collect(r.own)
 }
 
 // read returns this rank's elements of a chunk. They are valid until the next read.
-func (s *saver) read(ch chunk) ([]byte, error) {
+func (a *assembler) read(ch chunk) ([]byte, error) {
 	e := ch.task.mine
-	data, err := e.part.read(s.ctx, e.region.within(ch.interval), &s.sent)
+	data, err := e.part.read(a.ctx, e.region.within(ch.interval), &a.sent)
 	return data, about(e.Name, err)
 }
 
 // startReceiving lists the pieces of this rank's chunk, and asks for those of other ranks.
-func (s *saver) startReceiving(ch chunk) {
-	s.pieces = s.pieces[:0]
+func (a *assembler) startReceiving(ch chunk) {
+	a.pieces = a.pieces[:0]
 	size, total := ch.task.Type.Size(), 0
 	for i := range ch.task.holdings {
 		h := &ch.task.holdings[i]
-		if n := h.within(ch.interval).len(); n > 0 {
-			s.pieces = append(s.pieces, piece{holding: h})
+		if n := h.within(ch.interval).len(); n > 0 && !h.unneeded {
+			a.pieces = append(a.pieces, piece{holding: h})
 			total += n
 		}
 	}
-	room := s.received.take(total * size)
-	for i := range s.pieces {
-		if p := &s.pieces[i]; p.ranks[0] != s.comm.Rank() {
+	room := a.received.take(total * size)
+	for i := range a.pieces {
+		if p := &a.pieces[i]; p.ranks[0] != a.comm.Rank() {
 			n := p.within(ch.interval).len() * size
 			p.data, room = room[:n], room[n:]
-			s.requests = append(s.requests, engine.IRecv(s.ctx, s.data, p.data, p.ranks[0], 0, nil))
+			a.requests = append(a.requests, engine.IRecv(a.ctx, a.data, p.data, p.ranks[0], 0, nil))
 		}
 	}
 }
 
-// write waits for the pieces of this rank's chunk, and appends it to the file.
-func (s *saver) write(ch chunk) (err error) {
-	if i := slices.IndexFunc(s.pieces, func(p piece) bool { return p.data == nil }); i >= 0 {
-		if s.pieces[i].data, err = s.read(ch); err != nil {
-			return err
+// collect waits for the pieces of this rank's chunk, and returns its elements.
+func (a *assembler) collect(ch chunk) (data []byte, err error) {
+	if i := slices.IndexFunc(a.pieces, func(p piece) bool { return p.data == nil }); i >= 0 {
+		if a.pieces[i].data, err = a.read(ch); err != nil {
+			return nil, err
 		}
 	}
-	if err := s.wait(); err != nil {
-		return err
+	if err := a.wait(); err != nil {
+		return nil, err
 	}
-	for _, p := range s.pieces {
-		if len(p.ranks) > 1 {
+	for _, p := range a.pieces {
+		if len(p.ranks) > 1 && !a.trusted {
 			p.sum.add(p.data)
 		}
 	}
-	data, err := s.assemble(ch)
-	if err != nil {
-		return err
+	size := ch.task.Type.Size()
+	if len(a.pieces) == 1 && len(a.pieces[0].data) == ch.len()*size {
+		return a.pieces[0].data, nil
 	}
-	ch.task.Sum.add(data)
-	return s.file.append(data)
+	w := ch.window(a.assembled.take(ch.len() * size))
+	for _, p := range a.pieces {
+		p.scatter(w, p.data)
+	}
+	if a.trusted {
+		return w.data, nil
+	}
+	return w.data, a.checkPieces(ch, w)
 }
 
-// assemble joins the pieces of a chunk, and checks that they leave no gap and do not conflict.
-func (s *saver) assemble(ch chunk) ([]byte, error) {
-	size := ch.task.Type.Size()
-	if len(s.pieces) == 1 && len(s.pieces[0].data) == ch.len()*size {
-		return s.pieces[0].data, nil
+// checkPieces checks that the pieces of a chunk, which are joined in w, leave no gap and do not conflict.
+func (a *assembler) checkPieces(ch chunk, w window) error {
+	if len(a.ones) < ch.len() {
+		a.ones = bytes.Repeat([]byte{1}, max(ch.len(), 2*len(a.ones)))
 	}
-	if len(s.ones) < ch.len() {
-		s.ones = bytes.Repeat([]byte{1}, max(ch.len(), 2*len(s.ones)))
-	}
-	w, marks := ch.window(s.assembled.take(ch.len()*size)), window{s.checked.take(ch.len()), ch.lo, 1}
+	marks := window{a.checked.take(ch.len()), ch.lo, 1}
 	clear(marks.data)
 	total := 0
-	for _, p := range s.pieces {
-		p.scatter(w, p.data)
-		p.scatter(marks, s.ones[:len(p.data)/size])
+	for _, p := range a.pieces {
+		p.scatter(marks, a.ones[:len(p.data)/w.size])
 		total += len(p.data)
 	}
 	if gap := bytes.IndexByte(marks.data, 0); gap >= 0 {
 		i, shape := ch.lo+gap, ch.task.Shape
-		return nil, invalid("no rank holds element (%d, %d) of %q; the communicator must have all ranks that hold a part of it",
-			i/product(shape[1:]), i/product(shape[2:])%shape[1], ch.task.Name)
+		return gapError{ch.task.Name, i / product(shape[1:]), i / product(shape[2:]) % shape[1]}
 	}
 	if total > len(w.data) {
-		return w.data, s.checkOverlaps(ch.task, w)
+		return a.checkOverlaps(ch.task, w)
 	}
-	return w.data, nil
+	return nil
 }
 
 // checkOverlaps finds the pieces that later ones have overwritten with other bits.
-func (s *saver) checkOverlaps(t *task, w window) error {
-	for i, p := range s.pieces {
-		kept := s.checked.take(len(p.data))
+func (a *assembler) checkOverlaps(t *task, w window) error {
+	for i, p := range a.pieces {
+		kept := a.checked.take(len(p.data))
 		p.gather(kept, w)
 		if bytes.Equal(kept, p.data) {
 			continue
 		}
-		for _, later := range s.pieces[i+1:] {
+		for _, later := range a.pieces[i+1:] {
 			p.scatter(w, p.data)
 			later.scatter(w, later.data)
 			p.gather(kept, w)
 			if !bytes.Equal(kept, p.data) {
-				return s.mismatch(t, p.ranks[0], later.ranks[0], nil)
+				return a.mismatch(t, p.ranks[0], later.ranks[0], nil)
 			}
 		}
 	}
 	return nil
 }
 
-// compareCopies has each writer compare the spare copies with what it has written.
-func (s *saver) compareCopies() error {
-	out := make([][]checksum, len(s.plan))
-	for writer, tasks := range s.plan {
+// compareCopies has each agent compare the spare copies with what it has got.
+func (a *assembler) compareCopies() error {
+	out := make([][]checksum, len(a.plan))
+	for agent, tasks := range a.plan {
 		for _, t := range tasks {
-			if !s.spares[t] {
+			if !a.spares[t] {
 				continue
 			}
-			sum, err := s.sum(t.mine)
+			var sum checksum
+			err := a.readAll(t.mine, &a.sent, func(_ interval, data []byte) error {
+				sum.add(data)
+				return nil
+			})
 			if err != nil {
 				return err
 			}
-			out[writer] = append(out[writer], sum)
+			out[agent] = append(out[agent], sum)
 		}
 	}
-	in, err := exchange(s.collective, out)
+	in, err := exchange(a.collective, out)
 	if err != nil {
 		return err
 	}
 	var sums []checksum
-	for _, t := range s.tasks {
+	for _, t := range a.tasks {
 		for _, h := range t.holdings {
 			sums = append(sums[:0], h.sum)
 			for _, rank := range h.ranks[1:] {
 				sums = append(sums, pop(&in[rank]))
 			}
-			if d := vote.Count(sums, func(i int) int { return s.comm.WorldRank(h.ranks[i]) }); d != nil {
-				return s.mismatch(t, h.ranks[d.Odd], h.ranks[d.Usual], d.Blamed)
+			if d := vote.Count(sums, func(i int) int { return a.comm.WorldRank(h.ranks[i]) }); d != nil {
+				return a.mismatch(t, h.ranks[d.Odd], h.ranks[d.Usual], d.Blamed)
 			}
 		}
 	}
 	return nil
 }
 
-// sum returns the checksum of all that this rank holds of an entry.
-func (s *saver) sum(e *entry) (sum checksum, err error) {
-	n, step := e.region.held.len(), s.chunkBytes/e.Type.Size()
-	for lo := 0; lo < n; lo += step {
-		if err := s.interrupted(); err != nil {
-			return 0, err
-		}
-		data, err := e.part.read(s.ctx, interval{lo, min(lo+step, n)}, &s.sent)
-		if err != nil {
-			return 0, about(e.Name, err)
-		}
-		sum.add(data)
-	}
-	return sum, nil
-}
-
 // mismatch returns the error for two ranks whose copies differ. It blames the given world ranks, or else both.
-func (s *saver) mismatch(t *task, a, b int, blamed []int) error {
-	a, b = s.comm.WorldRank(a), s.comm.WorldRank(b)
+func (a *assembler) mismatch(t *task, one, other int, blamed []int) error {
+	one, other = a.comm.WorldRank(one), a.comm.WorldRank(other)
 	if blamed == nil {
-		blamed = []int{a, b}
+		blamed = []int{one, other}
 	}
-	return fault.New(fault.Mismatch, blamed, "ranks %d and %d hold different copies of %q", a, b, t.Name).On("")
+	return fault.New(fault.Mismatch, blamed, "ranks %d and %d hold different copies of %q", one, other, t.Name).On("")
 }

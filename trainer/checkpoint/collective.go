@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -26,7 +27,7 @@ const root = 0
 // processor's caches from the file to its checksum and its place.
 const chunkBytes = 512 << 10
 
-// A collective is one rank's side of a Save or Load. Its phases end with conclude, so all ranks
+// A collective is one rank's side of a Save, Load or Restore. Its phases end with conclude, so all ranks
 // take the same path through them.
 type collective struct {
 	ctx        context.Context
@@ -41,28 +42,63 @@ type collective struct {
 
 var errPanicked = errors.New("a marshaler or a Source panicked")
 
-// run checks the arguments on all ranks, and passes body the clean path and this rank's entries.
-func (c *collective) run(path string, s State, body func(path string, entries []*entry) error) error {
+// guard calls body. If that panics the program may recover, and the other ranks must not wait for this one.
+func (c *collective) guard(body func() error) error {
 	panicked := true
 	defer func() {
-		if panicked { // the program may recover, and the other ranks must not wait for this one
+		if panicked {
 			c.comm.Abort(errPanicked)
 		}
 	}()
-	entries, err := flatten(s)
-	switch {
-	case path == "":
-		err = errors.New("the path is empty")
-	case binary.NativeEndian.Uint16([]byte{1, 0}) != 1:
-		err = errors.New("the files are little-endian, and this machine is not")
-	}
-	path = filepath.Clean(path)
-	err = c.comm.Agree(c.ctx, c.op, engine.Proposal{Args: []string{"the path " + path}, Invalid: err})
-	if err == nil {
-		err = body(path, entries)
-	}
+	err := body()
 	panicked = false
 	return err
+}
+
+// run checks the arguments on all ranks, and passes body the clean path and what s holds.
+func (c *collective) run(path string, s State, body func(path string, own contents) error) error {
+	return c.guard(func() error {
+		own, err := flatten(s)
+		switch {
+		case path == "":
+			err = errors.New("the path is empty")
+		case binary.NativeEndian.Uint16([]byte{1, 0}) != 1:
+			err = errors.New("the files are little-endian, and this machine is not")
+		}
+		path = filepath.Clean(path)
+		if err := c.comm.Agree(c.ctx, c.op, engine.Proposal{Args: []string{"the path " + path}, Invalid: err}); err != nil {
+			return err
+		}
+		return body(path, own)
+	})
+}
+
+func (c *collective) validity() *comm.Validity { return (*comm.Comm)(c.comm).Validity() }
+
+// setWhole records whether a later Restore may take this rank's entries for copies.
+func (c *collective) setWhole(entries []*entry, whole bool) {
+	for _, e := range entries {
+		c.validity().Set(e.Name, whole)
+	}
+}
+
+// fillEntries is a transfer in which write writes the entries. Their variables change only
+// once that has succeeded on all ranks.
+func (c *collective) fillEntries(entries []*entry, write func() error) error {
+	err := c.transfer(func() error {
+		if err := write(); err != nil {
+			return err
+		}
+		return cmp.Or(syncStreams(c.ctx, entries), each(entries, func(e *entry) error { return e.decode(c.ctx) }))
+	})
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		e.assign()
+	}
+	c.setWhole(entries, true)
+	return nil
 }
 
 // transfer runs body with a communicator of its own, and concludes. A rank that fails aborts
@@ -94,6 +130,25 @@ func (c *collective) interrupted() error {
 		return err
 	}
 	return c.data.Err()
+}
+
+// readAll passes use all that this rank holds of an entry, a chunk at a time, through b if need be.
+func (c *collective) readAll(e *entry, b *buffer, use func(in interval, data []byte) error) error {
+	n, step := e.region.held.len(), c.chunkBytes/e.Type.Size()
+	for lo := 0; lo < n; lo += step {
+		if err := c.interrupted(); err != nil {
+			return err
+		}
+		in := interval{lo, min(lo+step, n)}
+		data, err := e.part.read(c.ctx, in, b)
+		if err == nil {
+			err = use(in, data)
+		}
+		if err != nil {
+			return about(e.Name, err)
+		}
+	}
+	return nil
 }
 
 // exchange sends out[r] to each rank r of c.data, and returns what each has sent. T holds no pointers.
@@ -140,6 +195,7 @@ type report struct {
 	Ranks  []int
 	Text   string
 	Absent bool
+	NoCopy bool
 	Errno  syscall.Errno
 }
 
@@ -162,7 +218,7 @@ func (c *collective) conclude(own error) error {
 	var cause error
 	if first == priority {
 		f := fault.OfError(c.comm.WorldRank(rank), own)
-		r = report{Kind: f.Kind, Ranks: f.Ranks, Text: f.Text, Absent: errors.Is(own, errAbsent)}
+		r = report{Kind: f.Kind, Ranks: f.Ranks, Text: f.Text, Absent: errors.Is(own, errAbsent), NoCopy: errors.Is(own, ErrNoCopy)}
 		if !errors.Is(own, fs.ErrNotExist) {
 			r.Errno, _ = errors.AsType[syscall.Errno](own)
 			cause = own
@@ -176,6 +232,8 @@ func (c *collective) conclude(own error) error {
 	switch {
 	case r.Absent:
 		cause = fs.ErrNotExist
+	case r.NoCopy:
+		cause = ErrNoCopy
 	case cause == nil && r.Errno != 0:
 		cause = r.Errno
 	}

@@ -7,6 +7,9 @@
 // [Save] and [Load] are collectives. Their ranks must all see the same directory, and together
 // hold all of each matrix that they save. Matrices stream through buffers of a few MiB.
 //
+// [Restore] needs no disk. After [lbcomm.Manager.Heal] it gives the restarted ranks their state
+// from the ranks that hold copies of it.
+//
 // # Errors
 //
 // All ranks get any rank's error, and the communicator stays usable unless a rank was lost or

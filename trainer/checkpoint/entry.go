@@ -53,6 +53,8 @@ type entry struct {
 	value   *value // nil for a matrix
 }
 
+func (e *entry) describe() description { return e.description }
+
 func newEntry(x any) (*entry, error) {
 	if s, ok := x.(shard); ok {
 		return shardEntry(s)

@@ -24,25 +24,16 @@ func Load(ctx context.Context, c *engine.Comm, path string, s State) error {
 
 func load(ctx context.Context, comm *engine.Comm, path string, s State, chunkBytes int) error {
 	c := &collective{ctx: ctx, comm: comm, op: "checkpoint.Load", chunkBytes: chunkBytes}
-	return c.run(path, s, func(path string, entries []*entry) error {
-		tensors, err := c.findTensors(path, entries)
+	return c.run(path, s, func(path string, own contents) error {
+		tensors, err := c.findTensors(path, own.entries)
 		if err != nil {
 			return err
 		}
-		err = c.transfer(func() error {
-			l := loader{collective: c}
-			if err := l.run(tensors); err != nil {
-				return err
-			}
-			return cmp.Or(syncStreams(ctx, entries), each(entries, func(e *entry) error { return e.decode(ctx) }))
+		c.setWhole(own.entries, false)
+		return c.fillEntries(own.entries, func() error {
+			l := loader{dealer: dealer{collective: c}}
+			return l.run(tensors)
 		})
-		if err != nil {
-			return err
-		}
-		for _, e := range entries {
-			e.assign()
-		}
-		return nil
 	})
 }
 

@@ -15,23 +15,18 @@ import (
 // A loader moves tensors from the files to their holders. Each byte is read once in the
 // whole job, and the holders of a large tensor share the reading.
 type loader struct {
-	*collective
+	dealer
 	file *os.File // the one last read
-
-	read, sent, received, converted buffer
+	read buffer
 }
 
-const (
-	// minTaskChunks is the least that a reader takes of a tensor that it shares with others.
-	minTaskChunks = 16
-	// maxThreads is the most goroutines that share one rank's reading.
-	maxThreads = 4
-)
+// maxThreads is the most goroutines that share one rank's reading.
+const maxThreads = 4
 
 func (l *loader) run(tensors []*tensor) error {
 	defer l.closeFile()
 	rank := l.comm.Rank()
-	plan := newSchedule(tensors, l.comm.Size(), func(t *tensor) int { return t.bytes() / (minTaskChunks * l.chunkBytes) })
+	plan := newSchedule(tensors, l.comm.Size(), l.sharedPieces)
 	if err := plan.findHoldings(l.collective); err != nil {
 		return err
 	}
@@ -61,39 +56,7 @@ func (l *loader) round(r round) error {
 			return err
 		}
 	}
-	for _, ch := range r.others {
-		err := l.fill(ch, func(data []byte) error {
-			_, err := engine.Recv(l.ctx, l.data, data, ch.agent, 0)
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return l.wait()
-}
-
-// fill has produce write this rank's elements of a chunk, where they belong if possible.
-func (l *loader) fill(ch chunk, produce func(data []byte) error) error {
-	e, t := ch.task.mine, ch.task.Type
-	in := e.region.within(ch.interval)
-	if data := e.part.direct(in, t); data != nil {
-		return produce(data)
-	}
-	data := l.received.take(in.len() * t.Size())
-	if err := produce(data); err != nil {
-		return err
-	}
-	return about(e.Name, e.part.write(in, data, t, &l.converted))
-}
-
-// inPlace returns the memory in which this rank keeps all of a chunk as the file does, or nil.
-func inPlace(ch chunk) []byte {
-	e := ch.task.mine
-	if in := e.region.within(ch.interval); in.len() == ch.len() {
-		return e.part.direct(in, ch.task.Type)
-	}
-	return nil
+	return l.receive(r.others)
 }
 
 // unshared returns the memory for all of a task, if it is in place and no other rank wants any of it.
@@ -178,42 +141,6 @@ func (l *loader) closeFile() {
 	if l.file != nil {
 		_ = l.file.Close() // it was only read
 	}
-}
-
-// deal starts sending the holders their elements of a chunk, and then takes this rank's own.
-func (l *loader) deal(ch chunk, w window) error {
-	rank, total := l.comm.Rank(), 0
-	for _, h := range ch.task.holdings {
-		total += h.within(ch.interval).len()
-	}
-	room := l.sent.take(total * w.size)
-	for _, h := range ch.task.holdings {
-		n := h.within(ch.interval).len() * w.size
-		if n == 0 || len(h.ranks) == 1 && h.ranks[0] == rank {
-			continue
-		}
-		data := w.data
-		if n < len(w.data) {
-			data, room = room[:n], room[n:]
-			h.gather(data, w)
-		}
-		for _, holder := range h.ranks {
-			if holder != rank {
-				l.requests = append(l.requests, engine.ISend(l.ctx, l.data, data, holder, 0))
-			}
-		}
-	}
-	e := ch.task.mine
-	switch in := e.region.within(ch.interval); {
-	case in.len() == 0 || inPlace(ch) != nil:
-		return nil
-	case in.len() == ch.len():
-		return about(e.Name, e.part.write(in, w.data, ch.task.Type, &l.converted))
-	}
-	return l.fill(ch, func(data []byte) error {
-		e.region.gather(data, w)
-		return nil
-	})
 }
 
 // verify joins the readers' checksums, and compares them with the saved ones. This rank's tasks

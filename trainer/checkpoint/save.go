@@ -3,6 +3,8 @@ package checkpoint
 import (
 	"cmp"
 	"context"
+	"errors"
+	"path/filepath"
 	"slices"
 
 	"github.com/lbcomm/lbcomm/engine"
@@ -23,32 +25,36 @@ func Save(ctx context.Context, c *engine.Comm, dir string, s State) error {
 
 func save(ctx context.Context, comm *engine.Comm, dir string, s State, fsys fileSystem, chunkBytes int) error {
 	c := &collective{ctx: ctx, comm: comm, op: "checkpoint.Save", chunkBytes: chunkBytes}
-	return c.run(dir, s, func(dir string, entries []*entry) error {
-		plan, err := c.planSave(entries)
+	return c.run(dir, s, func(dir string, own contents) error {
+		plan, err := c.planSave(own)
 		if err != nil {
 			return err
 		}
 		tx := &transaction{fsys: fsys, dir: dir}
-		if err = c.saveIn(tx, plan); err != nil && comm.Rank() == root {
-			tx.rollBack(comm.Err() == nil)
+		if err := c.saveIn(tx, plan); err != nil {
+			if comm.Rank() == root {
+				tx.rollBack(comm.Err() == nil)
+			}
+			return err
 		}
-		return err
+		c.setWhole(own.entries, true) // also in a replacement that the program has filled by itself
+		return nil
 	})
 }
 
 // planSave gives each tensor one writer.
-func (c *collective) planSave(entries []*entry) (schedule, error) {
-	err := c.conclude(each(entries, func(e *entry) error { return e.encode(c.ctx) }))
+func (c *collective) planSave(own contents) (schedule, error) {
+	err := c.conclude(cmp.Or(own.torn, each(own.entries, func(e *entry) error { return e.encode(c.ctx) })))
 	if err != nil {
 		return nil, err
 	}
-	tensors, err := c.catalog(entries, func(e *entry) description { return e.description })
+	tensors, err := c.catalog(own.entries, (*entry).describe)
 	if err != nil {
 		return nil, err
 	}
 	// The format allows no gaps, so only this order aligns every tensor for readers that map the file.
 	slices.SortStableFunc(tensors, func(a, b *tensor) int { return cmp.Compare(b.Type.Size(), a.Type.Size()) })
-	return newSchedule(tensors, c.comm.Size(), func(*tensor) int { return 1 }), nil
+	return newSchedule(tensors, c.comm.Size(), onePiece), nil
 }
 
 func (c *collective) saveIn(tx *transaction, plan schedule) error {
@@ -65,8 +71,7 @@ func (c *collective) saveIn(tx *transaction, plan schedule) error {
 	}
 	var own fileSummary
 	err = c.transfer(func() (err error) {
-		s := saver{collective: c, plan: plan, tasks: plan[c.comm.Rank()]}
-		own, err = s.run(tx.fsys, tx.dir)
+		own, err = c.writeFile(tx, plan)
 		return err
 	})
 	if err != nil {
@@ -81,4 +86,31 @@ func (c *collective) saveIn(tx *transaction, plan schedule) error {
 		err = tx.commit(newIndex(plan, files), files)
 	}
 	return c.conclude(err)
+}
+
+// writeFile writes this rank's file, if it has one, and serves the other writers.
+func (c *collective) writeFile(tx *transaction, plan schedule) (summary fileSummary, err error) {
+	a, err := c.newAssembler(plan)
+	if err != nil {
+		return summary, err
+	}
+	var file *tensorFile
+	if len(a.tasks) > 0 {
+		file, err = createTensorFile(tx.fsys, filepath.Join(tx.dir, a.tasks[0].File), a.tasks)
+		if err != nil {
+			return summary, err
+		}
+		defer file.discardUnlessFinished()
+	}
+	err = a.run(func(t *task, data []byte) error {
+		t.Sum.add(data)
+		return file.append(data)
+	})
+	if errors.As(err, new(gapError)) {
+		return summary, invalid("%v; the communicator must have all ranks that hold a part of it", err)
+	}
+	if err != nil || file == nil {
+		return summary, err
+	}
+	return file.finish()
 }

@@ -16,8 +16,9 @@ type task struct {
 // A holding is a region that is not empty, and the ranks that each hold a copy of it.
 type holding struct {
 	region
-	ranks []int
-	sum   checksum // of what a writer has got from the first of them
+	ranks    []int
+	sum      checksum // of what the agent has got from the first of them
+	unneeded bool     // no rank is to get any of it
 }
 
 // A schedule has the tasks of each rank, in order. All ranks work out the same.
@@ -46,6 +47,14 @@ func newSchedule(tensors []*tensor, ranks int, pieces func(*tensor) int) schedul
 	}
 	return s
 }
+
+func onePiece(*tensor) int { return 1 }
+
+// minTaskChunks is the least that an agent takes of a tensor that it shares with others.
+const minTaskChunks = 16
+
+// sharedPieces lets the holders of a large tensor share the work.
+func (c *collective) sharedPieces(t *tensor) int { return t.bytes() / (minTaskChunks * c.chunkBytes) }
 
 // findHoldings tells the agent of each task who holds what of its tensor.
 func (s schedule) findHoldings(c *collective) error {

@@ -10,15 +10,15 @@ import (
 	"github.com/lbcomm/lbcomm/matrix"
 )
 
-// State names what one rank saves or loads. An entry is a *matrix.Dense, a *matrix.Dist,
-// a [Shard], a pointer to a value that lbcomm.Broadcast takes, a [Source], or another State,
-// whose names join this one's with a dot. Ranks may pass different names.
+// State names what one rank saves, loads or restores. An entry is a *matrix.Dense, a *matrix.Dist,
+// a [Shard], a pointer to a value that lbcomm.Broadcast takes, a [Source], a [Torn] mark,
+// or another State, whose names join this one's with a dot. Ranks may pass different names.
 type State map[string]any
 
 // Source is an entry, such as an optimizer, that stands for the State that it returns.
 type Source interface {
-	// CheckpointState is called once in each Save or Load, and must not communicate.
-	// Load writes through the result's matrices and pointers.
+	// CheckpointState is called once in each Save, Load or Restore, and must not communicate.
+	// The last two write through the result's matrices and pointers.
 	CheckpointState() State
 }
 
@@ -35,22 +35,35 @@ type shard struct {
 	data   any
 }
 
+// Torn returns an entry which says that the rank's state is halfway between two steps, and why.
+// With it, [Save] fails, and [Restore] takes no copy from the rank. [Load] ignores it. A nil
+// cause says nothing, so a State may always have the entry.
+func Torn(cause error) any { return torn{cause} }
+
+type torn struct{ cause error }
+
+// contents is what a State holds.
+type contents struct {
+	entries []*entry
+	torn    error // from its first Torn that has a cause
+}
+
 // maxDepth stops the walk through a State that contains itself.
 const maxDepth = 100
 
 // flatten returns the matrices and values of s under their full names, in an order that
 // depends on the names alone. It reads no elements.
-func flatten(s State) ([]*entry, error) {
+func flatten(s State) (contents, error) {
 	f := flattener{seen: make(map[string]bool, len(s))}
 	if err := f.addState("", s, 0); err != nil {
-		return nil, err
+		return contents{}, err
 	}
-	return f.entries, nil
+	return f.contents, nil
 }
 
 type flattener struct {
-	entries []*entry
-	seen    map[string]bool
+	contents
+	seen map[string]bool
 }
 
 func (f *flattener) addState(prefix string, s State, depth int) error {
@@ -73,6 +86,11 @@ func (f *flattener) add(name string, x any, depth int) error {
 		return invalid("%.100q is nested %d levels deep; a State must not contain itself", name, maxDepth)
 	}
 	switch x := x.(type) {
+	case torn:
+		if f.torn == nil && x.cause != nil {
+			f.torn = invalid("%q: %v", name, x.cause)
+		}
+		return nil
 	case Source:
 		return f.addState(name+".", x.CheckpointState(), depth+1)
 	case State:

@@ -30,17 +30,11 @@ type savedOutcome struct{ summary, data []float64 }
 type loadMark struct {
 	version byte
 	loaded  bool
-	failure error // the Preconditioner's, which makes Save fail and keep the earlier checkpoint
 }
 
 const stateVersion = 1
 
-func (m *loadMark) MarshalBinary() ([]byte, error) {
-	if m.failure != nil {
-		return nil, fmt.Errorf("the Preconditioner has failed, perhaps halfway through a step: %w", m.failure)
-	}
-	return []byte{m.version}, nil
-}
+func (m *loadMark) MarshalBinary() ([]byte, error) { return []byte{m.version}, nil }
 
 func (m *loadMark) UnmarshalBinary(data []byte) error {
 	if !slices.Equal(data, []byte{stateVersion}) {
@@ -59,9 +53,12 @@ func (m *loadMark) UnmarshalBinary(data []byte) error {
 // The result is a copy, and serves one Save or Load before the next Step. So put p itself in a State.
 func (p *Preconditioner[T]) CheckpointState() checkpoint.State {
 	p.resume()
-	s := &snapshot{mark: loadMark{version: stateVersion, failure: p.failure}, step: p.schedule.step, damping: p.schedule.damping, due: p.due}
+	s := &snapshot{mark: loadMark{version: stateVersion}, step: p.schedule.step, damping: p.schedule.damping, due: p.due}
 	p.snapshot = s
 	state := checkpoint.State{"version": &s.mark, "step": &s.step, "damping": &s.damping, "due": &s.due}
+	if p.failure != nil {
+		state["failure"] = checkpoint.Torn(fmt.Errorf("the Preconditioner has failed, perhaps halfway through a step: %w", p.failure))
+	}
 	if p.applier != nil {
 		s.current = p.current.save(true)
 		state["current"] = p.current.entries(s.current)

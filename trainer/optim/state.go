@@ -30,8 +30,12 @@ func (o *Optimizer[F]) allocate() error {
 // CheckpointState makes o a [checkpoint.Source]. It has the count "step", and for a parameter
 // named w, PyTorch's "w.exp_avg" and "w.exp_avg_sq", or "w.momentum_buffer". They are saved in the
 // parameter's whole shape, so they load on any layout, sharded or not. The Config is not saved.
+// Once a Step has failed while it changed the weights, the state is [checkpoint.Torn].
 func (o *Optimizer[F]) CheckpointState() checkpoint.State {
 	state := checkpoint.State{"step": &o.steps}
+	if o.torn != nil {
+		state["failure"] = checkpoint.Torn(o.torn)
+	}
 	for _, p := range o.params {
 		for i, name := range o.method.stateNames() {
 			state[p.Name+"."+name] = checkpoint.Shard(p.Value, p.own.lo, p.state[i])
