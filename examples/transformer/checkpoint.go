@@ -31,6 +31,13 @@ func (s *session[F]) save(ctx context.Context) error {
 	return checkpoint.Save(ctx, s.world, s.checkpoint, state)
 }
 
+func (s *session[F]) saveIfDue(ctx context.Context) error {
+	if s.checkpoint == "" || !s.isDue(s.saveEvery) {
+		return nil
+	}
+	return s.save(ctx)
+}
+
 // resume loads the checkpoint, if there is one.
 func (s *session[F]) resume(ctx context.Context) (found bool, err error) {
 	var saved size

@@ -26,6 +26,8 @@ type config struct {
 	rate                  float64
 	text, checkpoint      string
 	saveEvery             int
+	heal                  bool
+	kill                  *int // nil if no rank is to die
 }
 
 // defineFlags returns a function to call once they are parsed.
@@ -48,14 +50,20 @@ func defineFlags() func() config {
 		text       = flag.String("text", "", "UTF-8 `file` to learn from (default: the first book of Newton's Opticks)")
 		checkpoint = flag.String("checkpoint", "", "`folder` to save in, and to resume from if it has a checkpoint")
 		saveEvery  = cli.Positive("save-every", 100, "steps between checkpoints")
+		heal       = flag.Bool("heal", false, "when a rank dies, wait for it to be restarted, and go on")
+		kill       = cli.Int("kill", -1, "`rank` that kills itself once, at a random moment; implies -heal")
 	)
 	return func() config {
-		return config{
+		c := config{
 			size:   size{*layers, *width, *heads, *context},
 			tensor: *tensor, stages: *stages, micro: *micro, shard: *shard, gpu: *gpu, double: *double,
 			steps: *steps, batch: *batch, seed: *seed, rate: *rate,
-			text: *text, checkpoint: *checkpoint, saveEvery: *saveEvery,
+			text: *text, checkpoint: *checkpoint, saveEvery: *saveEvery, heal: *heal,
 		}
+		if *kill != -1 {
+			c.heal, c.kill = true, kill
+		}
+		return c
 	}
 }
 
@@ -69,6 +77,8 @@ func (c config) check(ranks int) error {
 		return fmt.Errorf("-tensor %d and -stages %d need a multiple of %d ranks, and the job has %d", c.tensor, c.stages, c.tensor*c.stages, ranks)
 	case c.steps < 0 || c.micro < 0:
 		return fmt.Errorf("-steps is %d and -micro %d; neither may be negative", c.steps, c.micro)
+	case c.kill != nil && (*c.kill < 0 || *c.kill >= ranks || ranks == 1):
+		return fmt.Errorf("-kill %d needs that rank and a survivor, and the job has %d ranks", *c.kill, ranks)
 	case isFile(c.checkpoint):
 		return fmt.Errorf("-checkpoint %s is a file; name a folder", c.checkpoint)
 	}

@@ -6,18 +6,22 @@
 // remaining ranks hold replicas that share each batch. Up to rounding, none of that changes the
 // result, and a run that has saved with -checkpoint resumes on any layout.
 //
+// With -heal the job outlives its ranks, and -kill shows that:
+//
+//	go run ./cmd/lbcomm run -n 4 --restarts 1 ./examples/transformer -kill 2
+//
 // The model is in block.go, layers.go and model.go, and a training step in session.go.
 package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"time"
 
 	"github.com/lbcomm/lbcomm/engine"
-	"github.com/lbcomm/lbcomm/engine/cuda"
 	_ "github.com/lbcomm/lbcomm/engine/nccl" // for LBCOMM_GPU_BACKEND=nccl
 	"github.com/lbcomm/lbcomm/examples/internal/cli"
 	"github.com/lbcomm/lbcomm/examples/internal/corpus"
@@ -52,36 +56,59 @@ func run(ctx context.Context, cfg config) error {
 	return runAs[float32](ctx, m, cfg, text)
 }
 
+// runAs runs the job. With -heal, each loss of a rank takes it once more around the loop.
 func runAs[F ops.Float](ctx context.Context, m *lbcomm.Manager, cfg config, text corpus.Corpus) error {
-	processor := ops.OnHost[F]()
-	if cfg.gpu { // all that follows is the same for device matrices
-		device, err := cuda.OpenFor(m.World())
+	var s *session[F] // the last that had a whole state
+	defer func() {
+		s.close()
+		m.Close()
+	}()
+	for {
+		next, err := begin(ctx, m, cfg, text, s)
+		if err == nil {
+			s.close()
+			s = next
+			err = complete(ctx, m, s)
+		}
+		if !cfg.heal || !errors.Is(err, engine.ErrPeerLost) {
+			return err
+		}
+		report.Printf(m, "healing after: %v\n", err)
+		healed, err := m.Heal(ctx) // meets the restarted rank's Init
 		if err != nil {
 			return err
 		}
-		defer device.Close()
-		if processor, err = ops.OnDevice[F](device); err != nil {
-			return err
-		}
+		m = healed
 	}
-	s, err := newSession(ctx, m.World(), processor, cfg, text)
-	if err != nil {
-		return err
-	}
-	defer s.close()
-	report.Printf(m, "%d layers of width %d in %T, on %d × %d × %d ranks (data × stages × tensor)\n",
-		cfg.layers, cfg.width, F(0), s.mesh.Comm("data").Size(), cfg.stages, cfg.tensor)
-	report.Printf(m, "%d characters to learn from, with a vocabulary of %d\n", len(text.Train), len(text.Vocabulary))
+}
 
-	if cfg.checkpoint != "" {
-		if err := openCheckpoint(ctx, m, s); err != nil {
-			return err
-		}
+// begin returns a session on m's ranks that is ready for its next step. old is the session
+// from before a Heal, and nil in a process that has just started.
+func begin[F ops.Float](ctx context.Context, m *lbcomm.Manager, cfg config, text corpus.Corpus, old *session[F]) (*session[F], error) {
+	s, err := openSession[F](ctx, m.World(), cfg, text)
+	if err != nil {
+		return nil, err
 	}
+	if m.Replaced() != nil {
+		err = restore(ctx, m, s, old)
+	} else {
+		report.Printf(m, "%d layers of width %d in %T, on %d × %d × %d ranks (data × stages × tensor)\n",
+			cfg.layers, cfg.width, F(0), s.mesh.Comm("data").Size(), cfg.stages, cfg.tensor)
+		report.Printf(m, "%d characters to learn from, with a vocabulary of %d\n", len(text.Train), len(text.Vocabulary))
+		err = openCheckpoint(ctx, m, s)
+	}
+	if err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// complete trains to the end, and shows the result.
+func complete[F ops.Float](ctx context.Context, m *lbcomm.Manager, s *session[F]) error {
 	if err := train(ctx, m, s); err != nil {
 		return err
 	}
-
 	loss, err := s.evaluate(ctx)
 	if err != nil {
 		return err
@@ -100,6 +127,9 @@ func runAs[F ops.Float](ctx context.Context, m *lbcomm.Manager, cfg config, text
 // openCheckpoint resumes if it can. A run that will have something to save then saves at once, so
 // that an unwritable folder costs no training.
 func openCheckpoint[F ops.Float](ctx context.Context, m *lbcomm.Manager, s *session[F]) error {
+	if s.checkpoint == "" {
+		return nil
+	}
 	found, err := s.resume(ctx)
 	if err != nil {
 		return fmt.Errorf("resuming from %s: %w", s.checkpoint, err)
@@ -115,7 +145,11 @@ func openCheckpoint[F ops.Float](ctx context.Context, m *lbcomm.Manager, s *sess
 
 func train[F ops.Float](ctx context.Context, m *lbcomm.Manager, s *session[F]) error {
 	var times []time.Duration
+	fatal := s.fatalStep(m)
 	for s.optimizer.Steps() < s.steps {
+		if len(times) == fatal {
+			dieWithin(times[fatal-1], m.World().Rank())
+		}
 		start := time.Now()
 		result, err := s.step(ctx)
 		if err != nil {
@@ -128,13 +162,13 @@ func train[F ops.Float](ctx context.Context, m *lbcomm.Manager, s *session[F]) e
 		times = append(times, time.Since(start))
 
 		done := s.optimizer.Steps()
-		due := func(every int) bool { return done%every == 0 || done == s.steps }
-		if s.checkpoint != "" && due(s.saveEvery) {
-			if err := s.save(ctx); err != nil {
-				return err
-			}
+		if len(times) == 1 && m.Replaced() != nil {
+			report.Printf(m, "step %4d/%d  is the first after healing, at %s\n", done, s.steps, clock())
 		}
-		if due(max(1, s.steps/progressLines)) {
+		if err := s.saveIfDue(ctx); err != nil {
+			return err
+		}
+		if s.isDue(max(1, s.steps/progressLines)) {
 			loss, err := s.meanLoss(ctx, s.training)
 			if err != nil {
 				return err

@@ -68,6 +68,7 @@ func TestBadFlags(t *testing.T) {
 		"-heads 5 does not divide -width 12":                                    func(c *config) { c.heads = 5 },
 		"-stages 3 is more than -layers 2":                                      func(c *config) { c.stages, c.layers = 3, 2 },
 		"neither may be negative":                                               func(c *config) { c.steps = -1 },
+		"-kill 3 needs that rank and a survivor":                                func(c *config) { c.kill = new(3) },
 		"-checkpoint main.go is a file":                                         func(c *config) { c.checkpoint = "main.go" },
 		"one rank holds 1024 GiB at most":                                       func(c *config) { c.width, c.heads, c.batch = 6, 1, 1e12 },
 	} {

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/engine/cuda"
 	"github.com/lbcomm/lbcomm/examples/internal/corpus"
 	"github.com/lbcomm/lbcomm/examples/internal/ops"
 	"github.com/lbcomm/lbcomm/grid"
@@ -33,6 +34,7 @@ type session[F ops.Float] struct {
 	config
 	corpus    corpus.Corpus
 	world     *engine.Comm
+	device    *cuda.Device // nil on the host
 	mesh      *grid.Mesh
 	grid      *grid.Grid
 	pipeline  *pipeline.Pipeline[F]
@@ -42,11 +44,32 @@ type session[F ops.Float] struct {
 	skips     int // batches skipped since the last step, so none in a checkpoint
 }
 
+// openSession is newSession on the processor that cfg asks for. All else is the same for device matrices.
+func openSession[F ops.Float](ctx context.Context, world *engine.Comm, cfg config, text corpus.Corpus) (s *session[F], err error) {
+	if !cfg.gpu {
+		return newSession(ctx, world, ops.OnHost[F](), cfg, text)
+	}
+	device, err := cuda.OpenFor(world)
+	if err != nil {
+		return nil, err
+	}
+	processor, err := ops.OnDevice[F](device)
+	if err == nil {
+		s, err = newSession(ctx, world, processor, cfg, text)
+	}
+	if err != nil {
+		device.Close()
+		return nil, err
+	}
+	s.device = device
+	return s, nil
+}
+
 func newSession[F ops.Float](ctx context.Context, world *engine.Comm, p ops.Processor[F], cfg config, text corpus.Corpus) (*session[F], error) {
 	// Each rank has read the flags and the text for itself, perhaps on another machine.
 	err := world.Agree(ctx, "start", engine.Proposal{Invalid: cfg.check(world.Size()), Args: []string{
 		fmt.Sprint(cfg.size), fmt.Sprintf("-steps %d -batch %d -seed %d", cfg.steps, cfg.batch, cfg.seed),
-		fmt.Sprintf("-checkpoint %q -save-every %d", cfg.checkpoint, cfg.saveEvery),
+		fmt.Sprintf("-checkpoint %q -save-every %d -heal=%t", cfg.checkpoint, cfg.saveEvery, cfg.heal),
 		fmt.Sprintf("a text of %d characters with checksum %08x", len(text.Train)+len(text.HeldOut), text.Checksum),
 	}})
 	if err != nil {
@@ -93,14 +116,20 @@ func (s *session[F]) setUp(ctx context.Context, p ops.Processor[F]) (err error) 
 	return err
 }
 
-// close leaves device matrices to the device's Close.
+// close may be called on nil. It leaves device matrices to the device's Close.
 func (s *session[F]) close() {
+	if s == nil {
+		return
+	}
 	if s.pipeline != nil {
 		s.pipeline.Close()
 	}
 	s.optimizer.Close()
 	s.grid.Close()
 	s.mesh.Close()
+	if s.device != nil {
+		s.device.Close()
+	}
 }
 
 // microSequences returns the size of the largest micro-batch in training.
@@ -129,6 +158,11 @@ func (s *session[F]) step(ctx context.Context) (optim.Result, error) {
 		return result, fmt.Errorf("training has diverged: in step %d, none of %d batches gave a finite gradient; %s", step+1, maxSkips, remedy)
 	}
 	return result, s.model.discardGradients()
+}
+
+// isDue reports whether something that is done every so many steps, and after the last, is to be done now.
+func (s *session[F]) isDue(every int) bool {
+	return s.optimizer.Steps()%every == 0 || s.optimizer.Steps() == s.steps
 }
 
 // start returns where in the text the ith sequence of a step begins.
