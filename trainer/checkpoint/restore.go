@@ -69,12 +69,12 @@ type restorer struct {
 }
 
 func (r *restorer) run(s, old State) error {
+	kept, oldErr := flatten(old) // first, since a Source that is in both expects its last State to be filled
 	fresh, err := flatten(s)
-	kept := fresh
-	if !r.inPlace && err == nil {
-		kept, err = flatten(old)
+	if r.inPlace {
+		kept = fresh
 	}
-	if err := r.comm.Agree(r.ctx, r.op, engine.Proposal{Invalid: err}); err != nil {
+	if err := r.comm.Agree(r.ctx, r.op, engine.Proposal{Invalid: cmp.Or(err, oldErr)}); err != nil {
 		return err
 	}
 	if r.inPlace && !r.validity().Healed() {

@@ -83,6 +83,33 @@ func TestResumedRunEqualsAnUnbrokenOne(t *testing.T) {
 	}
 }
 
+// The ranks that train hold copies of the inverses, but each factor's average has one owner.
+func TestRestoreFillsARankThatOwnsNoFactor(t *testing.T) {
+	dir, c := t.TempDir(), settings["ramps"]
+	want, _ := c.serial.train(c.specs, true)
+	c.run(t, mode{3, lbcomm.SubgridConfig{Primary: 2}}, func(ctx context.Context, s *session) error {
+		world := s.m.World()
+		restoreWithout := func(lost int) error {
+			old := s.state()
+			if world.Rank() == lost {
+				old = nil
+			}
+			return checkpoint.RestoreFrom(ctx, s.m, s.state(), old)
+		}
+		if err := errors.Join(s.saveAt(ctx, 6, dir), s.trainUntil(ctx, 9)); err != nil {
+			return err
+		}
+		assert.ErrorIs(t, restoreWithout(2), checkpoint.ErrNoCopy)
+		earlier := s.state()
+		if world.Rank() == 1 { // it keeps a state that it must not go on with
+			earlier = nil
+		}
+		err := errors.Join(checkpoint.Load(ctx, world, dir, earlier), restoreWithout(1), s.trainUntil(ctx, steps))
+		s.assertNear(t, want, 1e-9)
+		return err
+	})
+}
+
 // The runs agree until the next compute step, where their lags differ.
 func TestCheckpointMovesBetweenSplitAndUnsplit(t *testing.T) {
 	c, split := setup{specs: convolutional, cfg: kfac.Config{ComputeInterval: 4}}, mode{2, lbcomm.SubgridConfig{Primary: 1}}

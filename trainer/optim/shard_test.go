@@ -2,6 +2,7 @@ package optim
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"testing"
@@ -11,7 +12,9 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
+	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
+	"github.com/lbcomm/lbcomm/trainer/checkpoint"
 )
 
 func TestARankOfFourHoldsAQuarterOfTheState(t *testing.T) {
@@ -60,4 +63,31 @@ func TestRectanglesTileASpan(t *testing.T) {
 			}
 		}
 	}
+}
+
+// Rank 1 leaves between the norm and the allgather, so rank 0 has only half of the new weights.
+func TestAStepThatWasCutShortIsNoCopy(t *testing.T) {
+	require.NoError(t, lbcomm.RunLocal(testkit.Context(t), 2, engine.Config{}, func(ctx context.Context, m *lbcomm.Manager) error {
+		c, w := m.World(), matrix.NewDense[float32](1, 4, nil)
+		params := []Param[float32]{{Name: "w", Value: w, Grad: matrix.NewDense(1, 4, []float32{1, 2, 3, 4})}}
+		o, err := New(ctx, c, params, Config{Method: SGD(0), Data: c, Shard: true})
+		if err != nil {
+			return err
+		}
+		var old checkpoint.State
+		if c.Rank() == 0 {
+			_, err = o.Step(ctx, 1, 1)
+			assert.ErrorIs(t, err, engine.ErrPeerLost)
+			old = checkpoint.State{"w": w, "optimizer": o}
+		} else {
+			weight, err := o.begin(ctx, 1, 1)
+			assert.NoError(t, errors.Join(err, o.compareValues(ctx), o.averageGradients(ctx, weight)))
+			_, err = o.measureGradients(ctx)
+			assert.NoError(t, errors.Join(err, o.Close()))
+		}
+		err = checkpoint.RestoreFrom(ctx, m, checkpoint.State{"w": w}, old)
+		assert.ErrorIs(t, err, checkpoint.ErrNoCopy)
+		assert.ErrorContains(t, err, "a step has failed while it changed the weights")
+		return nil
+	}))
 }
