@@ -30,7 +30,7 @@ func (m *Manager) Heal(ctx context.Context) (*Manager, error) {
 		return nil, err
 	}
 	m.interrupt(errHealing)
-	f := founder{isNew: m.isNew()}
+	f := founder{isNew: m.isNew(), validity: (*comm.Comm)(m.world).Validity()}
 	_, err := (*comm.Comm)(m.world).Heal(ctx, f.setUp)
 	// If the others may have healed, a Shrink here would split the job in two.
 	if err == nil || errors.Is(err, comm.ErrUndecided) {
@@ -74,8 +74,9 @@ func (m *Manager) isNew() bool { return m.restarted.Load() && len(m.Stats().Ops)
 
 // A founder makes the Manager of a job's whole world.
 type founder struct {
-	isNew bool // the process has no state of the job's
-	made  *Manager
+	isNew    bool           // the process has no state of the job's
+	validity *comm.Validity // in the world before; nil in Init
+	made     *Manager
 }
 
 // setUp is a comm.SetUp.
@@ -83,6 +84,7 @@ func (f *founder) setUp(ctx context.Context, core *comm.Comm) error {
 	world := (*engine.Comm)(core)
 	var replaced []int
 	if core.Generation() > 0 {
+		core.Validity().Inherit(f.validity)
 		areNew, err := gather(ctx, world, setUp[bool](call.AllGather, comm.HealOp), f.isNew)
 		if err != nil {
 			return err

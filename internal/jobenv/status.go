@@ -17,19 +17,18 @@ import (
 const (
 	questionFormat = "status %d\n"
 	answerFormat   = "%d %q\n"
-	exitFormat     = "exit %d %q\n"
+	exitFormat     = "exit %d %q %t\n"
 )
 
 // Exit is the launcher's word that a rank has ended.
 type Exit struct {
 	Rank int
 	How  string // "exited with status 1"
+	// Final says that nobody will start the rank again: it has ended well, or the launcher has no restart left.
+	Final bool
 }
 
 func (e Exit) String() string { return fmt.Sprintf("rank %d %s", e.Rank, e.How) }
-
-// Succeeded reports whether the rank has ended well, so that nobody will start it again.
-func (e Exit) Succeeded() bool { return e.How == "exited with status 0" }
 
 // The launcher tells of an Exit once, and it holds for the rest of the process.
 var (
@@ -100,7 +99,7 @@ func answer(socket io.ReadWriter, done chan<- struct{}) {
 		var exit Exit
 		if _, err := fmt.Sscanf(lines.Text(), questionFormat, &serial); err == nil {
 			_, _ = fmt.Fprintf(socket, answerFormat, serial, describeAll()) // if it fails, so does the next read
-		} else if _, err := fmt.Sscanf(lines.Text(), exitFormat, &exit.Rank, &exit.How); err == nil {
+		} else if _, err := fmt.Sscanf(lines.Text(), exitFormat, &exit.Rank, &exit.How, &exit.Final); err == nil {
 			firstExit.CompareAndSwap(nil, &exit)
 			markExited()
 		}

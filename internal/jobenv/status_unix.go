@@ -97,7 +97,7 @@ func (c *StatusChannel) send(format string, args ...any) error {
 }
 
 // Tell passes on the exit of another rank. It may be called beside Ask.
-func (c *StatusChannel) Tell(e Exit) error { return c.send(exitFormat, e.Rank, e.How) }
+func (c *StatusChannel) Tell(e Exit) error { return c.send(exitFormat, e.Rank, e.How, e.Final) }
 
 // Ask returns what the rank is doing, if it answers before the deadline. It is
 // for one goroutine at a time.

@@ -79,7 +79,7 @@ func TestOtherDescriptorsAreLeftAlone(t *testing.T) {
 
 func TestExitIsKeptForLaterCallers(t *testing.T) {
 	c, _ := inherit(t)
-	want := Exit{Rank: 3, How: "exited with status 0"}
+	want := Exit{Rank: 3, How: "exited with status 0", Final: true}
 	require.NoError(t, c.Tell(want))
 	stop := ServeStatus(says("idle"))
 	require.Equal(t, "idle", ask(t, c))

@@ -34,7 +34,7 @@ func (g Generation) isBefore(other Generation) bool {
 func (r *Registration) isSurvivor() bool { return r.Past != Generation{} }
 
 // isFatal reports whether an exit ends a meeting. One that heals waits for a rank that may be started again.
-func isFatal(exit jobenv.Exit, healing bool) bool { return !healing || exit.Succeeded() }
+func isFatal(exit jobenv.Exit, healing bool) bool { return !healing || exit.Final }
 
 // beginHealing follows the news that the job has run before.
 func (c *coordinator) beginHealing() {

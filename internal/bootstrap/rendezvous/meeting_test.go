@@ -85,10 +85,10 @@ func TestRestartedRankThatIsCancelledIsOneMoreLoss(t *testing.T) {
 	assert.True(t, (<-first).Again)
 }
 
-func TestOnlyARankThatHasEndedWellEndsHealing(t *testing.T) {
+func TestOnlyAFinalExitEndsHealing(t *testing.T) {
 	exits := make(chan jobenv.Exit, 2)
 	exits <- jobenv.Exit{Rank: 2, How: "was killed by SIGKILL"}
-	exits <- jobenv.Exit{Rank: 0, How: "exited with status 0"}
+	exits <- jobenv.Exit{Rank: 0, How: "exited with status 0", Final: true}
 	m := survivor(Named{Name: uuid.NewString()}, 1, 3)
 	m.Exits = exits
 	err := <-attend(testkit.Context(t), m)

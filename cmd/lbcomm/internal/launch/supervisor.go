@@ -184,7 +184,8 @@ func (s *supervisor) awaitRanks() {
 // record notes that a rank has ended for good. remark follows the news of a failure.
 func (s *supervisor) record(e exit, remark string) {
 	number := s.ranks[e.member].number
-	s.announceExit(jobenv.Exit{Rank: number, How: e.String() + remark})
+	// Under --keep-going alone, the user may yet restart a failed rank by hand.
+	s.announceExit(jobenv.Exit{Rank: number, How: e.String() + remark, Final: e.status == 0 || s.job.Restarts > 0})
 	if number == 0 && s.rendezvous != nil {
 		_ = s.rendezvous.Close() // if it was kept for a restart
 	}
