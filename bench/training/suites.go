@@ -73,6 +73,8 @@ func (t tools) suites() (all []suite) {
 		suite{"ddp", "Data-parallel step, 2 ranks", [][]string{{"ddp"}}, t.trainers(2)},
 		suite{"ddp-in-place", "The same with `InPlace`", [][]string{{"ddp"}}, t.trainers(2, "-in-place")},
 		suite{"kfac", "K-FAC step, 1 rank", [][]string{{"kfac"}}, t.trainers(1)},
+		suite{"kfac-async", "K-FAC step, 1+1 ranks with `Async` against 1 rank", [][]string{{"kfac"}},
+			append([]contender{t.lbcomm("step", 2, threadsEnv(1), "-subgrids")}, t.torchrun("step.py", 1)...)},
 		suite{"transformer-tensor", "Transformer step, tensor-parallel on 2 ranks", [][]string{{"tensor"}},
 			t.transformers("-tensor 2 -stages 1 -micro 1")},
 		suite{"transformer-pipeline", "Transformer step, pipelined on 2 ranks", [][]string{{"pipeline"}},

@@ -17,7 +17,10 @@ import (
 	"github.com/lbcomm/lbcomm/lbcomm"
 )
 
-var inPlace = flag.Bool("in-place", false, "set SyncConfig.InPlace")
+var (
+	inPlace  = flag.Bool("in-place", false, "set SyncConfig.InPlace")
+	subgrids = flag.Bool("subgrids", false, "give K-FAC's factors to a secondary grid of half the ranks, with Async")
+)
 
 func main() {
 	flag.Parse()

@@ -104,8 +104,15 @@ func dataParallelStep(ctx context.Context, m *lbcomm.Manager) (float64, error) {
 	})
 }
 
+// kfacStep is timed on the ranks that train. On sub-grids that includes their wait for the secondary
+// grid: each timed interval begins by collecting the inverses of the one before.
 func kfacStep(ctx context.Context, m *lbcomm.Manager) (float64, error) {
 	const interval = 10
+	if *subgrids {
+		if err := m.SplitTrainerGrid(ctx, lbcomm.SubgridConfig{Async: true}); err != nil {
+			return 0, err
+		}
+	}
 	p := newPerceptron(batch, 784, 1024, 1024, 10)
 	var layers []kfac.Layer[float32]
 	var seen []kfac.Samples[float32]
@@ -123,7 +130,10 @@ func kfacStep(ctx context.Context, m *lbcomm.Manager) (float64, error) {
 	}
 	seconds, err := timeTogether(ctx, m.Trainer(), warmUp, samples, func() (err error) {
 		for range interval {
-			err = errors.Join(err, preconditioner.Step(ctx, rate, passes), p.update())
+			err = errors.Join(err, preconditioner.Step(ctx, rate, passes))
+			if m.GridType() != lbcomm.SecondaryGrid {
+				err = errors.Join(err, p.update())
+			}
 		}
 		return err
 	})
