@@ -20,8 +20,9 @@ var errHealing = errors.New("the Manager is healing")
 //
 // Heal first fails this rank's communicators, as [Manager.Shrink] does. If it succeeds,
 // it closes m, and the new Manager has m's counters. If a rank is missing at the
-// deadline, the error names it, and m can shrink, or heal again. Only when a rank
-// freezes in Heal's last step, so that the outcome is unknown, does a failure close m.
+// deadline, or sooner if the launcher knows that it will be, the error is
+// [context.DeadlineExceeded] and names it. m can then shrink, or heal again. A failure
+// closes m only if a rank freezes in Heal's last step, so that the outcome is unknown.
 //
 // It is [engine.ErrInvalid], and fails nothing, on a Manager from [New] or [RunLocal],
 // with the MPI back end, and in a job that has met through its launcher's PMI.

@@ -116,6 +116,37 @@ func TestHealOutlastsASecondDeath(t *testing.T) {
 	}
 }
 
+// pairs has rank 0 crash, while rank 3 waits for rank 2 in their own trainer. Rank 2 heals.
+var pairs = procs.Define("pairs", func(ctx context.Context, _ []string) error {
+	m, err := lbcomm.Init(ctx, engine.Config{})
+	if err != nil {
+		return err
+	}
+	if err := m.SplitTrainers(ctx, 2, 0); err != nil {
+		return err
+	}
+	fmt.Println("split")
+	waitsOn := m.World()
+	if m.World().Rank() == 3 {
+		waitsOn = m.Trainer()
+	}
+	_, err = engine.Recv(ctx, waitsOn, make([]byte, 1), engine.AnySource, 0)
+	fmt.Println("aborted", errors.Is(err, engine.ErrAborted), "lost", errors.Is(err, engine.ErrPeerLost), m.BlamedTrainers(err))
+	_, err = m.Heal(ctx)
+	return err
+})
+
+func TestHealTellsOtherTrainersOfTheLoss(t *testing.T) {
+	t.Parallel()
+	ctx, job := testkit.Context(t), procs.Start(t, procs.Spec{Program: pairs, Size: 4})
+	for _, r := range job {
+		require.NoError(t, r.Await(ctx, "split"))
+	}
+	require.NoError(t, job[0].Process.Kill())
+	require.NoError(t, job[3].Await(ctx, "aborted"))
+	assert.Contains(t, job[3].Output(), "aborted true lost true [0]")
+}
+
 // deserted has rank 2 end well and rank 0 crash, before rank 1 heals.
 var deserted = procs.Define("deserted", func(ctx context.Context, _ []string) error {
 	m, err := lbcomm.Init(ctx, engine.Config{})

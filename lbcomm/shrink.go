@@ -57,7 +57,7 @@ func (m *Manager) interrupt(cause error) {
 		cause = fmt.Errorf("%w after: %w", cause, err)
 	}
 	_ = m.aborts.Close() // trainers that are at work go on until they need this rank
-	m.family.Abort(cause)
+	m.family.Interrupt(cause)
 }
 
 // confirm closes living, and returns what is left of it if a rank has died, or

@@ -20,7 +20,7 @@ spec:
   completionMode: Indexed # sets JOB_COMPLETION_INDEX, which is the rank
   completions: 4
   parallelism: 4
-  backoffLimit: 0 # a restarted pod cannot rejoin a running job
+  backoffLimit: 0 # raise it if the program heals: see docs/clusters.md
   template:
     spec:
       subdomain: train

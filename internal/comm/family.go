@@ -1,6 +1,8 @@
 package comm
 
 import (
+	"errors"
+
 	"github.com/lbcomm/lbcomm/internal/fault"
 	"github.com/lbcomm/lbcomm/stats"
 )
@@ -44,6 +46,15 @@ func (f *Family) ResetStats() {
 
 // Abort aborts every open member.
 func (f *Family) Abort(cause error) { f.fail(fault.OfAbort(f.member.rank, cause)) }
+
+// Interrupt is Abort before a recovery. If cause tells of a lost rank, the peers' errors match that too.
+func (f *Family) Interrupt(cause error) {
+	why := fault.OfAbort(f.member.rank, cause)
+	if loss, ok := errors.AsType[*fault.OpError](cause); ok && errors.Is(loss, fault.ErrPeerLost) {
+		why.First = fault.New(fault.PeerLost, loss.Ranks, "%v", loss)
+	}
+	f.fail(why)
+}
 
 // Fail fails every open member as Comm.Fail does.
 func (f *Family) Fail(cause error) { f.fail(fault.OfError(f.member.rank, cause)) }

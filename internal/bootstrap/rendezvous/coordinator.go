@@ -186,8 +186,8 @@ func (c *coordinator) handle(e event) (urgent bool) {
 	case e.Quit != nil:
 		c.note(c.quitting(g, e.Quit))
 		return true
-	case e.Exit != nil && isFatal(*e.Exit, c.healing):
-		c.note(lostBefore(*e.Exit))
+	case e.Exit != nil:
+		c.note(afterExit(*e.Exit, c.healing))
 	case e.Contact != nil && c.planned && g.contact == nil:
 		g.contact = e.Contact
 		c.contacts++
@@ -273,6 +273,7 @@ func (c *coordinator) welcome(g *client) {
 	g.send(reply{Welcome: &welcome{Rank: g.Rank, Healing: c.healing}})
 }
 
+// note keeps the first fault. f may be nil.
 func (c *coordinator) note(f *failure) {
 	if c.fault == nil {
 		c.fault = f

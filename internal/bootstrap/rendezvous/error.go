@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/lbcomm/lbcomm/internal/fault"
-	"github.com/lbcomm/lbcomm/internal/jobenv"
 )
 
 // Error is a failure to meet. All the ranks that had registered get the same one.
@@ -38,10 +37,6 @@ type failure struct {
 
 func failf(kind fault.Kind, ranks []int, format string, args ...any) *failure {
 	return &failure{Kind: kind, Ranks: ranks, Text: fmt.Sprintf(format, args...)}
-}
-
-func lostBefore(exit jobenv.Exit) *failure {
-	return failf(fault.PeerLost, []int{exit.Rank}, "%v before all ranks had joined", exit)
 }
 
 // abandoned is the Error of a rank whose own context was cancelled.

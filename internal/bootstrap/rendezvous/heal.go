@@ -33,8 +33,17 @@ func (g Generation) isBefore(other Generation) bool {
 
 func (r *Registration) isSurvivor() bool { return r.Past != Generation{} }
 
-// isFatal reports whether an exit ends a meeting. One that heals waits for a rank that may be started again.
-func isFatal(exit jobenv.Exit, healing bool) bool { return !healing || exit.Final }
+// afterExit returns the failure of a meeting whose launcher has seen a rank end, or nil. One that
+// heals waits for that rank. If that is known to be in vain, it ends now as it would at its deadline.
+func afterExit(exit jobenv.Exit, healing bool) *failure {
+	switch {
+	case !healing:
+		return failf(fault.PeerLost, []int{exit.Rank}, "%v before all ranks had joined", exit)
+	case exit.Final:
+		return failf(fault.TimedOut, []int{exit.Rank}, "%v, so it will not join by any deadline", exit)
+	}
+	return nil
+}
 
 // beginHealing follows the news that the job has run before.
 func (c *coordinator) beginHealing() {

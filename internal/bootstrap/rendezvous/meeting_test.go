@@ -93,7 +93,7 @@ func TestOnlyAFinalExitEndsHealing(t *testing.T) {
 	m.Exits = exits
 	err := <-attend(testkit.Context(t), m)
 	require.NotNil(t, err)
-	assert.Equal(t, []any{fault.PeerLost, []int{0}, false}, []any{err.Kind, err.Ranks, err.Again})
+	assert.Equal(t, []any{fault.TimedOut, []int{0}, false}, []any{err.Kind, err.Ranks, err.Again})
 }
 
 func TestTooManyNewcomersFailAll(t *testing.T) {

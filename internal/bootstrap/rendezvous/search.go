@@ -90,8 +90,8 @@ func search(ctx context.Context, m Meeting) (net.Conn, *Error) {
 				m.Logger.Debug("no rendezvous yet", zap.Error(lastErr))
 			}
 		case exit := <-m.Exits:
-			if isFatal(exit, m.Self.Healing) {
-				return nil, lostBefore(exit).asError()
+			if f := afterExit(exit, m.Self.Healing); f != nil {
+				return nil, f.asError()
 			}
 		case <-late:
 			m.Logger.Warn(m.explainSearch(lastErr))
