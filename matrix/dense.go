@@ -146,8 +146,25 @@ func (m *Dense[T]) Slice(i, k, j, l int) *Dense[T] {
 	if i < 0 || i > k || k > m.rows || j < 0 || j > l || l > m.cols {
 		panic(fmt.Errorf("matrix: slice [%d:%d, %d:%d] of a %d×%d matrix", i, k, j, l, m.rows, m.cols))
 	}
-	part := &Dense[T]{rows: k - i, cols: l - j, stride: m.stride, remote: m.remote}
-	first, n := i*m.stride+j, span(part.rows, part.cols, part.stride)
+	return m.view(i*m.stride+j, k-i, l-j, m.stride)
+}
+
+// Reshape returns a view of m's elements, row by row, in another shape. It panics if their
+// number differs, or if m's rows have gaps between them, as those of a Slice may.
+func (m *Dense[T]) Reshape(rows, cols int) *Dense[T] {
+	n := m.rows * m.cols
+	if checkDims[T](rows, cols) != nil || rows*cols != n || span(m.rows, m.cols, m.stride) != n {
+		panic(fmt.Errorf("matrix: reshape to %d×%d of a %d×%d matrix with stride %d", rows, cols, m.rows, m.cols, m.stride))
+	}
+	return m.view(0, rows, cols, cols)
+}
+
+// Diagonal returns a view of m's main diagonal, as one column.
+func (m *Dense[T]) Diagonal() *Dense[T] { return m.view(0, min(m.rows, m.cols), 1, m.stride+1) }
+
+// view returns a matrix that starts at element first of m's memory.
+func (m *Dense[T]) view(first, rows, cols, stride int) *Dense[T] {
+	part, n := &Dense[T]{rows: rows, cols: cols, stride: stride, remote: m.remote}, span(rows, cols, stride)
 	switch {
 	case n == 0:
 	case m.remote == nil:

@@ -60,6 +60,19 @@ func Scale[F float32 | float64](dst Matrix[F], alpha F, a Matrix[F]) error {
 	return failure(name, space.Apply(device.Formula{Op: device.Scale, Alpha: float64(alpha)}, v[0], device.View{}, v[1]))
 }
 
+// Fill sets every element of dst's local part to value.
+func Fill[F float32 | float64](dst Matrix[F], value F) error {
+	const name = "fill"
+	local, err := locate(dst)
+	if err != nil {
+		return invalid(name, err)
+	}
+	if local.Empty() {
+		return nil
+	}
+	return failure(name, local.space.Apply(device.Formula{Op: device.Fill, Alpha: float64(value)}, local.View, device.View{}, device.View{}))
+}
+
 // Convert sets the local part of dst to that of src, by the rules of [AddScaled]. Each type
 // is float32, float64, [engine.Float16] or [engine.BFloat16]. Every element is rounded once,
 // to nearest with ties to even.

@@ -190,6 +190,31 @@ func (s *fakeStream) SumSquaresAll(ctx context.Context, sums []float64, views []
 	}), s.Sync(ctx))
 }
 
+func (s *fakeStream) Dot(ctx context.Context, a, b device.View) (float64, error) {
+	if err := s.Sync(ctx); err != nil {
+		return 0, err
+	}
+	return device.Host.Dot(ctx, s.onHost(a), s.onHost(b))
+}
+
+func (s *fakeStream) CopySymmetric(dst, src device.View) error {
+	return s.enqueue(func() error { return device.Host.CopySymmetric(s.onHost(dst), s.onHost(src)) })
+}
+
+func (s *fakeStream) Invert(m device.View) (int, error) {
+	if err := s.tail().Wait(); err != nil {
+		return 0, err
+	}
+	return device.Host.Invert(s.onHost(m))
+}
+
+func (s *fakeStream) Eigen(m, values device.View) error {
+	if err := s.tail().Wait(); err != nil {
+		return err
+	}
+	return device.Host.Eigen(s.onHost(m), s.onHost(values))
+}
+
 func (*fakeStream) UpdateAll(vector.Rule, vector.Coefficients[float64], []device.Weights) error {
 	return errors.ErrUnsupported // only optimizers use it
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"gonum.org/v1/gonum/blas"
 	"gonum.org/v1/gonum/blas/gonum"
 	"gonum.org/v1/gonum/mat"
 
@@ -66,18 +67,54 @@ func TestSymmetricEigenRefusals(t *testing.T) {
 	assert.NoError(t, matrix.SymmetricEigen(zeros(0, 0), zeros(1, 0)))
 }
 
-func TestSymmetricEigenIsForTheHost(t *testing.T) {
-	everywhere(t, func(t *testing.T, s site) {
+func TestSymmetricFunctionsEverywhere(t *testing.T) {
+	everywhereAndOnFakeDriver(t, func(t *testing.T, s site) {
 		s.run(t, 1, func(r *rank) {
-			m := dense(r, 2, 2, constant[float32](1))
-			err := matrix.SymmetricEigen(m, dense(r, 1, 2, constant[float32](0)))
-			if m.Stream() == nil {
-				assert.NoError(t, err)
-			} else {
-				r.fails(t, err, engine.ErrInvalid, "on a device")
+			for _, n := range []int{1, 2, 45} {
+				checkSymmetric[float32](t, r, n, 1e-4)
+				checkSymmetric[float64](t, r, n, 1e-12)
 			}
+			indefinite, values := matrix.NewDense(2, 2, []float32{1, 2, 2, 1}).At, dense(r, 1, 2, constant[float32](0))
+			r.fails(t, matrix.CholeskyInverse(dense(r, 2, 2, indefinite)), matrix.ErrNotPositiveDefinite, "leading 2×2 block")
+			r.fails(t, matrix.SymmetricEigen(dense(r, 2, 2, constant(float32(math.Inf(1)))), values), engine.ErrInvalid, "all must be finite")
+			holds(r, values, constant[float32](0))
+			r.fails(t, matrix.SymmetricEigen(dense(r, 2, 2, constant[float32](math.MaxFloat32)), values), engine.ErrInvalid, "overflows")
+			r.fails(t, matrix.PackUpper(values, dense(r, 2, 2, indefinite)), engine.ErrInvalid, "must be 1×3")
+			r.fails(t, matrix.UnpackUpper(values, values), engine.ErrInvalid, "must be square")
 		})
 	})
+}
+
+// checkSymmetric works on views whose lower triangles are NaN.
+func checkSymmetric[F float32 | float64](t *testing.T, r *rank, n int, tolerance float64) {
+	at := func(i, j int) F { return F(math.Sin(float64(1+i*j+i+j)) + float64(n*max(0, 1-(i-j)*(i-j)))) }
+	upper := func() *matrix.Dense[F] {
+		return dense(r, n, n+1, func(i, j int) F { return []F{F(math.NaN()), at(i, j-1)}[min(1, max(0, j-i))] }).Slice(0, n, 1, n+1)
+	}
+	assertProduct := func(want, a, b *matrix.Dense[F]) {
+		difference := dense(r, n, n, constant[F](0))
+		check(matrix.Convert(difference, want))
+		check(matrix.LocalGemm(blas.NoTrans, blas.NoTrans, 1, a, b, -1, difference))
+		assert.Less(t, must(matrix.LocalNorm(difference)), tolerance*must(matrix.LocalNorm(want)), "order %d", n)
+	}
+
+	packed, whole := dense(r, 1, n*(n+1)/2, constant[F](0)), upper()
+	check(matrix.PackUpper(packed, whole))
+	holds(r, packed.Slice(0, 1, 0, n), at)
+	check(matrix.Fill(whole, 0))
+	check(matrix.UnpackUpper(whole, packed))
+	holds(r, whole, at)
+
+	inverse, identity := upper(), dense(r, n, n, constant[F](0))
+	check(matrix.Fill(identity.Diagonal(), 1))
+	check(matrix.CholeskyInverse(inverse))
+	assertProduct(identity, whole, inverse)
+
+	vectors, values, scaled := upper(), dense(r, 1, n, constant[F](0)), identity
+	check(matrix.SymmetricEigen(vectors, values))
+	check(matrix.MulElem(scaled, vectors, values))
+	assertProduct(scaled, whole, vectors)
+	assert.InEpsilon(t, math.Sqrt(float64(n)), must(matrix.LocalNorm(vectors)), tolerance)
 }
 
 func TestSymmetricEigenDoesNotAllocate(t *testing.T) {

@@ -13,7 +13,7 @@ type Op uint8
 
 // The operations.
 const (
-	Clear     Op = iota // 0
+	Fill      Op = iota // Alpha
 	Scale               // Alpha·b
 	AddScaled           // a + Alpha·b, with the product rounded before the sum
 	Multiply            // a·b
@@ -66,7 +66,7 @@ func Gemm(s Space, p Product) error {
 	case p.Alpha != 0 && !p.A.Empty():
 		return s.Gemm(p)
 	case p.Beta == 0:
-		return s.Apply(Formula{Op: Clear}, p.C, View{}, View{})
+		return s.Apply(Formula{Op: Fill}, p.C, View{}, View{})
 	case p.Beta == 1:
 		return nil
 	}

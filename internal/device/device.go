@@ -51,6 +51,11 @@ type Space interface {
 	ScaleAll(dst []View, alpha float64, src []View) error
 
 	Updater
+	Solver
+
+	// Dot returns the sum, in float64, of the products of a's and b's corresponding elements.
+	// The views are row-major, not empty, and of one shape and type: Float32 or Float64. It waits as Download does.
+	Dot(ctx context.Context, a, b View) (float64, error)
 
 	// Gemm computes a product.
 	Gemm(p Product) error

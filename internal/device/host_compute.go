@@ -1,6 +1,8 @@
 package device
 
 import (
+	"math"
+
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/kernel/gemm"
 	"github.com/lbcomm/lbcomm/internal/kernel/vector"
@@ -92,8 +94,8 @@ const droppedByTF32, droppedByBF16 = 13, 16
 
 func applyToRun[F gemm.Float](f Formula, dst, a, b []F) {
 	switch f.Op {
-	case Clear:
-		clear(dst)
+	case Fill:
+		fill(dst, F(f.Alpha))
 	case Scale:
 		vector.Scale(dst, F(f.Alpha), b)
 	case AddScaled:
@@ -106,5 +108,15 @@ func applyToRun[F gemm.Float](f Formula, dst, a, b []F) {
 		vector.Round(elem.Slice[float32](elem.Bytes(dst)), elem.Slice[float32](elem.Bytes(b)), droppedByTF32)
 	case RoundBF16:
 		vector.Round(elem.Slice[float32](elem.Bytes(dst)), elem.Slice[float32](elem.Bytes(b)), droppedByBF16)
+	}
+}
+
+func fill[F gemm.Float](dst []F, value F) {
+	if math.Float64bits(float64(value)) == 0 {
+		clear(dst)
+		return
+	}
+	for i := range dst {
+		dst[i] = value
 	}
 }

@@ -42,7 +42,8 @@ type Context struct {
 	frees   frees
 	scratch Pool
 	staging stagingPool
-	blas    blasHandles
+	blas    handles[driver.BLAS]
+	solvers handles[driver.Solver]
 
 	exporter *ipc.Exporter
 	mappings *ipc.Cache
@@ -93,6 +94,7 @@ func (c *Context) open() (err error) {
 	c.Context = exclusive{opened}
 	undo(c.Close)
 	undo(c.blas.close)
+	undo(c.solvers.close)
 	if err := c.kernels.load(c.Context); err != nil {
 		return fmt.Errorf("loading the kernels, which need compute capability 7.0 and CUDA 11.7: %w", err)
 	}

@@ -105,3 +105,5 @@ func (c exclusive) Function(m driver.Module, name string) (driver.Function, erro
 }
 
 func (c exclusive) NewBLAS() (driver.BLAS, error) { return changeMemoryFor(c.Context.NewBLAS) }
+
+func (c exclusive) NewSolver() (driver.Solver, error) { return changeMemoryFor(c.Context.NewSolver) }

@@ -46,6 +46,7 @@ func (c *Context) track(s driver.Stream, err error) (driver.Stream, error) {
 // CloseStream destroys an idle stream from NewStream.
 func (c *Context) CloseStream(s driver.Stream) error {
 	c.blas.release(s)
+	c.solvers.release(s)
 	c.streams.mu.Lock()
 	defer c.streams.mu.Unlock()
 	delete(c.streams.private, s)

@@ -9,7 +9,7 @@ struct Operand {
 };
 
 // The values of device.Op.
-enum Op { Clear, Scale, AddScaled, Multiply, Divide, RoundTF32, RoundBF16 };
+enum Op { Fill, Scale, AddScaled, Multiply, Divide, RoundTF32, RoundBF16 };
 
 // Strided is up to three matrices of one shape. An operand that is not used has no address.
 struct Strided {
@@ -63,7 +63,7 @@ template <typename T> __device__ void apply(const Strided &m) {
       if (op >= RoundTF32) return dropBits(b, op == RoundTF32 ? 13 : 16);
     }
     const T product = (op == Multiply ? a : alpha) * b;
-    return op == Clear ? 0 : op == AddScaled ? a + product : product;
+    return op == Fill ? alpha : op == AddScaled ? a + product : product;
   });
 }
 
@@ -130,6 +130,22 @@ template <typename T> __device__ void transpose(const Strided &m) {
     }
   }
 }
+
+// Sets dst to the symmetric matrix whose upper triangle b has. An operand whose rowStep is 0 is packed.
+template <typename T> __device__ void copySymmetric(const Strided &m) {
+  const auto element = [&](const Operand &o, u64 i, u64 j) -> T & {
+    return at<T>(o.rowStep ? o.element(i, j) : o.addr + (i * m.cols - i * (i + 1) / 2 + j) * sizeof(T));
+  };
+  for (u64 i = u64(blockIdx.y) * blockDim.y + threadIdx.y; i < m.rows; i += u64(gridDim.y) * blockDim.y) {
+    for (u64 j = u64(blockIdx.x) * blockDim.x + threadIdx.x; j < m.cols; j += u64(gridDim.x) * blockDim.x) {
+      if (j < i && m.dst.rowStep) element(m.dst, i, j) = element(m.b, j, i);
+      if (j >= i && m.dst.addr != m.b.addr) element(m.dst, i, j) = element(m.b, i, j);
+    }
+  }
+}
+
+extern "C" __global__ void symmetric_float32(const Strided m) { copySymmetric<float>(m); }
+extern "C" __global__ void symmetric_float64(const Strided m) { copySymmetric<double>(m); }
 
 constexpr unsigned maxLoops = 6;
 

@@ -21,10 +21,11 @@ type MatrixWork string
 
 // The kinds of work. Their values begin the kernels' names.
 const (
-	Applies    MatrixWork = "apply" // a formula
-	Copies     MatrixWork = "copy"  // or converts
-	Transposes MatrixWork = "transpose"
-	CopiesNest MatrixWork = "nest"
+	Applies         MatrixWork = "apply" // a formula
+	Copies          MatrixWork = "copy"  // or converts
+	Transposes      MatrixWork = "transpose"
+	CopiesNest      MatrixWork = "nest"
+	CopiesSymmetric MatrixWork = "symmetric"
 )
 
 // MatrixKernel identifies a kernel of matrix.cu.
@@ -43,7 +44,10 @@ func (k MatrixKernel) Name() string {
 
 // MatrixKernels lists the kernels of matrix.cu.
 func MatrixKernels() iter.Seq[MatrixKernel] {
-	kernels := []MatrixKernel{{Applies, elem.Float32, elem.Float32}, {Applies, elem.Float64, elem.Float64}}
+	var kernels []MatrixKernel
+	for _, t := range []elem.Type{elem.Float32, elem.Float64} {
+		kernels = append(kernels, MatrixKernel{Applies, t, t}, MatrixKernel{CopiesSymmetric, t, t})
+	}
 	for dst := elem.Int8; dst < elem.NumTypes; dst++ {
 		if dst == copiedAs(dst) {
 			kernels = append(kernels, copier(Copies, dst), copier(Transposes, dst), copier(CopiesNest, dst))
@@ -105,6 +109,22 @@ func (c *Context) transpose(dst, src device.View, s driver.Stream) error {
 	m := &Strided{Rows: uint64(dst.Rows), Cols: uint64(dst.Cols), Dst: operandOf(dst), B: operandOf(src)}
 	g := driver.Geometry{Grid: [3]int{tiles(dst.Cols), tiles(dst.Rows), 1}, Block: [3]int{tileSide, blockThreads / tileSide, 1}}
 	return c.Launch(c.matrix.functions[copier(Transposes, dst.Type)], g, BytesOf(m), s)
+}
+
+// CopySymmetric queues device.Space's CopySymmetric.
+func (c *Context) CopySymmetric(dst, src device.View, s driver.Stream) error {
+	const side = 16 // of a block, so that reading down a column uses whole sectors too
+	order := max(dst.Rows, src.Rows)
+	operand := func(v device.View) Operand {
+		if v.Rows < order {
+			v.RowStep = 0
+		}
+		return operandOf(v)
+	}
+	m := &Strided{Rows: uint64(order), Cols: uint64(order), Dst: operand(dst), B: operand(src)}
+	blocks := min((order+side-1)/side, maxGridSide)
+	g := driver.Geometry{Grid: [3]int{blocks, blocks, 1}, Block: [3]int{side, side, 1}}
+	return c.Launch(c.matrix.functions[MatrixKernel{CopiesSymmetric, dst.Type, dst.Type}], g, BytesOf(m), s)
 }
 
 // Nest is the argument of the kernels that copy a device.Nest. matrix.cu describes it.

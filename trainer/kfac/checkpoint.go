@@ -1,13 +1,16 @@
 package kfac
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"slices"
 
+	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer/checkpoint"
 )
 
-// A snapshot is a copy of this rank's state in float64, which Save reads and Load overwrites.
+// A snapshot is a copy of this rank's state on the host and in float64, which Save reads and Load overwrites.
 // Being a copy, it is out of reach of the transfers in the background, and a Load that fails
 // spoils nothing.
 type snapshot struct {
@@ -17,12 +20,15 @@ type snapshot struct {
 	due        bool
 	hasSamples bool
 
-	averages, moments []float64
+	averages, moments *matrix.Dense[float64]
 	current, next     savedOutcome
 }
 
 // savedOutcome has an outcome's doubles in the place of their rounded values.
-type savedOutcome struct{ summary, data []float64 }
+type savedOutcome struct {
+	summary []float64
+	data    *matrix.Dense[float64]
+}
 
 // loadMark tells a snapshot that was loaded from one that was saved. Load assigns values
 // only once it has succeeded. The version also keeps it from being a zero value, for which no
@@ -60,25 +66,31 @@ func (p *Preconditioner[T]) CheckpointState() checkpoint.State {
 		state["failure"] = checkpoint.Torn(fmt.Errorf("the Preconditioner has failed, perhaps halfway through a step: %w", p.failure))
 	}
 	if p.applier != nil {
-		s.current = p.current.save(true)
+		s.current = p.current.save(s, true)
 		state["current"] = p.current.entries(s.current)
 	}
 	v := p.inverter
 	if v == nil {
 		return state
 	}
-	s.next = p.next.save(p.due)
-	s.hasSamples, s.averages, s.moments = v.hasSamples, slices.Clone(v.averages), slices.Clone(v.moments)
+	s.next = p.next.save(s, p.due)
+	s.hasSamples, s.averages, s.moments = v.hasSamples, fetch(s, v.averages), fetch(s, v.moments)
 	averages := p.next.momentEntries(s.moments)
 	for _, k := range v.packing.ownedBy(p.peers.Rank()) {
-		averages[fmt.Sprintf("%d.%s", k/2, factorNames[k%2])] = asRow(inBlock(s.averages, v.packing, k))
+		averages[fmt.Sprintf("%d.%s", k/2, factorNames[k%2])] = inBlock(s.averages, v.packing, k)
 	}
 	state["next"], state["has_samples"], state["averages"] = p.next.entries(s.next), &s.hasSamples, averages
 	return state
 }
 
-// resume takes over the snapshot if a Load has filled it. The new next outcome
-// has memory of its own, since a transfer may still use the old one's.
+// fetch returns a copy of a row for s. If that fails, so will Save.
+func fetch(s *snapshot, row *matrix.Dense[float64]) *matrix.Dense[float64] {
+	elements, err := download(context.Background(), row)
+	s.mark.failure = cmp.Or(s.mark.failure, err)
+	return asRow(elements)
+}
+
+// resume takes over the snapshot if a Load has filled it.
 func (p *Preconditioner[T]) resume() {
 	s := p.snapshot
 	if s == nil || !s.mark.loaded {
@@ -86,55 +98,86 @@ func (p *Preconditioner[T]) resume() {
 	}
 	p.snapshot = nil
 	p.schedule.step, p.schedule.damping = s.step, s.damping
-	p.next, p.due, p.started = p.next.blank(), s.due, false
-	if p.applier != nil {
-		p.current.restore(s.current)
-		p.applier.install(p.current)
-	}
-	if v := p.inverter; v != nil {
-		p.next.restore(s.next)
-		v.hasSamples, v.averages, v.moments = s.hasSamples, s.averages, s.moments
+	if p.err == nil {
+		_ = p.fail(p.restore(context.Background(), s)) // the next Step returns it
 	}
 }
 
-// save returns zeros for what does not matter, so that all ranks' copies are equal.
-func (o *outcome[T]) save(matters bool) savedOutcome {
-	s := savedOutcome{make([]float64, len(o.summary)), make([]float64, len(o.data))}
-	if !matters {
-		return s
-	}
-	copy(s.summary, o.summary)
-	if o.usable() {
-		convert(s.data, o.data)
-		for k := range o.packing.lens {
-			copy(inBuffer(s.data, o.packing, k), inBuffer(o.doubles, o.doublePacking, k))
+func (p *Preconditioner[T]) restore(ctx context.Context, s *snapshot) error {
+	if p.transfers != nil { // both sides have begun those that are under way, since they have taken the same steps
+		if err := p.transfers.finish(ctx); err != nil {
+			return err
 		}
 	}
-	return s
+	p.due, p.started = s.due, false
+	if p.applier != nil {
+		if err := p.current.restore(ctx, s.current); err != nil {
+			return err
+		}
+		if err := p.applier.install(p.current); err != nil {
+			return err
+		}
+	}
+	v := p.inverter
+	if v == nil {
+		return nil
+	}
+	v.hasSamples = s.hasSamples
+	return cmp.Or(p.next.restore(ctx, s.next), matrix.Copy(ctx, v.averages, s.averages), matrix.Copy(ctx, v.moments, s.moments))
 }
 
-func (o *outcome[T]) restore(s savedOutcome) {
-	copy(o.summary, s.summary)
-	convert(o.data, s.data)
-	o.placeDoubles()
-	for k := range o.packing.lens {
-		copy(inBuffer(o.doubles, o.doublePacking, k), inBuffer(s.data, o.packing, k))
+// save returns zeros for what does not matter, so that all ranks' copies are equal. If it fails, so will the Save of s.
+func (o *outcome[T]) save(s *snapshot, matters bool) savedOutcome {
+	saved := savedOutcome{make([]float64, len(o.summary)), matrix.NewDense[float64](1, lenOf(o.data), nil)}
+	if matters && s.mark.failure == nil {
+		copy(saved.summary, o.summary)
+		s.mark.failure = o.saveData(context.Background(), saved.data)
 	}
+	return saved
+}
+
+func (o *outcome[T]) saveData(ctx context.Context, dst *matrix.Dense[float64]) error {
+	if !o.usable() {
+		return nil
+	}
+	data, err := download(ctx, o.data)
+	err = cmp.Or(err, matrix.Convert(dst, asRow(data)))
+	for k, n := range o.doublePacking.lens {
+		if n > 0 {
+			err = cmp.Or(err, matrix.Copy(ctx, inRow(dst, o.packing, k), inRow(o.doubles, o.doublePacking, k)))
+		}
+	}
+	return err
+}
+
+func (o *outcome[T]) restore(ctx context.Context, s savedOutcome) error {
+	copy(o.summary, s.summary)
+	if err := o.placeDoubles(); err != nil {
+		return err
+	}
+	data := matrix.NewDense[T](1, lenOf(o.data), nil)
+	err := cmp.Or(matrix.Convert(data, s.data), matrix.Copy(ctx, o.data, data))
+	for k, n := range o.doublePacking.lens {
+		if n > 0 {
+			err = cmp.Or(err, matrix.Copy(ctx, inRow(o.doubles, o.doublePacking, k), inRow(s.data, o.packing, k)))
+		}
+	}
+	return err
 }
 
 // entries names the parts of s by layer, and not by owner, so that they fit any layout.
 func (o *outcome[T]) entries(s savedOutcome) checkpoint.State {
-	state := o.momentEntries(s.data[o.packing.total:])
+	state := o.momentEntries(colsOf(s.data, o.packing.total, lenOf(s.data)))
 	state["summary"] = asRow(s.summary)
 	for k, n := range o.packing.lens {
 		if n > 0 {
-			state[fmt.Sprintf("%d.%s.%s", k/2, factorNames[k%2], o.model[k/2].kind())] = asRow(inBuffer(s.data, o.packing, k))
+			state[fmt.Sprintf("%d.%s.%s", k/2, factorNames[k%2], o.model[k/2].kind())] = inRow(s.data, o.packing, k)
 		}
 	}
 	return state
 }
 
-func (o *outcome[T]) momentEntries(moments []float64) checkpoint.State {
+func (o *outcome[T]) momentEntries(moments *matrix.Dense[float64]) checkpoint.State {
 	state := checkpoint.State{}
 	for i := range o.model {
 		if m := momentsIn(moments, o, i); m != nil {

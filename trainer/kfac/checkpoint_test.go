@@ -35,7 +35,7 @@ func (s *session) saveAt(ctx context.Context, step int, dir string) error {
 
 // finishFrom loads a checkpoint, and trains to the end.
 func (s *session) finishFrom(ctx context.Context, dir string) error {
-	if err := errors.Join(checkpoint.Load(ctx, s.m.World(), dir, s.state()), s.storeDist(0)); err != nil {
+	if err := errors.Join(checkpoint.Load(ctx, s.m.World(), dir, s.state()), s.store(ctx, 0)); err != nil {
 		return err
 	}
 	return s.trainUntil(ctx, steps)

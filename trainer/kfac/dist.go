@@ -1,11 +1,13 @@
 package kfac
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/matrix"
 )
@@ -30,7 +32,7 @@ func distShape[T float](d *matrix.Dist[T]) (s shape) {
 
 // makeWhole gives a model-parallel layer whole matrices, through which the rest of this
 // package sees it. Weights and gradients share them, as they are never needed at once.
-func (l *Layer[T]) makeWhole(runsPasses bool) error {
+func (l *Layer[T]) makeWhole(mem *memory, runsPasses bool) (err error) {
 	d := l.Dist
 	if len(l.weights())+len(l.grads()) > 0 {
 		return errors.New("it has both Dist and matrices of its own; want one or the other")
@@ -39,8 +41,8 @@ func (l *Layer[T]) makeWhole(runsPasses bool) error {
 		switch s := distShape(part); {
 		case max(s.rows, s.cols) > maxWidth:
 			return fmt.Errorf("its Dist has a matrix of %v; want at most %d rows and columns", s, maxWidth)
-		case onDevice(part.Local()):
-			return errors.New("its Dist is on a device; want host matrices")
+		case elsewhere(mem.stream, part.Local()):
+			return fmt.Errorf("its Dist is not all %s, where the first weights are", describePlace(mem.stream))
 		case part.Grid() == nil || runsPasses && !part.Grid().Member():
 			return errors.New("this rank is no member of the grid of Dist")
 		}
@@ -50,15 +52,18 @@ func (l *Layer[T]) makeWhole(runsPasses bool) error {
 		if value == nil && grad == nil {
 			return nil, nil
 		}
-		m := matrix.NewDense[T](s.rows, s.cols, nil)
+		m, errValue := newMatrix[T](mem, s)
+		err = cmp.Or(err, errValue)
 		if s != t { // for validate to refuse
-			return m, matrix.NewDense[T](t.rows, t.cols, nil)
+			other, errGrad := newMatrix[T](mem, t)
+			err = cmp.Or(err, errGrad)
+			return m, other
 		}
 		return m, m
 	}
 	l.Weights, l.WeightGrad = whole(d.Weights, d.WeightGrad)
 	l.Bias, l.BiasGrad = whole(d.Bias, d.BiasGrad)
-	return nil
+	return err
 }
 
 // eachDist calls f with the weights, or the gradients, of the model-parallel layers, and with
@@ -100,8 +105,8 @@ func (p *Preconditioner[T]) redistribute(ctx context.Context, dst, src *matrix.D
 }
 
 // localize returns samples in which the model-parallel layers have whole rows too, and as many
-// samples on each rank as the other layers have.
-func (p *Preconditioner[T]) localize(ctx context.Context, samples []Samples[T]) (_ []Samples[T], err error) {
+// samples on each rank as the other layers have. The new matrices are in mem.
+func (p *Preconditioner[T]) localize(ctx context.Context, mem *memory, samples []Samples[T]) (_ []Samples[T], err error) {
 	if len(samples) != len(p.model) {
 		return samples, nil // for check to refuse
 	}
@@ -112,10 +117,10 @@ func (p *Preconditioner[T]) localize(ctx context.Context, samples []Samples[T]) 
 			continue
 		}
 		s := &samples[i]
-		if err := checkDistSamples(l, *s); err != nil {
+		if err := checkDistSamples(l, *s, mem.stream); err != nil {
 			return nil, invalid("%s: %v", p.model.label(i), err)
 		}
-		*s, err = p.dealSamples(ctx, *s)
+		*s, err = p.dealSamples(ctx, mem, *s)
 		if err != nil {
 			return nil, err
 		}
@@ -132,20 +137,20 @@ func (p *Preconditioner[T]) localize(ctx context.Context, samples []Samples[T]) 
 		if sum(held) != sum(wanted) {
 			return nil, invalid("%s: the ranks have %d samples in all; want %d, as in the other layers", p.model.label(i), sum(held), sum(wanted))
 		}
-		if err := p.rebalance(ctx, s, held, wanted); err != nil {
+		if err := p.rebalance(ctx, mem, s, held, wanted); err != nil {
 			return nil, err
 		}
 	}
 	return samples, nil
 }
 
-func checkDistSamples[T float](l Layer[T], s Samples[T]) error {
+func checkDistSamples[T float](l Layer[T], s Samples[T], stream matrix.Stream) error {
 	x, e, cols := distShape(s.DistInputs), distShape(s.DistErrors), l.sampleCols()
 	switch {
 	case s.DistInputs == nil || s.DistErrors == nil || s.Inputs != nil || s.Errors != nil:
 		return errors.New("a layer with Dist takes DistInputs and DistErrors, and not Inputs or Errors")
-	case onDevice(s.DistInputs.Local(), s.DistErrors.Local()):
-		return errors.New("the samples are on a device; want host matrices")
+	case elsewhere(stream, s.DistInputs.Local(), s.DistErrors.Local()):
+		return fmt.Errorf("the samples are not %s, where the layers are", describePlace(stream))
 	case s.DistInputs.Grid() == nil || !s.DistInputs.Grid().Member():
 		return errors.New("this rank is no member of the grid of DistInputs")
 	case x.cols != cols[inputFactor] || e != shape{x.rows, cols[errorFactor]}:
@@ -156,15 +161,16 @@ func checkDistSamples[T float](l Layer[T], s Samples[T]) error {
 
 // dealSamples deals a layer's samples to the ranks of their grid. The errors become those of each
 // sample's own loss.
-func (p *Preconditioner[T]) dealSamples(ctx context.Context, s Samples[T]) (Samples[T], error) {
+func (p *Preconditioner[T]) dealSamples(ctx context.Context, mem *memory, s Samples[T]) (Samples[T], error) {
 	positions, rows := max(s.Positions, 1), distShape(s.DistInputs).rows
 	layout := matrix.Layout{Rows: matrix.VC.Block(positions), Cols: matrix.Star}
 	var parts [2]*matrix.Dense[T]
 	for f, src := range []*matrix.Dist[T]{s.DistInputs, s.DistErrors} {
-		dealt, err := matrix.NewDist[T](s.DistInputs.Grid(), rows, distShape(src).cols, layout)
+		dealt, err := matrix.NewDistOn[T](mem.stream, s.DistInputs.Grid(), rows, distShape(src).cols, layout)
 		if err != nil {
 			return s, err
 		}
+		mem.owned[dealt] = struct{}{}
 		if err := p.redistribute(ctx, dealt, src); err != nil {
 			return s, err
 		}
@@ -182,16 +188,25 @@ func (p *Preconditioner[T]) countSamples(ctx context.Context, s Samples[T]) ([]i
 
 // rebalance moves dealt samples from the ranks that hold them to those that want them, and makes
 // their errors those of the mean loss there.
-func (p *Preconditioner[T]) rebalance(ctx context.Context, s *Samples[T], held, wanted []int) error {
+func (p *Preconditioner[T]) rebalance(ctx context.Context, mem *memory, s *Samples[T], held, wanted []int) error {
 	rank := p.side.Rank()
 	for _, part := range []**matrix.Dense[T]{&s.Inputs, &s.Errors} {
 		cols := shapeOf(*part).cols
-		recv, send := engine.Blocks{Counts: overlaps(wanted, held, rank, s.Positions*cols)}, engine.Blocks{Counts: overlaps(held, wanted, rank, s.Positions*cols)}
-		moved := make([]T, sum(recv.Counts))
-		if err := engine.AllToAllV(ctx, p.side, moved, pack(nil, present(*part)), recv, send); err != nil {
+		moved, err := newMatrix[T](mem, shape{wanted[rank], s.Positions * cols}) // a row for each sample
+		if err != nil {
 			return err
 		}
-		*part = matrix.NewDense(wanted[rank]*s.Positions, cols, moved)
+		var requests []*async.Request
+		for from, rows := range divide(moved, overlaps(wanted, held, rank), rowsOf) {
+			requests = append(requests, matrix.IRecv(ctx, p.side, rows, from, 0, nil))
+		}
+		for to, rows := range divide((*part).Reshape(held[rank], s.Positions*cols), overlaps(held, wanted, rank), rowsOf) {
+			requests = append(requests, matrix.ISend(ctx, p.side, rows, to, 0))
+		}
+		if err := async.WaitAll(requests...); err != nil {
+			return err
+		}
+		*part = moved.Reshape(wanted[rank]*s.Positions, cols)
 	}
 	return matrix.Scale(s.Errors, 1/T(max(wanted[rank], 1)), s.Errors)
 }

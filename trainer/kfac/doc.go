@@ -28,7 +28,8 @@
 // All ranks of a trainer, on both sides, call [New], then [Preconditioner.Step]
 // equally often, then [Preconditioner.Close]. Secondary ranks may instead step until they get
 // [ErrStopped]. A Preconditioner has communicators of its own, keeps no samples by reference,
-// and is for one goroutine. Matrices are in host memory, and may be views.
+// and is for one goroutine. Matrices may be views, and are on the host or on a device, where
+// the built-in methods need cuSOLVER.
 //
 // After [ErrNotFinite] training goes on. Any other failure on one rank fails all, under the
 // rules of package engine, and every later Step returns it. Secondary ranks wait from one

@@ -1,8 +1,11 @@
 package kfac_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+
+	"gonum.org/v1/gonum/blas"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/lbcomm"
@@ -13,24 +16,27 @@ import (
 // ekfacMethod keeps Eigen's basis, and in it divides by the mean square of the samples' gradients.
 type ekfacMethod struct{ kfac.Method[float64] }
 
+// rotate takes m into the eigenbasis with (Trans, NoTrans), and out of it with (NoTrans, Trans).
+func rotate(dst, m *matrix.Dense[float64], s *kfac.State[float64], left, right blas.Transpose) error {
+	return cmp.Or(matrix.LocalGemm(left, blas.NoTrans, 1, s.Input.Matrix, m, 0, s.Scratch),
+		matrix.LocalGemm(blas.NoTrans, right, 1, s.Scratch, s.Error.Matrix, 0, dst))
+}
+
 func (ekfacMethod) SumMoments(sum *matrix.Dense[float64], samples kfac.Samples[float64], s *kfac.State[float64]) error {
-	qa, qg, d := matrix.ToGonum(s.Input.Matrix), matrix.ToGonum(s.Error.Matrix), matrix.ToGonum(s.Scratch)
-	x, e, total := matrix.ToGonum(samples.Inputs), matrix.ToGonum(samples.Errors), matrix.ToGonum(sum)
-	in, out := d.Dims()
-	for i, t := 0, samples.Positions; i < x.RawMatrix().Rows; i += t {
-		d.Product(qa.T(), x.Slice(i, i+t, 0, in).T(), e.Slice(i, i+t, 0, out), qg)
-		d.MulElem(d, d)
-		total.Add(total, d)
+	rows, _ := samples.Inputs.Dims()
+	in, out := sum.Dims()
+	d, err := matrix.NewDenseOn[float64](sum.Stream(), in, out) // one sample's gradient
+	for i, t := 0, samples.Positions; i < rows && err == nil; i += t {
+		err = cmp.Or(matrix.LocalGemm(blas.Trans, blas.NoTrans, 1, samples.Inputs.Slice(i, i+t, 0, in), samples.Errors.Slice(i, i+t, 0, out), 0, d),
+			rotate(d, d, s, blas.Trans, blas.NoTrans), matrix.MulElem(d, d, d), matrix.AddScaled(sum, sum, 1, d))
 	}
-	return nil
+	return cmp.Or(err, d.Free())
 }
 
 func (ekfacMethod) Apply(dst, grad *matrix.Dense[float64], s *kfac.State[float64]) error {
-	qa, qg, d := matrix.ToGonum(s.Input.Matrix), matrix.ToGonum(s.Error.Matrix), matrix.ToGonum(s.Scratch)
-	d.Product(qa.T(), matrix.ToGonum(grad), qg)
-	d.Apply(func(i, j int, v float64) float64 { return v / (s.Moments.At(i, j) + s.Input.Damping*s.Error.Damping) }, d)
-	matrix.ToGonum(dst).Product(qa, d, qg.T())
-	return nil
+	return cmp.Or(rotate(dst, grad, s, blas.Trans, blas.NoTrans),
+		matrix.Fill(s.Scratch, s.Input.Damping*s.Error.Damping), matrix.AddScaled(s.Scratch, s.Scratch, 1, s.Moments),
+		matrix.DivElem(dst, dst, s.Scratch), rotate(dst, dst, s, blas.NoTrans, blas.Trans))
 }
 
 // For two orthogonal samples, EKFAC gives the natural gradient: (3, 4)/25 + (−16, 12)/400.
@@ -45,8 +51,7 @@ func ExampleMomentMethod() {
 		}
 		defer p.Close(ctx)
 		return p.Step(ctx, 1, func(context.Context) ([]kfac.Samples[float64], error) {
-			matrix.ToGonum(grad).Mul(matrix.ToGonum(x).T(), matrix.ToGonum(e))
-			return []kfac.Samples[float64]{{Inputs: x, Errors: e}}, nil
+			return []kfac.Samples[float64]{{Inputs: x, Errors: e}}, matrix.LocalGemm(blas.Trans, blas.NoTrans, 1, x, e, 0, grad)
 		})
 	})
 	fmt.Printf("%.3f %.3f %v\n", grad.At(0, 0), grad.At(1, 0), err)

@@ -1,6 +1,7 @@
 package kfac
 
 import (
+	"cmp"
 	"context"
 
 	"gonum.org/v1/gonum/blas"
@@ -12,12 +13,13 @@ import (
 // factors is the running averages of the factors that one rank decomposes.
 type factors[T float] struct {
 	peers   *engine.Comm
+	mem     *memory
 	cfg     Config
 	model   model[T]
 	packing packing // of triangles
 
-	averages   []float64 // this rank's block
-	hasSamples bool      // averages has had a first value
+	averages   *matrix.Dense[float64] // this rank's block
+	hasSamples bool                   // averages has had a first value
 
 	own    accumulator[T, T]
 	double accumulator[T, float64] // for the layers of a float32 model that need it
@@ -30,13 +32,17 @@ type batch[T float] struct {
 	keep, weight float64
 }
 
-func (a *factors[T]) average(k int) []float64 { return inBlock(a.averages, a.packing, k) }
+func (a *factors[T]) average(k int) *matrix.Dense[float64] { return inBlock(a.averages, a.packing, k) }
 
 // refresh adds the factors of all ranks' samples to the averages.
 func (a *factors[T]) refresh(ctx context.Context, columns []columns[T]) (batch[T], error) {
 	totals := []float64{float64(shapeOf(columns[errorFactor].values).rows)} // the samples, then each factor's trace
 	for k := 0; k < len(columns) && !isDouble[T](); k++ {
-		totals = append(totals, columns[k].trace())
+		trace, err := columns[k].trace()
+		if err != nil {
+			return batch[T]{}, err
+		}
+		totals = append(totals, trace)
 	}
 	if err := engine.AllReduce(ctx, a.peers, totals, totals, engine.Sum); err != nil || totals[0] == 0 {
 		return batch[T]{}, err
@@ -55,88 +61,105 @@ func (a *factors[T]) refresh(ctx context.Context, columns []columns[T]) (batch[T
 		b.keep = a.cfg.Decay
 	}
 	b.weight, a.hasSamples = (1-b.keep)/samples, true
-	must(matrix.Scale(asRow(a.averages), b.keep, asRow(a.averages)))
+	if err := matrix.Scale(a.averages, b.keep, a.averages); err != nil {
+		return b, err
+	}
 	if err := a.own.addTo(ctx, a, a.packing.only(func(i int) bool { return !double[i] }), b); err != nil {
 		return b, err
 	}
 	return b, a.double.addTo(ctx, a, a.packing.only(func(i int) bool { return double[i] }), b)
 }
 
-// share returns a copy of an average on all ranks, or nil if the layer lacks that factor.
+// share returns a host copy of an average on all ranks, or nil if the layer lacks that factor.
 func (a *factors[T]) share(ctx context.Context, layer, f int) (*matrix.Dense[float64], error) {
 	k, order := 2*layer+f, a.model[layer].orders()[f]
 	if order == 0 {
 		return nil, nil
 	}
-	m := matrix.NewDense[float64](order, order, nil)
-	if a.packing.owners[k] == a.peers.Rank() {
-		expand(m, a.average(k))
+	triangle, owner := matrix.NewDense[float64](1, triangleLen(order), nil), a.packing.owners[k]
+	if owner == a.peers.Rank() {
+		if err := matrix.Copy(ctx, triangle, a.average(k)); err != nil {
+			return nil, a.peers.Fail(op, err)
+		}
 	}
-	return m, matrix.Broadcast(ctx, a.peers, m, a.packing.owners[k])
+	if err := matrix.Broadcast(ctx, a.peers, triangle, owner); err != nil {
+		return nil, err
+	}
+	m := matrix.NewDense[float64](order, order, nil)
+	return m, matrix.UnpackUpper(m, triangle)
 }
 
 // accumulator sums factors over the samples of all ranks, in the precision of F.
 type accumulator[T, F float] struct {
 	gramScratch[F]
-	sums      []F // this rank's contribution to all factors
-	block     []F // the totals of this rank's factors
-	converted []float64
+	sums      buffer[F] // this rank's terms of all factors, and then the totals of its own
+	converted buffer[float64]
 }
 
 // addTo adds the batch to those of a's averages that have room in l.
 func (s *accumulator[T, F]) addTo(ctx context.Context, a *factors[T], l packing, b batch[T]) error {
-	if l.total == 0 {
-		return nil
+	sums, err := s.sums.get(a.mem, shape{1, l.total})
+	if err != nil {
+		return err
 	}
-	rank := a.peers.Rank()
-	s.sums, s.block = resized(s.sums, l.total), resized(s.block, l.counts[rank])
 	for k, c := range b.columns {
 		if l.lens[k] == 0 {
 			continue
 		}
-		if err := s.sumLocally(inBuffer(s.sums, l, k), c, &a.double.gramScratch); err != nil {
+		if err := s.sumLocally(inRow(sums, l, k), c, a); err != nil {
 			return err
 		}
 	}
-	if err := engine.ReduceScatterV(ctx, a.peers, s.block, s.sums, l.counts, engine.Sum); err != nil {
-		return err
+	for owner, block := range blocks(sums, l) {
+		if err := matrix.Reduce(ctx, a.peers, block, engine.Sum, owner); err != nil {
+			return err
+		}
 	}
-	for _, k := range l.ownedBy(rank) {
-		average := asRow(a.average(k))
-		s.converted = resized(s.converted, l.lens[k])
-		convert(s.converted, inBlock(s.block, l, k))
-		must(matrix.AddScaled(average, average, b.weight*b.columns[k].share, asRow(s.converted)))
+	for _, k := range l.ownedBy(a.peers.Rank()) {
+		total, err := copyTo(&s.converted, a.mem, inRow(sums, l, k))
+		if err != nil {
+			return err
+		}
+		if err := matrix.AddScaled(a.average(k), a.average(k), b.weight*b.columns[k].share, total); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-// sumLocally sets dst to this rank's term of a factor. If its samples turn out to be too
-// many and too alike for float32, it sums them again in float64, and rounds once.
-func (s *accumulator[T, F]) sumLocally(dst []F, c columns[T], double *gramScratch[float64]) error {
-	if err := gram(dst, c, &s.gramScratch); err != nil || isDouble[F]() {
+// sumLocally sets the triangle dst to this rank's term of a factor. If its samples turn out to be
+// too many and too alike for float32, it sums them again in float64, and rounds once.
+func (s *accumulator[T, F]) sumLocally(dst *matrix.Dense[F], c columns[T], a *factors[T]) error {
+	square, err := gram(c, a.mem, &s.gramScratch)
+	if err != nil {
 		return err
 	}
-	samples := shapeOf(c.values).rows
-	if samples == 0 || sumFitsSingle(c.share*frobenius(dst, c.order)/float64(samples), c.damping, matrix.SummationDepth(samples*c.positions)) {
-		return nil
+	if samples := shapeOf(c.values).rows; samples > 0 && !isDouble[F]() {
+		size, err := matrix.LocalNorm(square)
+		if err == nil && !sumFitsSingle(c.share*size/float64(samples), c.damping, matrix.SummationDepth(a.mem.stream, samples*c.positions)) {
+			var exact *matrix.Dense[float64]
+			exact, err = gram(c, a.mem, &a.double.gramScratch)
+			err = cmp.Or(err, matrix.Convert(square, exact))
+		}
+		if err != nil {
+			return err
+		}
 	}
-	s.converted = resized(s.converted, len(dst))
-	if err := gram(s.converted, c, double); err != nil {
-		return err
-	}
-	convert(dst, s.converted)
-	return nil
+	return matrix.PackUpper(dst, square)
 }
 
 // gramScratch is the memory in which one factor's samples are multiplied.
-type gramScratch[F float] struct{ samples, square []F }
+type gramScratch[F float] struct{ samples, square buffer[F] }
 
-// gram sets the triangle dst to xᵀx in the precision of F, where x is the scaled rows of c.
-func gram[T, F float](dst []F, c columns[T], room *gramScratch[F]) error {
-	square := scratch(&room.square, shape{c.order, c.order})
-	if err := matrix.LocalSyrk(blas.Trans, 1, unfold(c, &room.samples), 0, square); err != nil {
-		return err
+// gram returns xᵀx in the precision of F, where x is the scaled rows of c.
+func gram[T, F float](c columns[T], mem *memory, room *gramScratch[F]) (*matrix.Dense[F], error) {
+	x, err := unfold(c, mem, &room.samples)
+	if err != nil {
+		return nil, err
 	}
-	compact(dst, square)
-	return nil
+	square, err := room.square.get(mem, shape{c.order, c.order})
+	if err != nil {
+		return nil, err
+	}
+	return square, matrix.LocalSyrk(blas.Trans, 1, x, 0, square)
 }

@@ -1,33 +1,36 @@
 package kfac
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 
+	"gonum.org/v1/gonum/floats"
+
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/matrix"
 )
 
 // inverter turns samples into outcomes, among the ranks that form the factors.
 type inverter[T float] struct {
 	factors[T]
-	moments []float64 // the running averages of all layers, on every rank
+	moments *matrix.Dense[float64] // the running averages of all layers, on every rank
 
-	results []float64 // this rank's decomposed factors
-	block   []T       // the same, rounded
-	doubles []float64 // those of them that need float64
-
-	square, values []float64
-	momentScratch  momentScratch[T]
+	results       buffer[float64] // this rank's block of decomposed factors
+	work          factorBuffer[float64]
+	momentScratch momentScratch[T]
 }
 
-func newInverter[T float](peers *engine.Comm, cfg Config, m model[T], owners []int) *inverter[T] {
+func newInverter[T float](peers *engine.Comm, mem *memory, cfg Config, m model[T], owners []int) (*inverter[T], error) {
 	l := newPacking(owners, m.perFactor(func(_ Layer[T], order int) int { return triangleLen(order) }), peers.Size())
+	averages, errAverages := newMatrix[float64](mem, shape{1, l.counts[peers.Rank()]})
+	moments, errMoments := newMatrix[float64](mem, shape{1, m.momentStarts()[len(m)]})
 	return &inverter[T]{
-		factors: factors[T]{peers: peers, cfg: cfg, model: m, packing: l, averages: make([]float64, l.counts[peers.Rank()])},
-		moments: make([]float64, m.momentStarts()[len(m)]),
-	}
+		factors: factors[T]{peers: peers, mem: mem, cfg: cfg, model: m, packing: l, averages: averages},
+		moments: moments,
+	}, cmp.Or(errAverages, errMoments)
 }
 
 // decompose fills o on every rank, but for its moments.
@@ -41,13 +44,18 @@ func (v *inverter[T]) decompose(ctx context.Context, o *outcome[T], damping [2]f
 		return err
 	}
 	rank := v.peers.Rank()
-	v.results = resized(v.results, o.packing.counts[rank])
+	results, err := v.results.get(v.mem, shape{1, o.packing.counts[rank]})
+	if err != nil {
+		return err
+	}
 	for _, k := range o.packing.ownedBy(rank) {
 		layer := k / 2
 		balanced := v.cfg.balanced(damping, [2]float64(traces[2*layer:]), v.model[layer].orders())
-		if err := v.decomposeFactor(o, k, balanced[k%2]); err != nil {
+		condition, err := v.decomposeFactor(inBlock(results, o.packing, k), k, balanced[k%2])
+		if err != nil {
 			return fmt.Errorf("%s: %w", v.model.factorLabel(k), err)
 		}
+		o.note(k, balanced[k%2], condition)
 	}
 	// Each number has one writer, so its sum is exact.
 	if err := engine.AllReduce(ctx, v.peers, o.summary, o.summary, engine.Sum); err != nil {
@@ -57,7 +65,7 @@ func (v *inverter[T]) decompose(ctx context.Context, o *outcome[T], damping [2]f
 	if !o.usable() {
 		return nil
 	}
-	return v.shareResults(ctx, o)
+	return v.shareResults(ctx, o, results)
 }
 
 // traces returns the trace of every average where BalanceDamping needs it: a layer's two may be
@@ -68,51 +76,78 @@ func (v *inverter[T]) traces(ctx context.Context) ([]float64, error) {
 		return traces, nil
 	}
 	for _, k := range v.packing.ownedBy(v.peers.Rank()) {
-		traces[k] = trace(v.average(k), v.model[k/2].orders()[k%2])
+		f, err := v.unpackAverage(k)
+		if err != nil {
+			return nil, err
+		}
+		diagonal, err := download(ctx, f.Matrix.Diagonal())
+		if err != nil {
+			return nil, err
+		}
+		traces[k] = floats.Sum(diagonal)
 	}
 	return traces, engine.AllReduce(ctx, v.peers, traces, traces, engine.Sum)
 }
 
-// decomposeFactor puts a factor's result in v.results, and what is known of it in o's summary.
-func (v *inverter[T]) decomposeFactor(o *outcome[T], k int, damping float64) error {
-	l, result := v.model[k/2], inBlock(v.results, o.packing, k)
-	order := l.orders()[k%2]
-	f := Factor[float64]{Matrix: scratch(&v.square, shape{order, order}), Values: scratch(&v.values, shape{1, order}), Damping: damping}
-	clear(v.values)
-	if l.kind() == customKind {
-		expand(f.Matrix, v.average(k))
-	} else {
-		expandUpper(f.Matrix, v.average(k))
+// unpackAverage returns factor k as Method.Decompose gets it, but for the damping.
+func (v *inverter[T]) unpackAverage(k int) (Factor[float64], error) {
+	f, err := v.work.get(v.mem, v.model[k/2].orders()[k%2])
+	if err != nil {
+		return f, err
 	}
-	err := l.Method.Decompose(f)
-	if err != nil && !errors.Is(err, ErrNotPositiveDefinite) {
-		return err
+	return f, cmp.Or(matrix.UnpackUpper(f.Matrix, v.average(k)), matrix.Fill(f.Values, 0))
+}
+
+// decomposeFactor packs a factor's result in dst, and returns its condition.
+func (v *inverter[T]) decomposeFactor(dst *matrix.Dense[float64], k int, damping float64) (float64, error) {
+	l := v.model[k/2]
+	f, err := v.unpackAverage(k)
+	if err != nil {
+		return 0, err
 	}
-	packFactor(result, f, l.kind())
-	if err != nil || !finite(norm(asRow(result))) {
-		o.note(k, damping, noDecomposition)
-	} else {
-		o.note(k, damping, condition(l.kind(), v.average(k), result, order, damping))
+	f.Damping = damping
+	before, err := matrix.LocalNorm(f.Matrix)
+	if err == nil {
+		err = l.Method.Decompose(f)
 	}
-	return nil
+	if errors.Is(err, ErrNotPositiveDefinite) {
+		return noDecomposition, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	after, errMatrix := matrix.LocalNorm(f.Matrix)
+	values, errValues := matrix.LocalNorm(f.Values)
+	if err := cmp.Or(errMatrix, errValues); err != nil || !finite(after) || !finite(values) {
+		return noDecomposition, err
+	}
+	return condition(l.kind(), before, after, shapeOf(f.Matrix).rows, damping), packFactor(dst, f, l.kind())
 }
 
 // shareResults gives all ranks the decomposed factors, each in the precision that the summary asks for.
-func (v *inverter[T]) shareResults(ctx context.Context, o *outcome[T]) error {
-	v.block = resized(v.block, len(v.results))
-	convert(v.block, v.results)
-	if err := engine.AllGatherV(ctx, v.peers, o.data[:o.packing.total], v.block, engine.Blocks{Counts: o.packing.counts}); err != nil {
+func (v *inverter[T]) shareResults(ctx context.Context, o *outcome[T], results *matrix.Dense[float64]) error {
+	if err := o.placeDoubles(); err != nil {
 		return err
 	}
-	o.placeDoubles()
-	if len(o.doubles) == 0 {
-		return nil
+	if err := shareBlocks(ctx, v.peers, o.data, o.packing, results, o.packing); err != nil {
+		return err
 	}
-	v.doubles = v.doubles[:0]
-	for _, k := range o.doublePacking.ownedBy(v.peers.Rank()) {
-		v.doubles = append(v.doubles, inBlock(v.results, o.packing, k)...)
+	return shareBlocks(ctx, v.peers, o.doubles, o.doublePacking, results, o.packing)
+}
+
+// shareBlocks fills a row, which is packed as to says, from the blocks that the ranks have.
+func shareBlocks[F float](ctx context.Context, c *engine.Comm, row *matrix.Dense[F], to packing, mine *matrix.Dense[float64], from packing) error {
+	for _, k := range to.ownedBy(c.Rank()) {
+		if err := matrix.Convert(inRow(row, to, k), inBlock(mine, from, k)); err != nil {
+			return err
+		}
 	}
-	return engine.AllGatherV(ctx, v.peers, o.doubles, v.doubles, engine.Blocks{Counts: o.doublePacking.counts})
+	for owner, block := range blocks(row, to) {
+		if err := matrix.Broadcast(ctx, c, block, owner); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // balanced returns the dampings for factors with the given traces: moved by π, where that is

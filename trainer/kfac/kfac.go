@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
@@ -13,6 +14,7 @@ import (
 // Preconditioner is one rank's part of K-FAC for one model.
 type Preconditioner[T float32 | float64] struct {
 	model     model[T]
+	mem       *memory
 	schedule  schedule
 	twoModels bool
 
@@ -24,7 +26,7 @@ type Preconditioner[T float32 | float64] struct {
 	transfers *transfers[T] // nil if the trainer is unsplit
 
 	records records[T]
-	weights []T // packed, with TwoModels
+	weights *matrix.Dense[T] // packed, with TwoModels
 
 	current *outcome[T] // in use; nil on the secondary grid
 	next    *outcome[T]
@@ -39,18 +41,26 @@ type Preconditioner[T float32 | float64] struct {
 
 // New returns a Preconditioner for the trainer as m has it split now. All its ranks pass the
 // same Config, and layers of the same shapes and methods; with AcrossTrainers, all ranks of World.
+// The layers of one side are all on the host or all on devices, and the sides may differ in that.
 func New[T float32 | float64](ctx context.Context, m *lbcomm.Manager, layers []Layer[T], cfg Config) (*Preconditioner[T], error) {
 	if m == nil {
 		return nil, invalid("the Manager is nil")
 	}
 	cfg = cfg.withDefaults()
-	model, fault := newModel(layers, m.GridType() != lbcomm.SecondaryGrid || m.Subgrid().TwoModels)
-	p := &Preconditioner[T]{model: model}
-	if err := p.connect(ctx, m, cfg, cmp.Or(fault, cfg.validate())); err != nil {
-		p.release()
+	mem := newMemory(streamOf(layers))
+	model, fault := newModel(layers, mem, m.GridType() != lbcomm.SecondaryGrid || m.Subgrid().TwoModels)
+	p := &Preconditioner[T]{model: model, mem: mem}
+	err := p.connect(ctx, m, cfg, cmp.Or(fault, cfg.validate()))
+	if err == nil {
+		err = p.fail(p.allocate(m, cfg))
+	}
+	if err == nil {
+		err = p.meetOtherSide(ctx)
+	}
+	if err != nil {
+		_ = p.release() // err says more
 		return nil, err
 	}
-	p.allocate(m, cfg)
 	return p, nil
 }
 
@@ -73,17 +83,25 @@ func (p *Preconditioner[T]) connect(ctx context.Context, m *lbcomm.Manager, cfg 
 		Args:    append(cfg.describe(), p.model.String(), fmt.Sprintf("a trainer split as %+v", m.Subgrid())),
 		Invalid: fault,
 	}
-	if !cfg.AcrossTrainers {
-		return p.all.Agree(ctx, op, mine)
+	everyone := p.all
+	if cfg.AcrossTrainers {
+		everyone = m.World()
 	}
-	if err := m.World().Agree(ctx, op, mine); err != nil {
+	if err := everyone.Agree(ctx, op, mine); err != nil {
+		return err
+	}
+	place := engine.Proposal{Args: []string{"layers on a device"}, Group: int(m.GridType())}
+	if p.mem.stream == nil {
+		place.Args[0] = "layers on the host"
+	}
+	if err := everyone.Agree(ctx, op, place); err != nil || !cfg.AcrossTrainers {
 		return err
 	}
 	p.peers, err = m.World().Split(ctx, int(m.GridType()), 0, engine.WithName("kfac trainers"))
 	return err
 }
 
-func (p *Preconditioner[T]) allocate(m *lbcomm.Manager, cfg Config) {
+func (p *Preconditioner[T]) allocate(m *lbcomm.Manager, cfg Config) (err error) {
 	role, inverters := m.GridType(), p.peers.Size()
 	if role != lbcomm.NoGrid {
 		p.transfers = &transfers[T]{
@@ -95,14 +113,41 @@ func (p *Preconditioner[T]) allocate(m *lbcomm.Manager, cfg Config) {
 	}
 	owners := dealFactors(p.model, inverters, cfg.InvertOnRoot)
 	p.schedule = newSchedule(cfg)
-	p.records = records[T]{model: p.model, positions: make([]int, len(p.model))}
-	p.next = newOutcome(p.model, owners, inverters)
+	p.records = records[T]{model: p.model, mem: p.mem, positions: make([]int, len(p.model))}
+	if p.next, err = newOutcome(p.model, p.mem, owners, inverters); err != nil {
+		return err
+	}
+	if p.twoModels {
+		if p.weights, err = newMatrix[T](p.mem, shape{1, lenOf(p.model.weights()...)}); err != nil {
+			return err
+		}
+	}
 	if role != lbcomm.PrimaryGrid {
-		p.inverter = newInverter(p.peers, cfg, p.model, owners)
+		if p.inverter, err = newInverter(p.peers, p.mem, cfg, p.model, owners); err != nil {
+			return err
+		}
 	}
-	if role != lbcomm.SecondaryGrid {
-		p.applier, p.current = newApplier(p.side, cfg, p.model), p.next.blank()
+	if role == lbcomm.SecondaryGrid {
+		return nil
 	}
+	if p.current, err = newOutcome(p.model, p.mem, owners, inverters); err != nil {
+		return err
+	}
+	p.applier, err = newApplier(p.side, p.mem, cfg, p.model)
+	return err
+}
+
+// meetOtherSide finds out whether that is on the host. It fails if any rank's allocate has.
+func (p *Preconditioner[T]) meetOtherSide(ctx context.Context) error {
+	onHost := []int{0}
+	if p.mem.stream == nil {
+		onHost[0] = 1
+	}
+	err := engine.AllReduce(ctx, p.all, onHost, onHost, engine.Max)
+	if err == nil && onHost[0] == 1 && p.mem.stream != nil {
+		p.transfers.host = newMemory(nil)
+	}
+	return err
 }
 
 // Steps returns how many steps have counted, with those of a loaded checkpoint. It is the
@@ -119,7 +164,7 @@ func (p *Preconditioner[T]) Damping() (input, errors float64) {
 	return p.schedule.damping[inputFactor], p.schedule.damping[errorFactor]
 }
 
-// Factors returns copies of a layer's running averages A and G, without damping. It is a collective
+// Factors returns host copies of a layer's running averages A and G, without damping. It is a collective
 // of the ranks that form the factors: the secondary ones, or those of an unsplit trainer, and with
 // AcrossTrainers those of all trainers. Primary ranks may call it, and get nil. So do all ranks
 // until there have been samples. A normalization layer has only the second factor.
@@ -142,7 +187,7 @@ func (p *Preconditioner[T]) Factors(ctx context.Context, layer int) (input, erro
 	return input, errors, err
 }
 
-// Close frees the communicators. With Async it first waits for the transfers that the last
+// Close frees the communicators, and the state if it is on a device. With Async it first waits for the transfers that the last
 // compute step began. It waits for no further step, so a rank may call it at any time. On the
 // primary grid it makes the secondary ranks' next compute step return [ErrStopped].
 // It returns no error that Step has returned, and may be repeated.
@@ -153,13 +198,18 @@ func (p *Preconditioner[T]) Close(ctx context.Context) (err error) {
 			p.transfers.announceStop(ctx)
 		}
 	}
-	p.release()
+	err = cmp.Or(err, p.release())
 	p.err = &engine.OpError{Op: op, Err: engine.ErrClosed}
 	return err
 }
 
-func (p *Preconditioner[T]) release() {
+func (p *Preconditioner[T]) release() error {
 	p.side.Close()
 	p.all.Close()
 	p.peers.Close()
+	if p.transfers != nil { // after a failure some may still use the memory, until the closing ends them
+		_ = async.WaitAll(p.transfers.pending...)
+		p.transfers.pending = nil
+	}
+	return p.mem.freeAll()
 }

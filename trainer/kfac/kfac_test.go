@@ -184,7 +184,7 @@ func TestTrainersAreIndependent(t *testing.T) {
 		}
 		interval := 1 + m.TrainerIndex()
 		want, _ := usual(func(k *method) { k.computeEvery = interval }).train(narrow, true)
-		return setup{specs: narrow, cfg: kfac.Config{ComputeInterval: interval}}.with(ctx, m, func(ctx context.Context, s *session) error {
+		return setup{specs: narrow, cfg: kfac.Config{ComputeInterval: interval}}.start(ctx, m, nil, func(ctx context.Context, s *session) error {
 			err := s.trainUntil(ctx, steps)
 			s.assertNear(t, want, 1e-9)
 			return err
@@ -223,7 +223,7 @@ func TestTraceShowsThePhases(t *testing.T) {
 		if err := m.SplitTrainerGrid(ctx, lbcomm.SubgridConfig{Primary: 1}); err != nil {
 			return err
 		}
-		return setup{specs: convolutional}.with(ctx, m, func(ctx context.Context, s *session) error { return s.trainUntil(ctx, 2) })
+		return setup{specs: convolutional}.start(ctx, m, nil, func(ctx context.Context, s *session) error { return s.trainUntil(ctx, 2) })
 	}))
 	trace, err := os.ReadFile(path)
 	require.NoError(t, err)

@@ -13,6 +13,8 @@ const maxWidth = 1 << 14
 
 // Layer is the caller's storage for a layer that computes Y = XW + b, whole on every rank unless
 // it has Dist. For a convolution, the rows of X are the unfolded patches.
+//
+// A rank's layers and samples are all on the host, or all on one stream.
 type Layer[T float32 | float64] struct {
 	Name                string           // for errors
 	Weights, WeightGrad *matrix.Dense[T] // inputs × outputs, 16,384 at most each way
@@ -114,15 +116,39 @@ func present[M any](parts ...*M) []*M {
 	return slices.DeleteFunc(parts, func(m *M) bool { return m == nil })
 }
 
-func onDevice[T float](parts ...*matrix.Dense[T]) bool {
-	return slices.ContainsFunc(parts, func(m *matrix.Dense[T]) bool { return m != nil && m.Stream() != nil })
+// elsewhere reports whether any of the matrices that are not nil is on another stream than s.
+func elsewhere[T float](s matrix.Stream, parts ...*matrix.Dense[T]) bool {
+	return slices.ContainsFunc(parts, func(m *matrix.Dense[T]) bool { return m != nil && m.Stream() != s })
+}
+
+func describePlace(s matrix.Stream) string {
+	if s == nil {
+		return "on the host"
+	}
+	return "on the stream"
+}
+
+// streamOf returns where the first layer's weights are, and so where all must be.
+func streamOf[T float](layers []Layer[T]) matrix.Stream {
+	var first *matrix.Dense[T]
+	switch {
+	case len(layers) == 0:
+	case layers[0].Dist != nil:
+		first = layers[0].Dist.Weights.Local()
+	default:
+		first = layers[0].Weights
+	}
+	if first == nil {
+		return nil
+	}
+	return first.Stream()
 }
 
 // model is all the layers, in the caller's order.
 type model[T float] []Layer[T]
 
 // newModel returns a copy of the layers, with their defaults. It can be described even if it is invalid.
-func newModel[T float](layers []Layer[T], runsPasses bool) (model[T], error) {
+func newModel[T float](layers []Layer[T], mem *memory, runsPasses bool) (model[T], error) {
 	m := model[T](slices.Clone(layers))
 	for i := range m {
 		l := &m[i]
@@ -132,16 +158,16 @@ func newModel[T float](layers []Layer[T], runsPasses bool) (model[T], error) {
 		if l.Dist == nil {
 			continue
 		}
-		if err := l.makeWhole(runsPasses); err != nil {
+		if err := l.makeWhole(mem, runsPasses); err != nil {
 			return m, fmt.Errorf("%s: %w", m.label(i), err)
 		}
 	}
-	return m, m.validate()
+	return m, m.validate(mem.stream)
 }
 
 func (m model[T]) label(i int) string { return fmt.Sprintf("layer %d %q", i, m[i].Name) }
 
-func (m model[T]) validate() error {
+func (m model[T]) validate(stream matrix.Stream) error {
 	if len(m) == 0 {
 		return errors.New("no layers; want one or more")
 	}
@@ -151,8 +177,8 @@ func (m model[T]) validate() error {
 		switch {
 		case min(weights.rows, weights.cols) < 1 || max(weights.rows, weights.cols) > maxWidth:
 			return fmt.Errorf("%s: Weights is %v; want 1 to %d rows and columns", m.label(i), weights, maxWidth)
-		case onDevice(l.Weights, l.WeightGrad, l.Bias, l.BiasGrad):
-			return fmt.Errorf("%s is on a device; want host matrices", m.label(i))
+		case elsewhere(stream, l.Weights, l.WeightGrad, l.Bias, l.BiasGrad):
+			return fmt.Errorf("%s is not all %s, where the first weights are", m.label(i), describePlace(stream))
 		case shapeOf(l.WeightGrad) != weights:
 			return fmt.Errorf("%s: WeightGrad is %v; want %v like Weights", m.label(i), shapeOf(l.WeightGrad), weights)
 		case (l.Bias != nil || l.BiasGrad != nil) && (shapeOf(l.Bias) != bias || shapeOf(l.BiasGrad) != bias):

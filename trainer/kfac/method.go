@@ -1,7 +1,8 @@
 package kfac
 
 import (
-	"slices"
+	"cmp"
+	"context"
 
 	"gonum.org/v1/gonum/blas"
 
@@ -12,6 +13,8 @@ import (
 // applies that to the layer's gradient, on the ranks that train. The Preconditioner carries
 // the State from the first to the second, and saves it. So a Method keeps nothing between
 // calls, and does not communicate. An error from it fails all ranks.
+//
+// The matrices of a call are where the layers of its rank are: on the host, or on their stream.
 type Method[F float32 | float64] interface {
 	// Decompose is called on one rank for each factor. It finds the factor's running average
 	// in f.Matrix and zeros in f.Values, and overwrites them with what Apply needs.
@@ -54,8 +57,9 @@ func (s *State[F]) factors() [2]*Factor[F] { return [2]*Factor[F]{&s.Input, &s.E
 type cholesky[F float] struct{}
 
 func (cholesky[F]) Decompose(f Factor[float64]) error {
-	for i := range shapeOf(f.Matrix).rows {
-		f.Matrix.Set(i, i, f.Matrix.At(i, i)+f.Damping)
+	diagonal, damping := f.Matrix.Diagonal(), colsOf(f.Values, 0, 1)
+	if err := cmp.Or(matrix.Fill(damping, f.Damping), matrix.AddScaled(diagonal, diagonal, 1, damping)); err != nil {
+		return err
 	}
 	return matrix.CholeskyInverse(f.Matrix)
 }
@@ -90,28 +94,24 @@ func (eigen[F]) Decompose(f Factor[float64]) error {
 	if err := matrix.SymmetricEigen(f.Matrix, f.Values); err != nil {
 		return err
 	}
-	values := row(f.Values, 0)
-	for i, v := range values {
-		values[i] = max(v, 0)
+	values, err := download(context.Background(), f.Values)
+	if err != nil {
+		return err
 	}
-	return nil
+	negative := 0
+	for negative < len(values) && values[negative] < 0 {
+		negative++
+	}
+	return matrix.Fill(colsOf(f.Values, 0, negative), 0)
 }
 
 func (eigen[F]) Apply(dst, grad *matrix.Dense[F], s *State[F]) error {
-	if err := sandwich(dst, grad, s, blas.Trans, blas.NoTrans); err != nil {
-		return err
-	}
-	if err := matrix.LocalGemm(blas.Trans, blas.NoTrans, 1, s.Input.Values, s.Error.Values, 0, s.Scratch); err != nil {
-		return err
-	}
-	damping := asRow(slices.Repeat([]F{F(s.Input.Damping * s.Error.Damping)}, shapeOf(grad).cols))
-	if err := matrix.AddScaled(s.Scratch, s.Scratch, 1, damping); err != nil {
-		return err
-	}
-	if err := matrix.DivElem(dst, dst, s.Scratch); err != nil {
-		return err
-	}
-	return sandwich(dst, dst, s, blas.NoTrans, blas.Trans)
+	return cmp.Or(
+		sandwich(dst, grad, s, blas.Trans, blas.NoTrans),
+		matrix.Fill(s.Scratch, F(s.Input.Damping*s.Error.Damping)),
+		matrix.LocalGemm(blas.Trans, blas.NoTrans, 1, s.Input.Values, s.Error.Values, 1, s.Scratch),
+		matrix.DivElem(dst, dst, s.Scratch),
+		sandwich(dst, dst, s, blas.NoTrans, blas.Trans))
 }
 
 // methodKind tells the methods whose results and rounding errors this package knows from

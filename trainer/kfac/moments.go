@@ -1,14 +1,16 @@
 package kfac
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/matrix"
 )
 
-// momentStarts places the moments of all layers in one buffer. It ends with that buffer's length.
+// momentStarts places the moments of all layers in one row. It ends with that row's length.
 func (m model[T]) momentStarts() []int {
 	starts := make([]int, len(m)+1)
 	for i, l := range m {
@@ -20,18 +22,18 @@ func (m model[T]) momentStarts() []int {
 	return starts
 }
 
-// momentsIn returns a layer's part of such a buffer, or nil if it has none.
-func momentsIn[T, F float](buffer []F, o *outcome[T], layer int) *matrix.Dense[F] {
-	part, s := buffer[o.momentStarts[layer]:o.momentStarts[layer+1]], o.model[layer].gradShape()
-	if len(part) == 0 {
+// momentsIn returns a layer's part of such a row, or nil if it has none.
+func momentsIn[T, F float](row *matrix.Dense[F], o *outcome[T], layer int) *matrix.Dense[F] {
+	if o.momentStarts[layer] == o.momentStarts[layer+1] {
 		return nil
 	}
-	return matrix.NewDense(s.rows, s.cols, part)
+	return part(row, o.momentStarts[layer], o.model[layer].gradShape())
 }
 
 type momentScratch[T float] struct {
-	inputs, errors, product, sums []T
-	totals                        []float64
+	state                         stateBuffer[T]
+	inputs, errors, product, sums buffer[T]
+	totals                        buffer[float64]
 }
 
 // addMoments adds the batch, if there is one, to the moments' averages, and completes o with them.
@@ -41,35 +43,55 @@ func (v *inverter[T]) addMoments(ctx context.Context, o *outcome[T], b batch[T])
 		if err != nil {
 			return err
 		}
-		averages := asRow(v.moments)
-		must(matrix.Scale(averages, b.keep, averages))
-		must(matrix.AddScaled(averages, averages, b.weight, asRow(totals)))
+		if err := cmp.Or(matrix.Scale(v.moments, b.keep, v.moments), matrix.AddScaled(v.moments, v.moments, b.weight, totals)); err != nil {
+			return err
+		}
 	}
-	convert(o.moments(), v.moments)
-	return nil
+	return matrix.Convert(o.moments(), v.moments)
 }
 
 // sumMoments returns the sums over all ranks' samples.
-func (v *inverter[T]) sumMoments(ctx context.Context, o *outcome[T], b batch[T]) ([]float64, error) {
-	room := &v.momentScratch
-	room.sums, room.totals = resized(room.sums, len(v.moments)), resized(room.totals, len(v.moments))
-	clear(room.sums)
-	for i, l := range v.model {
-		method, ok := l.Method.(MomentMethod[T])
-		inputs, errors := b.columns[2*i+inputFactor], b.columns[2*i+errorFactor]
-		if !ok || shapeOf(inputs.values).rows == 0 {
-			continue
-		}
-		s, sum := loadFactors(nil, o, o.data, o.packing, i), momentsIn(room.sums, o, i)
-		s.Scratch = scratch(&room.product, l.gradShape())
-		samples := Samples[T]{Inputs: unfold(inputs, &room.inputs), Errors: unfold(errors, &room.errors), Positions: inputs.positions}
-		if err := method.SumMoments(sum, samples, s); err != nil {
+func (v *inverter[T]) sumMoments(ctx context.Context, o *outcome[T], b batch[T]) (*matrix.Dense[float64], error) {
+	sums, err := v.momentScratch.sums.get(v.mem, shapeOf(v.moments))
+	if err == nil {
+		err = matrix.Fill(sums, 0)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for i := range v.model {
+		if err := v.sumLayerMoments(momentsIn(sums, o, i), o, i, b); err != nil {
 			return nil, fmt.Errorf("%s: %w", v.model.label(i), err)
 		}
-		if !finite(norm(sum)) {
-			return nil, fmt.Errorf("%s: SumMoments has made a NaN or an infinity of finite samples", v.model.label(i))
-		}
 	}
-	convert(room.totals, room.sums)
-	return room.totals, engine.AllReduce(ctx, v.peers, room.totals, room.totals, engine.Sum)
+	totals, err := copyTo(&v.momentScratch.totals, v.mem, sums)
+	if err != nil {
+		return nil, err
+	}
+	return totals, matrix.AllReduce(ctx, v.peers, totals, engine.Sum)
+}
+
+// sumLayerMoments sums over this rank's samples, if it has any and the layer has moments.
+func (v *inverter[T]) sumLayerMoments(sum *matrix.Dense[T], o *outcome[T], layer int, b batch[T]) error {
+	l, room, both := v.model[layer], &v.momentScratch, b.columns[2*layer:]
+	method, ok := l.Method.(MomentMethod[T])
+	if !ok || shapeOf(both[inputFactor].values).rows == 0 {
+		return nil
+	}
+	s, errState := loadState(&room.state, o, o.data, o.packing, layer)
+	scratch, errScratch := room.product.get(v.mem, l.gradShape())
+	x, errInputs := unfold(both[inputFactor], v.mem, &room.inputs)
+	e, errErrors := unfold(both[errorFactor], v.mem, &room.errors)
+	if err := cmp.Or(errState, errScratch, errInputs, errErrors); err != nil {
+		return err
+	}
+	s.Scratch = scratch
+	if err := method.SumMoments(sum, Samples[T]{Inputs: x, Errors: e, Positions: both[inputFactor].positions}, s); err != nil {
+		return err
+	}
+	norm, err := matrix.LocalNorm(sum)
+	if err == nil && !finite(norm) {
+		return errors.New("SumMoments has made a NaN or an infinity of finite samples")
+	}
+	return err
 }

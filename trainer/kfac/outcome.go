@@ -10,15 +10,17 @@ import (
 // are part of it, so that they reach all ranks in the step in which it would have taken effect.
 type outcome[T float] struct {
 	model   model[T]
+	mem     *memory
 	summary []float64 // at the indices below
 
 	packing      packing
-	data         []T   // the decomposed factors, and after them the moments
-	momentStarts []int // of each layer and of the end, counted from the first moment
+	data         *matrix.Dense[T] // the decomposed factors, and after them the moments
+	momentStarts []int            // of each layer and of the end, counted from the first moment
 
 	// The layers of a float32 model that need float64 have their factors here instead.
 	doublePacking packing
-	doubles       []float64
+	doubles       *matrix.Dense[float64]
+	doubleBuffer  buffer[float64]
 }
 
 const (
@@ -30,31 +32,25 @@ const (
 // noDecomposition is the condition of a factor on which its Method has failed.
 const noDecomposition = -1
 
-func newOutcome[T float](m model[T], owners []int, ranks int) *outcome[T] {
+func newOutcome[T float](m model[T], mem *memory, owners []int, ranks int) (o *outcome[T], err error) {
 	lens := m.perFactor(func(l Layer[T], order int) int {
 		if l.kind() == choleskyKind {
 			return triangleLen(order)
 		}
 		return order*order + order
 	})
-	o := outcome[T]{model: m, packing: newPacking(owners, lens, ranks), momentStarts: m.momentStarts()}
-	return o.blank()
-}
-
-// blank returns an outcome like o, in new memory and without samples.
-func (o *outcome[T]) blank() *outcome[T] {
-	return &outcome[T]{
-		model: o.model, packing: o.packing, momentStarts: o.momentStarts,
-		summary: make([]float64, factorsAt+2*len(o.packing.lens)),
-		data:    make([]T, o.packing.total+o.momentStarts[len(o.model)]),
+	o = &outcome[T]{
+		model: m, mem: mem, summary: make([]float64, factorsAt+2*len(lens)),
+		packing: newPacking(owners, lens, ranks), momentStarts: m.momentStarts(),
 	}
+	o.data, err = newMatrix[T](mem, shape{1, o.packing.total + o.momentStarts[len(m)]})
+	return o, err
 }
 
 // reset leaves o without data, and with the flaw if there is one.
 func (o *outcome[T]) reset(f flaw) {
 	clear(o.summary)
 	o.summary[flawAt] = float64(f)
-	o.placeDoubles()
 }
 
 func (o *outcome[T]) note(k int, damping, condition float64) {
@@ -64,7 +60,9 @@ func (o *outcome[T]) note(k int, damping, condition float64) {
 func (o *outcome[T]) damping(k int) float64   { return o.summary[factorsAt+2*k] }
 func (o *outcome[T]) condition(k int) float64 { return o.summary[factorsAt+2*k+1] }
 
-func (o *outcome[T]) moments() []T { return o.data[o.packing.total:] }
+func (o *outcome[T]) moments() *matrix.Dense[T] {
+	return colsOf(o.data, o.packing.total, lenOf(o.data))
+}
 
 // err returns the failure that o carries.
 func (o *outcome[T]) err() error {
@@ -82,40 +80,41 @@ func (o *outcome[T]) isDouble(layer int) bool {
 	return !isDouble[T]() && max(o.condition(2*layer+inputFactor), 1)*o.condition(2*layer+errorFactor) > maxApplyCondition
 }
 
-// placeDoubles makes room for the layers that the summary marks.
-func (o *outcome[T]) placeDoubles() {
+// placeDoubles makes room for the layers that the summary marks. It changes nothing unless the summary has changed.
+func (o *outcome[T]) placeDoubles() (err error) {
 	usable := o.usable()
 	o.doublePacking = o.packing.only(func(layer int) bool { return usable && o.isDouble(layer) })
-	o.doubles = resized(o.doubles, o.doublePacking.total)
+	o.doubles, err = o.doubleBuffer.get(o.mem, shape{1, o.doublePacking.total})
+	return err
 }
 
 // packFactor sets dst to a decomposed factor. An inverse is symmetric, and has no values.
-func packFactor(dst []float64, f Factor[float64], kind methodKind) {
+func packFactor(dst *matrix.Dense[float64], f Factor[float64], kind methodKind) error {
 	if kind == choleskyKind {
-		compact(dst, f.Matrix)
-		return
+		return matrix.PackUpper(dst, f.Matrix)
 	}
-	pack(dst[:0], present(f.Matrix, f.Values))
+	return pack(dst, present(f.Matrix, f.Values))
 }
 
-// loadFactors returns a State with a layer's factors, from o.data or o.doubles and its
-// packing. It uses the memory of old, unless that is nil.
-func loadFactors[T, F float](old *State[F], o *outcome[T], buffer []F, l packing, layer int) *State[F] {
-	s := old
-	if s == nil {
-		s = new(State[F])
-		for f, order := range o.model[layer].orders() {
-			*s.factors()[f] = Factor[F]{Matrix: matrix.NewDense[F](order, order, nil), Values: matrix.NewDense[F](1, order, nil)}
-		}
+func unpackFactor[F float](f Factor[F], src *matrix.Dense[F], kind methodKind) error {
+	if kind == choleskyKind {
+		return matrix.UnpackUpper(f.Matrix, src)
+	}
+	return unpack(present(f.Matrix, f.Values), src)
+}
+
+// loadState returns a State in room with a layer's factors, from o.data or o.doubles and its packing.
+func loadState[T, F float](room *stateBuffer[F], o *outcome[T], row *matrix.Dense[F], l packing, layer int) (*State[F], error) {
+	s, err := room.get(o.mem, o.model[layer].orders())
+	if err != nil {
+		return nil, err
 	}
 	for f, factor := range s.factors() {
 		k := 2*layer + f
 		factor.Damping = o.damping(k)
-		if o.model[layer].kind() == choleskyKind {
-			expand(factor.Matrix, inBuffer(buffer, l, k))
-		} else {
-			unpack(present(factor.Matrix, factor.Values), inBuffer(buffer, l, k))
+		if err := unpackFactor(*factor, inRow(row, l, k), o.model[layer].kind()); err != nil {
+			return nil, err
 		}
 	}
-	return s
+	return s, nil
 }

@@ -2,7 +2,10 @@ package kfac
 
 import (
 	"cmp"
+	"iter"
 	"slices"
+
+	"github.com/lbcomm/lbcomm/matrix"
 )
 
 // deal gives each job, the dearest first, to the rank that has the least so far. The busiest
@@ -38,8 +41,8 @@ func dealFactors[T float](m model[T], ranks int, onRoot bool) []int {
 	}), ranks)
 }
 
-// packing places something of each factor in one buffer. Each owner's lie together, so that one
-// reduce-scatter brings it their sums and one allgather shares its results.
+// packing places something of each factor in one row. Each owner's lie together in a block, so that one
+// reduction brings it their sums and one broadcast shares its results.
 type packing struct {
 	owners, starts, lens []int // of each factor
 	counts               []int // of each rank's block
@@ -83,12 +86,34 @@ func (l packing) ownedBy(rank int) (factors []int) {
 	return factors
 }
 
-// inBuffer returns factor k's part of a whole buffer.
-func inBuffer[T float](buffer []T, l packing, k int) []T { return buffer[l.starts[k]:][:l.lens[k]] }
+// inRow returns factor k's part of a whole row.
+func inRow[F float](row *matrix.Dense[F], l packing, k int) *matrix.Dense[F] {
+	return colsOf(row, l.starts[k], l.starts[k]+l.lens[k])
+}
 
 // inBlock returns factor k's part of its owner's block.
-func inBlock[T float](block []T, l packing, k int) []T {
-	return block[l.starts[k]-sum(l.counts[:l.owners[k]]):][:l.lens[k]]
+func inBlock[F float](block *matrix.Dense[F], l packing, k int) *matrix.Dense[F] {
+	start := l.starts[k] - sum(l.counts[:l.owners[k]])
+	return colsOf(block, start, start+l.lens[k])
+}
+
+// blocks yields each rank that has a block in a whole row, and that block.
+func blocks[F float](row *matrix.Dense[F], l packing) iter.Seq2[int, *matrix.Dense[F]] {
+	return divide(row, l.counts, colsOf)
+}
+
+// divide cuts m into consecutive pieces of so many rows or columns, and yields those that are not
+// empty, with their indices.
+func divide[F float](m *matrix.Dense[F], counts []int, cut func(m *matrix.Dense[F], from, to int) *matrix.Dense[F]) iter.Seq2[int, *matrix.Dense[F]] {
+	return func(yield func(int, *matrix.Dense[F]) bool) {
+		start := 0
+		for i, n := range counts {
+			if n > 0 && !yield(i, cut(m, start, start+n)) {
+				return
+			}
+			start += n
+		}
+	}
 }
 
 // equalRuns returns the lengths of n runs that divide total as equally as they can.
@@ -100,13 +125,13 @@ func equalRuns(total, n int) []int {
 	return runs
 }
 
-// overlaps takes two divisions of the same items into runs. It returns how many elements run i
-// of ours has in common with each of theirs, where an item has size elements.
-func overlaps(ours, theirs []int, i, size int) []int {
+// overlaps takes two divisions of the same items into runs. It returns how many items run i
+// of ours has in common with each of theirs.
+func overlaps(ours, theirs []int, i int) []int {
 	from, start := sum(ours[:i]), 0
 	common := make([]int, len(theirs))
 	for j, n := range theirs {
-		common[j] = size * max(0, min(from+ours[i], start+n)-max(from, start))
+		common[j] = max(0, min(from+ours[i], start+n)-max(from, start))
 		start += n
 	}
 	return common

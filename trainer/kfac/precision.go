@@ -43,35 +43,39 @@ func sumFitsSingle(size, damping float64, terms int) bool {
 
 // minNormRatio returns the least ratio of a result's norm to its gradient's at which float32
 // products with this state are accurate enough. A smaller one shows too much cancellation.
-func minNormRatio[T float](kind methodKind, s *State[T]) float64 {
+func minNormRatio[T float](kind methodKind, s *State[T]) (float64, error) {
 	typical, terms := 1.0, 0
 	for _, f := range s.factors() {
 		switch order := shapeOf(f.Matrix).rows; {
 		case order == 0:
 		case kind == eigenKind:
 			typical /= f.Damping
-			terms += 2 * matrix.SummationDepth(order)
+			terms += 2 * matrix.SummationDepth(f.Matrix.Stream(), order)
 		default:
-			typical *= norm(f.Matrix) / math.Sqrt(float64(order))
-			terms += matrix.SummationDepth(order)
+			norm, err := matrix.LocalNorm(f.Matrix)
+			if err != nil {
+				return 0, err
+			}
+			typical *= norm / math.Sqrt(float64(order))
+			terms += matrix.SummationDepth(f.Matrix.Stream(), order)
 		}
 	}
-	return typical * growth(terms) / maxApplyCondition
+	return typical * growth(terms) / maxApplyCondition, nil
 }
 
 // condition estimates how much a decomposed factor amplifies the errors of applying it in
 // float32. The factor's norm bounds its largest eigenvalue. The errors are random, and so
 // meet the inverse's root mean square eigenvalue, not its largest. For Eigen only the
 // damping bounds that.
-func condition(kind methodKind, factor, decomposed []float64, order int, damping float64) float64 {
+func condition(kind methodKind, factorNorm, decomposedNorm float64, order int, damping float64) float64 {
 	typical := 1 / damping
 	switch kind {
 	case customKind: // there is no float64 to fall back on
 		return 1
 	case choleskyKind:
-		typical = frobenius(decomposed, order) / math.Sqrt(float64(order))
+		typical = decomposedNorm / math.Sqrt(float64(order))
 	}
-	estimate := (frobenius(factor, order) + damping) * typical
+	estimate := (factorNorm + damping) * typical
 	if !fitsSingle(typical) || !finite(estimate) {
 		return math.Inf(1)
 	}

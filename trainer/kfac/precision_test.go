@@ -77,8 +77,9 @@ func layersOf[T float32 | float64](batches ...batch) (layers []kfac.Layer[T], pa
 }
 
 // preconditioned returns each layer's result after two steps on one batch, and what this rank received.
-func preconditioned[T float32 | float64](ctx context.Context, m *lbcomm.Manager, cfg kfac.Config, batches ...batch) (results [][]float64, bytes int64, err error) {
-	layers, passes := layersOf[T](batches...)
+func preconditioned[T float32 | float64](ctx context.Context, m *lbcomm.Manager, s matrix.Stream, cfg kfac.Config, batches ...batch) (results [][]float64, bytes int64, err error) {
+	onHost, passes := layersOf[T](batches...)
+	layers := placeLayers(s, onHost)
 	cfg.MaxStep = -1
 	p, err := kfac.New(ctx, m, layers, cfg)
 	if err != nil {
@@ -86,9 +87,18 @@ func preconditioned[T float32 | float64](ctx context.Context, m *lbcomm.Manager,
 	}
 	before := m.Stats().BytesReceived
 	for range 2 {
-		err = errors.Join(err, p.Step(ctx, rate, passes))
+		err = errors.Join(err, p.Step(ctx, rate, func(ctx context.Context) ([]kfac.Samples[T], error) {
+			samples, err := passes(ctx)
+			for i := 0; i < len(layers) && s != nil; i++ {
+				err = errors.Join(err, matrix.Copy(ctx, layers[i].WeightGrad, onHost[i].WeightGrad))
+			}
+			return placeSamples(s, samples), err
+		}))
 	}
-	for _, l := range layers {
+	for i, l := range onHost {
+		if s != nil {
+			err = errors.Join(err, matrix.Copy(ctx, l.WeightGrad, layers[i].WeightGrad))
+		}
 		grad, _ := l.WeightGrad.Raw()
 		results = append(results, as[float64](grad))
 	}
@@ -105,7 +115,7 @@ var unsplit = mode{1, lbcomm.SubgridConfig{Primary: 1}}
 func TestFloat32WithOneLargeSample(t *testing.T) {
 	for _, x := range [][]float32{{677, 678}, {4095, 4097}, {0, 1e30}} {
 		unsplit.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
-			got, _, err := preconditioned[float32](ctx, m, kfac.Config{}, batch{samples: 1, in: 2, out: 1, inputs: x, errors: []float32{1}, grad: x})
+			got, _, err := preconditioned[float32](ctx, m, nil, kfac.Config{}, batch{samples: 1, in: 2, out: 1, inputs: x, errors: []float32{1}, grad: x})
 			want := as[float64](x) // an eigenvector of A
 			floats.Scale(1/(floats.Dot(want, want)+0.03)/1.03, want)
 			if err == nil {
@@ -134,8 +144,8 @@ func TestFloat32StaysNearFloat64(t *testing.T) {
 				b.positions = b.samples
 			}
 			cfg := kfac.Config{BalanceDamping: trial%3 == 0}
-			single, _, errSingle := preconditioned[float32](ctx, m, cfg, b)
-			double, _, errDouble := preconditioned[float64](ctx, m, cfg, b)
+			single, _, errSingle := preconditioned[float32](ctx, m, nil, cfg, b)
+			double, _, errDouble := preconditioned[float64](ctx, m, nil, cfg, b)
 			if err := errors.Join(errSingle, errDouble); err != nil {
 				return fmt.Errorf("trial %d: %w", trial, err)
 			}
@@ -157,7 +167,7 @@ func TestFloat32WithRepeatedSamplesAndFeatures(t *testing.T) {
 			floats.Scale(math.Sqrt(900*2/float64(s.in))/floats.Norm(pair, 2), pair)
 			x := slices.Repeat(as[float32](pair), s.in/2)
 			b := batch{samples: s.samples, in: s.in, out: 1, inputs: slices.Repeat(x, s.samples), errors: slices.Repeat([]float32{1 / float32(s.samples)}, s.samples), grad: x}
-			got, _, err := preconditioned[float32](ctx, m, kfac.Config{}, b)
+			got, _, err := preconditioned[float32](ctx, m, nil, kfac.Config{}, b)
 			if err != nil {
 				return err
 			}
@@ -175,9 +185,9 @@ func TestOnlyIllConditionedLayersPayForFloat64(t *testing.T) {
 	for _, mode := range cases(someModes(0), modes([2]int{1, 1}, [2]int{2, 3})...) {
 		cfg := kfac.Config{SpreadPreconditioning: mode.Async}
 		mode.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
-			double, doubleBytes, err1 := preconditioned[float64](ctx, m, cfg, wide, harsh, wide, harsh)
-			mixed, mixedBytes, err2 := preconditioned[float32](ctx, m, cfg, wide, harsh, wide, harsh)
-			_, singleBytes, err3 := preconditioned[float32](ctx, m, cfg, wide, mild, wide, mild)
+			double, doubleBytes, err1 := preconditioned[float64](ctx, m, nil, cfg, wide, harsh, wide, harsh)
+			mixed, mixedBytes, err2 := preconditioned[float32](ctx, m, nil, cfg, wide, harsh, wide, harsh)
+			_, singleBytes, err3 := preconditioned[float32](ctx, m, nil, cfg, wide, mild, wide, mild)
 			if err := errors.Join(err1, err2, err3); err != nil || m.GridType() == lbcomm.SecondaryGrid {
 				return err
 			}

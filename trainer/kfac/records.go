@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"slices"
+
+	"github.com/lbcomm/lbcomm/matrix"
 )
 
 // records collects this rank's samples during a step's passes.
@@ -16,12 +17,16 @@ import (
 // turns those errors into the gradient of the sample's own loss.
 type records[T float] struct {
 	model     model[T]
+	mem       *memory
 	use       use
-	data      []T
+	data      buffer[T] // a row for each record
 	count     int
 	positions []int // of each layer; 0 while there are no samples
 	flaw      flaw
 	added     bool // Add was called in this step
+
+	staged                    buffer[T]
+	products, errors, widened buffer[float64] // of a normalization layer
 }
 
 // use says what becomes of the samples of the passes at hand.
@@ -38,7 +43,7 @@ const (
 const maxSize = 1e140
 
 func (r *records[T]) begin(u use) {
-	r.use, r.data, r.count, r.flaw, r.added = u, r.data[:0], 0, 0, false
+	r.use, r.count, r.flaw, r.added = u, 0, 0, false
 	clear(r.positions)
 }
 
@@ -55,7 +60,9 @@ func (p *Preconditioner[T]) Add(ctx context.Context, samples []Samples[T]) (err 
 	case ignore:
 		return nil
 	case keep:
-		if samples, err = p.localize(ctx, samples); err != nil {
+		temporaries := newMemory(p.mem.stream)
+		defer func() { err = cmp.Or(err, temporaries.freeAll()) }()
+		if samples, err = p.localize(ctx, temporaries, samples); err != nil {
 			return err
 		}
 	}
@@ -76,12 +83,16 @@ func (r *records[T]) add(samples []Samples[T]) error {
 	}
 	for i, s := range samples {
 		r.positions[i] = max(s.Positions, 1)
-		r.flaw = cmp.Or(r.flaw, r.findFlaw(i, s, n))
+		found, err := r.findFlaw(i, s, n)
+		if err != nil {
+			return err
+		}
+		r.flaw = cmp.Or(r.flaw, found)
 	}
-	if r.use == keep {
-		r.append(samples, n)
+	if r.use != keep {
+		return nil
 	}
-	return nil
+	return r.append(samples, n)
 }
 
 // check returns the number of samples.
@@ -97,8 +108,8 @@ func (r *records[T]) check(samples []Samples[T]) (int, error) {
 		}
 		cols := r.model[i].sampleCols()
 		switch rows, in, out := n*positions, cols[inputFactor], cols[errorFactor]; {
-		case onDevice(s.Inputs, s.Errors):
-			return 0, invalid("%s: the samples are on a device; want host matrices", r.model.label(i))
+		case x.rows > 0 && elsewhere(r.mem.stream, s.Inputs, s.Errors):
+			return 0, invalid("%s: the samples are not %s, where the layers are", r.model.label(i), describePlace(r.mem.stream))
 		case s.DistInputs != nil || s.DistErrors != nil:
 			return 0, invalid("%s: DistInputs and DistErrors are for a layer with Dist", r.model.label(i))
 		case max(n, x.rows, e.rows) > 0 && (x != shape{rows, in} || e != shape{rows, out}):
@@ -111,10 +122,15 @@ func (r *records[T]) check(samples []Samples[T]) (int, error) {
 	return n, nil
 }
 
-func (r *records[T]) findFlaw(layer int, s Samples[T], n int) flaw {
-	x, e, limit := norm(s.Inputs), float64(n)*norm(s.Errors), maxSize
+func (r *records[T]) findFlaw(layer int, s Samples[T], n int) (flaw, error) {
+	x, errInputs := matrix.LocalNorm(s.Inputs)
+	e, errErrors := matrix.LocalNorm(s.Errors)
+	if err := cmp.Or(errInputs, errErrors); err != nil {
+		return 0, err
+	}
+	e, limit := float64(n)*e, maxSize
 	if math.IsNaN(x) || x > limit {
-		return flawOf(layer, inInputs)
+		return flawOf(layer, inInputs), nil
 	}
 	if r.model[layer].Normalization { // its record has sums of products, which this bounds
 		e *= max(x, math.Sqrt(float64(r.positions[layer])))
@@ -123,54 +139,93 @@ func (r *records[T]) findFlaw(layer int, s Samples[T], n int) flaw {
 		}
 	}
 	if math.IsNaN(e) || e > limit {
-		return flawOf(layer, inErrors)
+		return flawOf(layer, inErrors), nil
 	}
-	return 0
+	return 0, nil
 }
 
-func (r *records[T]) append(samples []Samples[T], n int) {
-	dst := slices.Grow(r.data, n*r.model.recordLen(r.positions))
-	for k := range n {
-		for i, s := range samples {
-			l, from, to := r.model[i], k*r.positions[i], (k+1)*r.positions[i]
-			if l.Normalization {
-				dst = appendGradient(dst, l, s, from, to)
-				continue
-			}
-			for j := from; j < to; j++ {
-				dst = append(dst, row(s.Inputs, j)...)
-				if l.Bias != nil {
-					dst = append(dst, 1)
-				}
-			}
-			for j := from; j < to; j++ {
-				dst = append(dst, row(s.Errors, j)...)
-			}
-		}
-		dst = append(dst, T(n))
-	}
-	r.data, r.count = dst, r.count+n
+// all returns the records, given the positions of all ranks' samples.
+func (r *records[T]) all(positions []int) (*matrix.Dense[T], error) {
+	return r.data.get(r.mem, shape{r.count, r.model.recordLen(positions)})
 }
 
-// appendGradient appends the gradient of a normalization layer on rows from to to−1.
-func appendGradient[T float](dst []T, l Layer[T], s Samples[T], from, to int) []T {
-	channels := shapeOf(l.Weights).cols
-	sums := make([]float64, 2*channels)
-	for j := from; j < to; j++ {
-		inputs := row(s.Inputs, j)
-		for c, e := range row(s.Errors, j) {
-			sums[c] += float64(inputs[c]) * float64(e)
-			sums[channels+c] += float64(e)
+func (r *records[T]) append(samples []Samples[T], n int) error {
+	all, err := r.data.extend(r.mem, r.count, shape{r.count + n, r.model.recordLen(r.positions)})
+	if err != nil {
+		return err
+	}
+	added, col := rowsOf(all, r.count, r.count+n), 0
+	take := func(cols int) *matrix.Dense[T] {
+		col += cols
+		return colsOf(added, col-cols, col)
+	}
+	for i, s := range samples {
+		l, orders := r.model[i], r.model[i].orders()
+		if l.Normalization {
+			err = cmp.Or(err, r.setGradients(take(2*orders[errorFactor]), s))
+		} else {
+			err = cmp.Or(err, r.setRows(take(r.positions[i]*orders[inputFactor]), s.Inputs), r.setRows(take(r.positions[i]*orders[errorFactor]), s.Errors))
 		}
 	}
-	sums = sums[:l.gradShape().cols]
-	for _, sum := range sums {
-		dst = append(dst, T(sum))
+	r.count += n
+	return cmp.Or(err, matrix.Fill(take(1), T(n)))
+}
+
+// setRows lays the rows of each sample in src side by side in a row of dst. If there is room, each ends with a one.
+func (r *records[T]) setRows(dst, src *matrix.Dense[T]) (err error) {
+	to, from := shapeOf(dst), shapeOf(src)
+	if _, stride := src.Ptr(); to.len() == from.len() && stride == from.cols {
+		return matrix.Convert(dst, src.Reshape(to.rows, to.cols))
 	}
-	for _, sum := range sums {
-		dst = append(dst, T(sum-float64(T(sum))))
+	rows := dst
+	if to.rows != from.rows {
+		if rows, err = r.staged.get(r.mem, shape{from.rows, to.len() / from.rows}); err != nil {
+			return err
+		}
 	}
-	return dst
+	err = cmp.Or(matrix.Convert(colsOf(rows, 0, from.cols), src), matrix.Fill(colsOf(rows, from.cols, shapeOf(rows).cols), 1))
+	if err != nil || rows == dst {
+		return err
+	}
+	return matrix.Convert(dst, rows.Reshape(to.rows, to.cols))
+}
+
+// setGradients sets each row of dst to a sample's gradient in a normalization layer, followed by its remainder.
+func (r *records[T]) setGradients(dst *matrix.Dense[T], s Samples[T]) error {
+	products, errInputs := copyTo(&r.products, r.mem, s.Inputs)
+	errs, errErrors := copyTo(&r.errors, r.mem, s.Errors)
+	if err := cmp.Or(errInputs, errErrors); err != nil {
+		return err
+	}
+	n, order, channels := shapeOf(dst).rows, shapeOf(dst).cols/2, shapeOf(errs).cols
+	err := matrix.MulElem(products, products, errs)
+	for i, terms := range []*matrix.Dense[float64]{products, errs}[:order/channels] {
+		terms = terms.Reshape(n, lenOf(terms)/n)
+		rounded, remainder := colsOf(dst, i*channels, (i+1)*channels), colsOf(dst, order+i*channels, order+(i+1)*channels)
+		err = cmp.Or(err, sumSideBySide(terms, channels), r.splitRounding(rounded, remainder, colsOf(terms, 0, channels)))
+	}
+	return err
+}
+
+// sumSideBySide takes m for matrices of so many columns, side by side, and leaves their sum in the first.
+func sumSideBySide(m *matrix.Dense[float64], cols int) (err error) {
+	for n := shapeOf(m).cols / cols; n > 1; n -= n / 2 {
+		first := colsOf(m, 0, n/2*cols)
+		err = cmp.Or(err, matrix.AddScaled(first, first, 1, colsOf(m, (n-n/2)*cols, n*cols)))
+	}
+	return err
+}
+
+// splitRounding sets rounded and remainder to two terms whose sum is exact, which it overwrites.
+func (r *records[T]) splitRounding(rounded, remainder *matrix.Dense[T], exact *matrix.Dense[float64]) error {
+	if err := matrix.Convert(rounded, exact); err != nil {
+		return err
+	}
+	widened, err := copyTo(&r.widened, r.mem, rounded)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(matrix.AddScaled(exact, exact, -1, widened), matrix.Convert(remainder, exact))
 }
 
 // rowsPerRecord returns how many rows a record has for each of the layer's factors.

@@ -23,18 +23,20 @@ type setup struct {
 	method       kfac.Method[float64]
 	microBatches bool
 	dist         []int // the model-parallel layers
+	placement
 }
 
 // session is one rank's part of a training.
 type session struct {
 	setup
-	m      *lbcomm.Manager
-	data   *engine.Comm // the ranks that share a batch
-	trains bool
-	net    network
-	layers []kfac.Layer[float64]
-	p      *kfac.Preconditioner[float64]
-	spoil  func(network) // on the rank with the last samples
+	m              *lbcomm.Manager
+	data           *engine.Comm // the ranks that share a batch
+	trains         bool
+	net            network
+	stream         matrix.Stream
+	onHost, layers []kfac.Layer[float64] // net's matrices, and those that p has
+	p              *kfac.Preconditioner[float64]
+	spoil          func(network) // on the rank with the last samples
 }
 
 // run starts the ranks of a mode, and with AcrossTrainers those of two trainers.
@@ -50,12 +52,12 @@ func (c setup) run(t *testing.T, mode mode, rank func(context.Context, *session)
 		if err := m.SplitTrainerGrid(ctx, mode.SubgridConfig); err != nil {
 			return err
 		}
-		return c.with(ctx, m, rank)
+		return c.with(m, func(stream matrix.Stream) error { return c.start(ctx, m, stream, rank) })
 	}), mode)
 }
 
-func (c setup) with(ctx context.Context, m *lbcomm.Manager, rank func(context.Context, *session) error) (err error) {
-	s := &session{setup: c, m: m, data: m.Trainer(), trains: m.GridType() != lbcomm.SecondaryGrid, net: newNetwork(c.specs, 1)}
+func (c setup) start(ctx context.Context, m *lbcomm.Manager, stream matrix.Stream, rank func(context.Context, *session) error) (err error) {
+	s := &session{setup: c, m: m, stream: stream, data: m.Trainer(), trains: m.GridType() != lbcomm.SecondaryGrid, net: newNetwork(c.specs, 1)}
 	if !s.trains {
 		s.net = newNetwork(c.specs, 2) // so that weights which fail to arrive show
 	}
@@ -72,8 +74,9 @@ func (c setup) with(ctx context.Context, m *lbcomm.Manager, rank func(context.Co
 		if !l.normalization {
 			layer.Method = c.method
 		}
-		s.layers = append(s.layers, layer)
+		s.onHost = append(s.onHost, layer)
 	}
+	s.layers = placeLayers(stream, s.onHost)
 	for _, i := range c.dist {
 		l, own := s.net[i], &s.layers[i]
 		own.Weights, own.WeightGrad, own.Bias, own.BiasGrad = nil, nil, nil, nil
@@ -96,7 +99,7 @@ func (s *session) deal(m *mat.Dense, variant int) *matrix.Dist[float64] {
 	}
 	layouts := []matrix.Layout{{Rows: matrix.MC, Cols: matrix.MR}, {Rows: matrix.Star, Cols: matrix.VR.Block(2)}, {Rows: matrix.VC, Cols: matrix.Star}}
 	rows, cols := m.Dims()
-	d, err := matrix.NewDist[float64](s.m.TrainerGrid(), rows, cols, layouts[variant%len(layouts)])
+	d, err := matrix.NewDistOn[float64](s.stream, s.m.TrainerGrid(), rows, cols, layouts[variant%len(layouts)])
 	if err != nil || d.Fill(m.At) != nil {
 		panic("no Dist")
 	}
@@ -115,18 +118,39 @@ func (s *session) eachDist(which int, f func(*matrix.Dist[float64], *mat.Dense) 
 	return err
 }
 
-func (s *session) storeDist(which int) error {
-	return s.eachDist(which, func(d *matrix.Dist[float64], m *mat.Dense) error { return d.Fill(m.At) })
+// eachCopy does the same for the other layers, if they are copies on a device.
+func (s *session) eachCopy(which int, f func(onDevice, onHost *matrix.Dense[float64]) error) (err error) {
+	parts := func(l kfac.Layer[float64]) [2]*matrix.Dense[float64] {
+		return [][2]*matrix.Dense[float64]{{l.Weights, l.Bias}, {l.WeightGrad, l.BiasGrad}}[which]
+	}
+	for i, l := range s.layers {
+		for j, m := range parts(l) {
+			if m != nil && s.stream != nil {
+				err = errors.Join(err, f(m, parts(s.onHost[i])[j]))
+			}
+		}
+	}
+	return err
 }
 
-func (s *session) loadDist(ctx context.Context, which int) error {
-	return s.eachDist(which, func(d *matrix.Dist[float64], m *mat.Dense) error {
-		whole, err := matrix.Collect(ctx, d)
-		if err == nil {
-			m.Copy(whole)
-		}
-		return err
-	})
+// store copies the network's weights or gradients to the layers that do not share them.
+func (s *session) store(ctx context.Context, which int) error {
+	return errors.Join(
+		s.eachCopy(which, func(onDevice, onHost *matrix.Dense[float64]) error { return matrix.Copy(ctx, onDevice, onHost) }),
+		s.eachDist(which, func(d *matrix.Dist[float64], m *mat.Dense) error { return d.Fill(m.At) }))
+}
+
+// load undoes store.
+func (s *session) load(ctx context.Context, which int) error {
+	return errors.Join(
+		s.eachCopy(which, func(onDevice, onHost *matrix.Dense[float64]) error { return matrix.Copy(ctx, onHost, onDevice) }),
+		s.eachDist(which, func(d *matrix.Dist[float64], m *mat.Dense) error {
+			whole, err := matrix.Collect(ctx, d)
+			if err == nil {
+				m.Copy(whole)
+			}
+			return err
+		}))
 }
 
 func (s *session) samples(from, to int) []kfac.Samples[float64] {
@@ -145,7 +169,7 @@ func (s *session) passes(ctx context.Context) ([]kfac.Samples[float64], error) {
 	if !s.trains && !s.m.Subgrid().TwoModels {
 		return nil, errors.New("passes on the secondary grid of one model")
 	}
-	if err := s.loadDist(ctx, 0); err != nil {
+	if err := s.load(ctx, 0); err != nil {
 		return nil, err
 	}
 	c := s.data
@@ -153,7 +177,7 @@ func (s *session) passes(ctx context.Context) ([]kfac.Samples[float64], error) {
 	share := (c.Rank() + s.p.Steps()) % c.Size()
 	from, to := bound(share), bound(share+1)
 	for first := from; s.microBatches && (first < to || first == from); first += 5 {
-		if err := s.p.Add(ctx, s.samples(first, min(first+5, to))); err != nil {
+		if err := s.p.Add(ctx, placeSamples(s.stream, s.samples(first, min(first+5, to)))); err != nil {
 			return nil, err
 		}
 	}
@@ -172,6 +196,7 @@ func (s *session) passes(ctx context.Context) ([]kfac.Samples[float64], error) {
 	if s.spoil != nil && to == batchSize {
 		s.spoil(s.net)
 	}
+	samples = placeSamples(s.stream, samples)
 	if s.microBatches {
 		samples = nil
 	}
@@ -187,7 +212,7 @@ func (s *session) passes(ctx context.Context) ([]kfac.Samples[float64], error) {
 			return nil, err
 		}
 	}
-	return samples, s.storeDist(1)
+	return samples, s.store(ctx, 1)
 }
 
 // trainUntil steps until so many steps have counted, or one fails.
@@ -203,11 +228,11 @@ func (s *session) trainUntil(ctx context.Context, end int) error {
 		if !s.trains {
 			continue
 		}
-		if err := s.loadDist(ctx, 1); err != nil {
+		if err := s.load(ctx, 1); err != nil {
 			return err
 		}
 		s.net.update()
-		if err := s.storeDist(0); err != nil {
+		if err := s.store(ctx, 0); err != nil {
 			return err
 		}
 	}

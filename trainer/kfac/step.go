@@ -3,13 +3,14 @@ package kfac
 import (
 	"cmp"
 	"context"
+	"time"
 )
 
 // Passes runs the forward and backward pass on this rank's share of a step's
 // mini-batch, divided among the ranks of Manager.Trainer, and returns the Samples
 // of each layer, or hands them to [Preconditioner.Add] one micro-batch at a time. Its
 // collectives should use ctx, which ends when another rank has failed, and so will not
-// join them. It also ends when the function returns.
+// join them. It also ends when the function has returned, and the layers' stream has done its work.
 type Passes[T float32 | float64] func(ctx context.Context) ([]Samples[T], error)
 
 // Step is one training step up to the update of the weights, which the caller
@@ -25,6 +26,7 @@ type Passes[T float32 | float64] func(ctx context.Context) ([]Samples[T], error)
 // not count: the next Step takes its place. Between compute steps only the ranks that
 // train can know of such a batch, and the step counts.
 func (p *Preconditioner[T]) Step(ctx context.Context, rate float64, passes Passes[T]) (err error) {
+	p.resume()
 	switch {
 	case p.err != nil:
 		return p.err
@@ -33,7 +35,6 @@ func (p *Preconditioner[T]) Step(ctx context.Context, rate float64, passes Passe
 	case ctx == nil || passes == nil:
 		return p.fail(invalid("the context or passes is nil; both are needed"))
 	}
-	p.resume()
 	p.snapshot = nil
 	err = errPanicked // unless step returns. The program may recover, and the other ranks must not wait.
 	defer func() { err = p.fail(err) }()
@@ -102,7 +103,11 @@ func (p *Preconditioner[T]) guard(ctx context.Context, f func(context.Context) e
 	defer cancel()
 	defer context.AfterFunc(p.all.Context(), cancel)()
 	defer context.AfterFunc(p.peers.Context(), cancel)()
-	if err := f(ctx); err != nil {
+	err := f(ctx)
+	if err == nil {
+		err = p.mem.wait(ctx)
+	}
+	if err != nil {
 		return cmp.Or(p.peers.Err(), err) // another trainer's failure has not reached p.all
 	}
 	return nil
@@ -131,7 +136,7 @@ func (p *Preconditioner[T]) train(ctx context.Context, passes Passes[T], u use) 
 	if err := p.gather(ctx, (*DistLayer[T]).grads); err != nil {
 		return 0, err
 	}
-	return p.applier.take(), nil
+	return p.applier.take()
 }
 
 // observe runs a compute step's passes on the ranks that train, and reports on their batch.
@@ -165,30 +170,50 @@ func (p *Preconditioner[T]) computeUnsplit(ctx context.Context, plan plan, passe
 func (p *Preconditioner[T]) compute(ctx context.Context, plan plan, positions []int) (err error) {
 	var b batch[T]
 	if plan.refresh {
-		end := measure(p.side, "kfac factors", &p.stats.Factors)
-		b, err = p.inverter.refresh(ctx, p.model.columns(p.records.data, positions))
-		end()
+		err = p.phase(ctx, "kfac factors", &p.stats.Factors, func() error {
+			b, err = p.refresh(ctx, positions)
+			return err
+		})
 		if err != nil {
 			return err
 		}
 	}
-	end := measure(p.side, "kfac decompose", &p.stats.Decompose)
-	err = p.inverter.decompose(ctx, p.next, plan.damping)
-	end()
-	if err != nil || len(p.inverter.moments) == 0 || !p.next.usable() {
+	err = p.phase(ctx, "kfac decompose", &p.stats.Decompose, func() error { return p.inverter.decompose(ctx, p.next, plan.damping) })
+	if err != nil || lenOf(p.inverter.moments) == 0 || !p.next.usable() {
 		return err
 	}
-	defer measure(p.side, "kfac factors", &p.stats.Factors)()
-	return p.inverter.addMoments(ctx, p.next, b)
+	return p.phase(ctx, "kfac factors", &p.stats.Factors, func() error { return p.inverter.addMoments(ctx, p.next, b) })
+}
+
+func (p *Preconditioner[T]) refresh(ctx context.Context, positions []int) (batch[T], error) {
+	records, err := p.records.all(positions)
+	if err != nil {
+		return batch[T]{}, err
+	}
+	columns, err := p.model.columns(ctx, records, positions)
+	if err != nil {
+		return batch[T]{}, err
+	}
+	return p.inverter.refresh(ctx, columns)
+}
+
+// phase runs work, waits for what that has left on the stream, and adds the time to total.
+func (p *Preconditioner[T]) phase(ctx context.Context, name string, total *time.Duration, work func() error) error {
+	defer measure(p.side, name, total)()
+	if err := work(); err != nil {
+		return err
+	}
+	return p.mem.wait(ctx)
 }
 
 // expect notes whether this compute step makes an outcome. With Async that crosses
 // over as soon as it exists, and otherwise when it is collected.
-func (p *Preconditioner[T]) expect(ctx context.Context, plan plan) {
+func (p *Preconditioner[T]) expect(ctx context.Context, plan plan) error {
 	p.due, p.started = plan.invert, plan.invert && p.transfers.async
-	if p.started {
-		p.transfers.startOutcome(ctx, p.next)
+	if !p.started {
+		return nil
 	}
+	return p.transfers.startOutcome(ctx, p.next)
 }
 
 // collect finishes all transfers, on either side, and puts the outcome that is due to use.
@@ -197,7 +222,9 @@ func (p *Preconditioner[T]) collect(ctx context.Context) error {
 	p.due, p.started = false, false
 	if t := p.transfers; t != nil {
 		if due && !started {
-			t.startOutcome(ctx, p.next)
+			if err := t.startOutcome(ctx, p.next); err != nil {
+				return err
+			}
 		}
 		if err := t.finish(ctx); err != nil || !due {
 			return err
@@ -214,6 +241,5 @@ func (p *Preconditioner[T]) collect(ctx context.Context) error {
 	}
 	defer measure(p.side, "kfac precondition", &p.stats.Precondition)()
 	p.current, p.next = p.next, p.current
-	p.applier.install(p.current)
-	return nil
+	return p.applier.install(p.current)
 }

@@ -16,16 +16,15 @@ func (p *Preconditioner[T]) sendSamples(ctx context.Context, plan plan, passes P
 		return err
 	}
 	if plan.refresh {
-		if p.records.data, err = p.transfers.sendRecords(ctx, p.records.data, r.held, p.model.recordLen(r.positions)); err != nil {
+		if err := p.transfers.sendRecords(ctx, &p.records, r); err != nil {
 			return err
 		}
 	}
-	p.expect(ctx, plan)
-	return nil
+	return p.expect(ctx, plan)
 }
 
 // receiveSamples answers sendSamples.
-func (p *Preconditioner[T]) receiveSamples(ctx context.Context, plan plan, r report) (err error) {
+func (p *Preconditioner[T]) receiveSamples(ctx context.Context, plan plan, r report) error {
 	if r.flaw != 0 {
 		return p.model.refuse(r.flaw)
 	}
@@ -33,15 +32,14 @@ func (p *Preconditioner[T]) receiveSamples(ctx context.Context, plan plan, r rep
 		return err
 	}
 	if plan.refresh {
-		if p.records.data, err = p.transfers.receiveRecords(ctx, p.records.data, r.held, p.model.recordLen(r.positions)); err != nil {
+		if err := p.transfers.receiveRecords(ctx, &p.records, r); err != nil {
 			return err
 		}
 	}
 	if err := p.compute(ctx, plan, r.positions); err != nil {
 		return err
 	}
-	p.expect(ctx, plan)
-	return nil
+	return p.expect(ctx, plan)
 }
 
 // sendWeights is the primary grid's compute step with two models. The weights leave before the
@@ -55,7 +53,9 @@ func (p *Preconditioner[T]) sendWeights(ctx context.Context, plan plan, passes P
 		if err := p.gather(ctx, (*DistLayer[T]).weights); err != nil {
 			return err
 		}
-		p.weights = pack(p.weights[:0], p.model.weights())
+		if err := pack(p.weights, p.model.weights()); err != nil {
+			return err
+		}
 		if err := p.transfers.moveWeights(ctx, p.weights); err != nil {
 			return err
 		}
@@ -68,8 +68,7 @@ func (p *Preconditioner[T]) sendWeights(ctx context.Context, plan plan, passes P
 	if r.flaw != 0 {
 		return p.model.refuse(r.flaw)
 	}
-	p.expect(ctx, plan)
-	return nil
+	return p.expect(ctx, plan)
 }
 
 // receiveWeights answers sendWeights.
@@ -96,18 +95,16 @@ func (p *Preconditioner[T]) receiveWeights(ctx context.Context, plan plan, passe
 			return err
 		}
 	}
-	p.expect(ctx, plan)
-	return nil
+	return p.expect(ctx, plan)
 }
 
 func (p *Preconditioner[T]) runSecondModel(ctx context.Context, plan plan, passes Passes[T]) (report, error) {
-	if p.weights == nil {
-		p.weights = pack(nil, p.model.weights()) // for its length
-	}
 	if err := p.transfers.moveWeights(ctx, p.weights); err != nil {
 		return report{}, err
 	}
-	unpack(p.model.weights(), p.weights)
+	if err := unpack(p.model.weights(), p.weights); err != nil {
+		return report{}, err
+	}
 	if err := p.scatter(ctx, (*DistLayer[T]).weights); err != nil {
 		return report{}, err
 	}

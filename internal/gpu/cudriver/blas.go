@@ -15,6 +15,7 @@ import (
 
 // cublas is a cuBLAS handle. It implements driver.BLAS.
 type cublas struct {
+	library                          *dynlib.Library
 	create, destroy, setStream, gemm dynlib.Func
 	statusString                     func(status int32) string
 
@@ -71,7 +72,7 @@ func openBLAS(p platform) (*cublas, error) {
 		return nil, fmt.Errorf("%w: no cuBLAS for this driver and GPU; add the folder of %s to LD_LIBRARY_PATH: %w",
 			driver.ErrUnavailable, strings.Join(names, " or "), err)
 	}
-	b.statusString = dynlib.Bind[func(int32) string](statusString)
+	b.library, b.statusString = library, dynlib.Bind[func(int32) string](statusString)
 	return b, nil
 }
 
@@ -92,6 +93,14 @@ func (c *context) NewBLAS() (driver.BLAS, error) {
 	if err != nil {
 		return nil, err
 	}
+	b, err := c.newBLAS(p)
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+func (c *context) newBLAS(p platform) (*cublas, error) {
 	b, err := openBLAS(p)
 	if err != nil {
 		return nil, err
@@ -121,11 +130,10 @@ func (b *cublas) Gemm(g driver.Gemm, s driver.Stream) error {
 		return fmt.Errorf("a dimension or stride of %d is more than cuBLAS takes, %d", largest, math.MaxInt32)
 	}
 	var operands, result, compute uintptr = real32F, real32F, compute32F
-	alpha, beta := unsafe.Pointer(new(float32(g.Alpha))), unsafe.Pointer(new(float32(g.Beta)))
+	alpha, beta := scalar(g.Operands, g.Alpha), scalar(g.Operands, g.Beta)
 	switch {
 	case g.Operands == elem.Float64:
 		operands, result, compute = real64F, real64F, compute64F
-		alpha, beta = unsafe.Pointer(&g.Alpha), unsafe.Pointer(&g.Beta)
 	case g.Operands == elem.BFloat16:
 		operands = real16BF
 	case g.TF32:
@@ -141,6 +149,14 @@ func (b *cublas) Gemm(g driver.Gemm, s driver.Stream) error {
 			uintptr(alpha), uintptr(g.A), operands, uintptr(g.LDA), uintptr(g.B), operands, uintptr(g.LDB),
 			uintptr(beta), uintptr(g.C), result, uintptr(g.LDC), compute, defaultAlgorithm))
 	})
+}
+
+// scalar returns x as a routine on operands of type t takes it.
+func scalar(t elem.Type, x float64) unsafe.Pointer {
+	if t == elem.Float64 {
+		return unsafe.Pointer(&x)
+	}
+	return unsafe.Pointer(new(float32(x)))
 }
 
 // operation returns a cublasOperation_t.

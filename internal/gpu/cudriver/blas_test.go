@@ -29,3 +29,13 @@ func TestMissingBLASIsNamed(t *testing.T) {
 	assert.ErrorIs(t, err, driver.ErrUnavailable)
 	assert.ErrorContains(t, err, "libcublas.so.12 or libcublas.so.11")
 }
+
+func TestMissingSolverIsNamed(t *testing.T) {
+	assert.Equal(t, []string{"libcusolver.so.11"}, platform{driver: 13000, capability: 70}.solverLibraries())
+	_, err := openSolver(platform{driver: 13000, capability: 90})
+	if err == nil {
+		t.Skip("cuSOLVER is installed")
+	}
+	assert.ErrorIs(t, err, driver.ErrUnavailable)
+	assert.ErrorContains(t, err, "libcusolver.so.12 or libcusolver.so.11")
+}

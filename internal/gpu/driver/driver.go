@@ -1,4 +1,4 @@
-// Package driver is what lbcomm needs of a GPU's driver and BLAS, as Go interfaces.
+// Package driver is what lbcomm needs of a GPU's driver, BLAS and LAPACK, as Go interfaces.
 // Package cudriver implements them with NVIDIA's libraries, and package fakegpu in
 // host memory.
 package driver
@@ -66,6 +66,21 @@ type Gemm struct {
 	Alpha, Beta    float64
 	A, B, C        Ptr
 	LDA, LDB, LDC  int
+}
+
+// Decomposition is work on a symmetric column-major matrix A of order N, of which only the
+// lower triangle is read. All elements are Float32 or all Float64.
+type Decomposition struct {
+	// Eigen replaces A with its eigenvectors, and sets the N elements of B to the eigenvalues
+	// in ascending order. Otherwise A's lower triangle becomes that of its inverse, and B, which
+	// is an identity matrix without padding, is overwritten.
+	Eigen   bool
+	Type    elem.Type
+	N, LDA  int
+	A, B    Ptr
+	Work    Ptr
+	WorkLen int // in elements
+	Info    Ptr // an int32 that is set as by LAPACK's syevd or potrf
 }
 
 // Tuning is the sizes that suit a kind of GPU. They are equal on all ranks of a job.
@@ -159,6 +174,8 @@ type Context interface {
 
 	// NewBLAS loads the BLAS if need be, and returns a new handle.
 	NewBLAS() (BLAS, error)
+	// NewSolver does the same for the LAPACK.
+	NewSolver() (Solver, error)
 }
 
 // BLAS is a handle of a GPU's BLAS. Its methods are safe for concurrent use.
@@ -167,6 +184,16 @@ type BLAS interface {
 	// only if it has.
 	TensorCores() bool
 	Gemm(g Gemm, s Stream) error
+	// Close may wait for all the work on the GPU.
+	Close() error
+}
+
+// Solver is a handle of a GPU's LAPACK. Its methods are safe for concurrent use.
+type Solver interface {
+	// Workspace returns the WorkLen that d needs.
+	Workspace(d Decomposition) (int, error)
+	// Decompose may allocate, and wait for s.
+	Decompose(d Decomposition, s Stream) error
 	// Close may wait for all the work on the GPU.
 	Close() error
 }

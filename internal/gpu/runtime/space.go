@@ -64,14 +64,20 @@ func (sp space) Free(m device.Memory) (err error) {
 	return err
 }
 
-// submit holds the memory of views, and submits work on them.
-func (sp space) submit(enqueue func(*gpu.Context, driver.Stream) error, views ...device.View) error {
+// hold keeps the memory of views allocated until the holder's release.
+func (sp space) hold(views ...device.View) *holder {
 	h := sp.stream.newHolder()
 	for _, v := range views {
 		if !v.Empty() {
 			h.hold("matrix", extentOf(v.Memory, v.Type))
 		}
 	}
+	return h
+}
+
+// submit holds the memory of views, and submits work on them.
+func (sp space) submit(enqueue func(*gpu.Context, driver.Stream) error, views ...device.View) error {
+	h := sp.hold(views...)
 	if h.err != nil {
 		return h.release(h.err)
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 func (sp space) Gemm(p device.Product) (err error) {
-	handle, err := sp.stream.blas()
+	handle, err := handleOf(sp.stream, (*gpu.Context).BLAS)
 	if err != nil {
 		return err
 	}
@@ -43,13 +43,14 @@ func (sp space) Gemm(p device.Product) (err error) {
 	return sp.submit(func(_ *gpu.Context, s driver.Stream) error { return handle.Gemm(g, s) }, p.A, p.B, p.C)
 }
 
-func (s *Stream) blas() (handle driver.BLAS, err error) {
+// handleOf returns the handle that s has of a library.
+func handleOf[H any](s *Stream, get func(*gpu.Context, driver.Stream) (H, error)) (handle H, err error) {
 	on, err := s.usable()
 	if err != nil {
-		return nil, err
+		return handle, err
 	}
 	err = s.device.use(func() error {
-		handle, err = on.BLAS(s.handle)
+		handle, err = get(on, s.handle)
 		return err
 	})
 	return handle, err

@@ -12,8 +12,19 @@ import (
 	"github.com/lbcomm/lbcomm/internal/kernel/vector"
 )
 
-// SumSquaresAll adds up the blocks' sums on the host, which waits for the result anyway.
-func (sp space) SumSquaresAll(ctx context.Context, sums []float64, views []device.View) (err error) {
+func (sp space) SumSquaresAll(ctx context.Context, sums []float64, views []device.View) error {
+	return sp.sumProducts(ctx, sums, views, nil)
+}
+
+func (sp space) Dot(ctx context.Context, a, b device.View) (float64, error) {
+	sums := []float64{0}
+	err := sp.sumProducts(ctx, sums, []device.View{a}, []device.View{b})
+	return sums[0], err
+}
+
+// sumProducts multiplies each view by its factor, or by itself if there are none. It adds up
+// the blocks' sums on the host, which waits for the result anyway.
+func (sp space) sumProducts(ctx context.Context, sums []float64, views, factors []device.View) (err error) {
 	if len(views) == 0 {
 		return nil
 	}
@@ -29,8 +40,9 @@ func (sp space) SumSquaresAll(ctx context.Context, sums []float64, views []devic
 	defer device.Free(sp, room, &err)
 
 	// This is a copy, since the launch may wait in the queue.
-	held := slices.Concat([]device.View{device.Packed(room, elem.Float64, 1, n)}, views)
-	if err := sp.submit(func(c *gpu.Context, s driver.Stream) error { return c.Update.SumSquares(room.Addr, held[1:], s) }, held...); err != nil {
+	held := slices.Concat([]device.View{device.Packed(room, elem.Float64, 1, n)}, views, factors)
+	left, right := held[1:][:len(views)], held[1+len(views):]
+	if err := sp.submit(func(c *gpu.Context, s driver.Stream) error { return c.Update.SumProducts(room.Addr, left, right, s) }, held...); err != nil {
 		return err
 	}
 	if err := sp.Download(ctx, elem.Bytes(partial), room); err != nil {

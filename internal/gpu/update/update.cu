@@ -2,7 +2,7 @@
 
 typedef unsigned long long u64;
 
-constexpr int blockThreads = 256, updatesPerThread = 4, squaresPerThread = 64, maxJobs = 48;
+constexpr int blockThreads = 256, updatesPerThread = 4, termsPerThread = 64, maxJobs = 48;
 
 // The values of vector.Rule, which has the formulas.
 enum Rule { SGD, Momentum, AdamW };
@@ -78,23 +78,24 @@ template <typename F> __device__ void update(const Batch &batch) {
   }
 }
 
-// Each block sums the squares of its part of a gradient, in a fixed order.
-template <typename F> __device__ void sumSquares(const Batch &batch) {
+// Each block sums the squares of its part of a gradient, in a fixed order. If the job has a value,
+// it sums the products of the two.
+template <typename F> __device__ void sumProducts(const Batch &batch) {
   const Job &job = batch.jobOfBlock();
   const F *grad = at<F>(job.grad);
-  const u64 first = (blockIdx.x - job.firstBlock) * (blockThreads * squaresPerThread) + threadIdx.x;
+  const u64 first = (blockIdx.x - job.firstBlock) * (blockThreads * termsPerThread) + threadIdx.x;
   double sum = 0;
-  if (job.cols == job.count && first + (squaresPerThread - 1) * blockThreads < job.count) {
+  if (!job.value && job.cols == job.count && first + (termsPerThread - 1) * blockThreads < job.count) {
 #pragma unroll 8
-    for (int n = 0; n < squaresPerThread; n++) {
+    for (int n = 0; n < termsPerThread; n++) {
       const double x = grad[first + n * blockThreads];
       sum += x * x;
     }
   } else {
 #pragma unroll 1
-    for (u64 k = first; k < job.count && k < first + squaresPerThread * blockThreads; k += blockThreads) {
+    for (u64 k = first; k < job.count && k < first + termsPerThread * blockThreads; k += blockThreads) {
       const double x = grad[job.index(k, job.gradStride)];
-      sum += x * x;
+      sum += x * (job.value ? at<F>(job.value)[job.index(k, job.valueStride)] : x);
     }
   }
 
@@ -112,5 +113,5 @@ template <typename F> __device__ void sumSquares(const Batch &batch) {
 
 KERNEL(update_float32, update<float>)
 KERNEL(update_float64, update<double>)
-KERNEL(sum_all_squares_float32, sumSquares<float>)
-KERNEL(sum_all_squares_float64, sumSquares<double>)
+KERNEL(sum_products_float32, sumProducts<float>)
+KERNEL(sum_products_float64, sumProducts<double>)

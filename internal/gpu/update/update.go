@@ -39,8 +39,8 @@ type Job struct {
 
 // Kernel identifies a kernel of update.cu.
 type Kernel struct {
-	Type    elem.Type
-	Squares bool // it sums squares; otherwise it updates
+	Type elem.Type
+	Sums bool // it sums products; otherwise it updates
 }
 
 // Kernels lists them.
@@ -50,15 +50,15 @@ func Kernels() []Kernel {
 
 // Name returns the kernel's name in the module.
 func (k Kernel) Name() string {
-	if k.Squares {
-		return "sum_all_squares_" + k.Type.String()
+	if k.Sums {
+		return "sum_products_" + k.Type.String()
 	}
 	return "update_" + k.Type.String()
 }
 
 // BlockLen returns how many elements one block takes.
 func (k Kernel) BlockLen() int {
-	if k.Squares {
+	if k.Sums {
 		return 64 * blockThreads
 	}
 	return 4 * blockThreads
@@ -95,14 +95,18 @@ func (m *Module) UpdateAll(rule vector.Rule, k vector.Coefficients[float64], wei
 	return m.launch(Kernel{Type: weights[0].Value.Type}, Batch{Coefficients: k, Rule: uint64(rule)}, weights, s)
 }
 
-// PartialSums returns how many float64s SumSquares writes for v.
-func PartialSums(v device.View) int { return Kernel{Squares: true}.blocks(v) }
+// PartialSums returns how many float64s SumProducts writes for v.
+func PartialSums(v device.View) int { return Kernel{Sums: true}.blocks(v) }
 
-// SumSquares queues the partial sums of the squares of at least one view. They follow each other at dst.
-func (m *Module) SumSquares(dst uintptr, views []device.View, s driver.Stream) error {
+// SumProducts queues the partial sums of the products of at least one view's elements with those of
+// its factor, or with themselves if there are no factors. The sums follow each other at dst.
+func (m *Module) SumProducts(dst uintptr, views, factors []device.View, s driver.Stream) error {
 	weights := make([]device.Weights, len(views))
 	for i, v := range views {
 		weights[i].Grad = v
+	}
+	for i, v := range factors {
+		weights[i].Value = v
 	}
 	return m.launch(Kernel{views[0].Type, true}, Batch{Sums: uint64(dst)}, weights, s)
 }

@@ -18,6 +18,10 @@ func matrixKernels() map[string]Kernel {
 				return
 			}
 			m := &elem.Slice[gpu.Strided](params)[0]
+			if k.Work == gpu.CopiesSymmetric {
+				_ = device.Host.CopySymmetric(symmetricOf(memory, m, m.Dst, k.Dst), symmetricOf(memory, m, m.B, k.Src)) // never fails
+				return
+			}
 			dst, a, b := viewOf(memory, m, m.Dst, k.Dst), viewOf(memory, m, m.A, k.Src), viewOf(memory, m, m.B, k.Src)
 			if k.Work == gpu.Applies {
 				_ = device.Host.Apply(device.Formula{Op: device.Op(m.Op), Alpha: m.Alpha}, dst, a, b) // never fails
@@ -54,6 +58,13 @@ func viewOf(memory Memory, m *gpu.Strided, o gpu.Operand, t elem.Type) device.Vi
 		Memory: device.HostMemory(memory(driver.Ptr(o.Addr), int(span))), Type: t,
 		Rows: int(m.Rows), Cols: int(m.Cols), RowStep: int(o.RowStep / size), ColStep: int(o.ColStep / size),
 	}
+}
+
+func symmetricOf(memory Memory, m *gpu.Strided, o gpu.Operand, t elem.Type) device.View {
+	if o.RowStep == 0 {
+		m = &gpu.Strided{Rows: 1, Cols: m.Rows * (m.Rows + 1) / 2}
+	}
+	return viewOf(memory, m, o, t)
 }
 
 type blasHandle struct{ context *context }

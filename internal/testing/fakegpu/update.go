@@ -13,7 +13,7 @@ func addUpdateKernels(kernels map[string]Kernel) {
 	for _, k := range update.Kernels() {
 		kernels[k.Name()] = Kernel{Run: func(memory Memory, g driver.Geometry, params []byte) {
 			batch := &elem.Slice[update.Batch](params)[0]
-			if k.Squares {
+			if k.Sums {
 				clear(memory(driver.Ptr(batch.Sums), g.Grid[0]*elem.Float64.Size()))
 			}
 			for _, job := range batch.Jobs[:batch.Len] {
@@ -30,16 +30,21 @@ func runUpdateJob(memory Memory, k update.Kernel, batch *update.Batch, job updat
 		return v
 	}
 	grad := view(job.Grad, job.GradStride)
-	if k.Squares {
+	if k.Sums {
 		sums := elem.Slice[float64](memory(driver.Ptr(batch.Sums), (int(job.FirstBlock)+update.PartialSums(grad))*elem.Float64.Size()))
-		for n := range grad.Rows * grad.Cols {
-			var x float64
-			if at := n/grad.Cols*grad.RowStep + n%grad.Cols; k.Type == elem.Float32 {
-				x = float64(elem.Slice[float32](grad.Bytes)[at])
-			} else {
-				x = elem.Slice[float64](grad.Bytes)[at]
+		factor := grad
+		if job.Value != 0 {
+			factor = view(job.Value, job.ValueStride)
+		}
+		element := func(v device.View, n int) float64 {
+			at := n/v.Cols*v.RowStep + n%v.Cols
+			if k.Type == elem.Float32 {
+				return float64(elem.Slice[float32](v.Bytes)[at])
 			}
-			sums[int(job.FirstBlock)+n/k.BlockLen()] += x * x
+			return elem.Slice[float64](v.Bytes)[at]
+		}
+		for n := range grad.Rows * grad.Cols {
+			sums[int(job.FirstBlock)+n/k.BlockLen()] += element(grad, n) * element(factor, n)
 		}
 		return
 	}
