@@ -3,6 +3,7 @@
 //
 //	go run ./cmd/lbcomm run -n 2 ./examples/kfac -async
 //	go run ./cmd/lbcomm run -n 2 ./examples/kfac -async -model conv -method eigen
+//	go run ./cmd/lbcomm run -n 2 ./examples/kfac -async -gpu -cpu-secondary
 //
 // For K-FAC the ranks split into a primary grid, which trains, and a secondary
 // grid, which forms and inverts the factors. SGD and Adam have all ranks to themselves.
@@ -44,6 +45,8 @@ var (
 	klClip    = cli.Positive("kl-clip", 0.0, "K-FAC's KL clip, which replaces its limit on each layer's step")
 	interval  = cli.Positive("interval", 10, "steps between K-FAC's compute steps")
 	plotFile  = flag.String("plot", "kfac.png", "`file` for the plot: .png, .svg or .pdf, with a .csv beside it; empty for neither")
+	useGPU    = flag.Bool("gpu", false, "keep the matrices on a GPU")
+	onCPU     = flag.Bool("cpu-secondary", false, "with -gpu, leave the secondary grid on the host")
 	subgrid   lbcomm.SubgridConfig
 )
 
@@ -74,7 +77,7 @@ func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 	}
 	var results []result
 	if *kfacSteps > 0 {
-		r, err := newSession(m, trainSet, testSet).withKFAC(ctx, recipe{"K-FAC", optim.SGD(nn.Momentum), *kfacSteps, *kfacRate})
+		r, err := train(ctx, m, trainSet, testSet, session.withKFAC, recipe{"K-FAC", optim.SGD(nn.Momentum), *kfacSteps, *kfacRate})
 		if err != nil {
 			return err
 		}
@@ -92,7 +95,7 @@ func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 		if how.steps == 0 {
 			continue
 		}
-		r, err := newSession(m, trainSet, testSet).withoutKFAC(ctx, how)
+		r, err := train(ctx, m, trainSet, testSet, session.withoutKFAC, how)
 		if err != nil {
 			return err
 		}

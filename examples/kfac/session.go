@@ -8,6 +8,7 @@ import (
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/examples/internal/fashion"
+	"github.com/lbcomm/lbcomm/examples/internal/gpu"
 	"github.com/lbcomm/lbcomm/examples/internal/nn"
 	"github.com/lbcomm/lbcomm/examples/internal/report"
 	"github.com/lbcomm/lbcomm/lbcomm"
@@ -46,8 +47,19 @@ func (r result) String() string {
 	return fmt.Sprintf("%d steps of %.2f ms, test accuracy %.4f", n, 1000*r.seconds[n-1]/float64(n), r.test.Accuracy())
 }
 
-func newSession(m *lbcomm.Manager, train, test fashion.Set) session {
-	return session{m, nn.NewConv(*seed, *model, 64), train, test, m.GridType() != lbcomm.SecondaryGrid}
+// train runs one session, with or without K-FAC.
+func train(ctx context.Context, m *lbcomm.Manager, trainSet, testSet fashion.Set,
+	run func(session, context.Context, recipe) (result, error), how recipe,
+) (result, error) {
+	s := session{m, nn.NewConv(*seed, *model, 64), trainSet, testSet, m.GridType() != lbcomm.SecondaryGrid}
+	if *useGPU && (s.trains || !*onCPU) { // the calls that follow are the same for device matrices
+		device, err := gpu.Move(ctx, s.net, m.World())
+		if err != nil {
+			return result{}, err
+		}
+		defer device.Close()
+	}
+	return run(s, ctx, how)
 }
 
 func layerName(i int) string {

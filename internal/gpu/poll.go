@@ -11,7 +11,7 @@ import (
 func Poll(ctx context.Context, done func() (bool, error)) error {
 	const (
 		yieldEvery = 400 * time.Microsecond // a yield is a blind spot of some microseconds
-		spinFor    = 5 * time.Millisecond   // from here on, oversleeping costs little
+		spinFor    = 50 * time.Millisecond  // from here on, oversleeping costs under 1%
 		nap        = 200 * time.Microsecond
 	)
 	start, yielded := time.Now(), time.Duration(0)

@@ -68,6 +68,10 @@ func (cholesky[F]) Apply(dst, grad *matrix.Dense[F], s *State[F]) error {
 	if shapeOf(s.Input.Matrix).rows == 0 { // a normalization layer
 		return matrix.LocalGemm(blas.NoTrans, blas.NoTrans, 1, grad, s.Error.Matrix, 0, dst)
 	}
+	// The inverses are their own transposes. cuBLAS is faster with those, and the host slower.
+	if dst.Stream() != nil {
+		return sandwich(dst, grad, s, blas.Trans, blas.Trans)
+	}
 	return sandwich(dst, grad, s, blas.NoTrans, blas.NoTrans)
 }
 

@@ -1,5 +1,5 @@
 // Command gpustep times training on a GPU, for docs/performance.md: the step of a
-// perceptron, which gpustep.py takes in PyTorch, or with -sync a Synchronizer alone.
+// perceptron, which gpustep.py takes in PyTorch, with -kfac that step with K-FAC, or with -sync a Synchronizer alone.
 // Start it with "lbcomm run". It uses only the public API.
 //
 // A time is the median on rank 0.
@@ -16,10 +16,14 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
+	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
 )
 
-var syncOnly = flag.Bool("sync", false, "time a Synchronizer without a model")
+var (
+	syncOnly = flag.Bool("sync", false, "time a Synchronizer without a model")
+	withKFAC = flag.Bool("kfac", false, "precondition the gradients with K-FAC")
+)
 
 func main() {
 	flag.Parse()
@@ -30,11 +34,12 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	c, err := engine.Init(ctx, engine.Config{Timeout: time.Minute})
+	m, err := lbcomm.Init(ctx, engine.Config{Timeout: time.Minute})
 	if err != nil {
 		return err
 	}
-	defer c.Close()
+	defer m.Close()
+	c := m.World()
 	d, err := cuda.OpenFor(c)
 	if err != nil {
 		return err
@@ -45,8 +50,11 @@ func run(ctx context.Context) error {
 		return err
 	}
 	r.printf("# %s, %d ranks, lbcomm\n", d.Name(), c.Size())
-	if *syncOnly {
+	switch {
+	case *syncOnly:
 		return r.timeSync()
+	case *withKFAC:
+		return r.timeKFAC(m)
 	}
 	return r.timeSteps()
 }

@@ -26,22 +26,10 @@ const (
 
 // timeSteps trains a new perceptron at each precision.
 func (r *rank) timeSteps() error {
-	module, err := r.device.LoadPTX(ptx)
-	if err != nil {
-		return err
-	}
-	kernel := func(name string) *cuda.Kernel {
-		k, err := module.Kernel(name)
-		r.check(err)
-		return k
-	}
 	for _, precision := range []matrix.Precision{0, matrix.TF32, matrix.BF16} {
-		p := &perceptron{
-			rank: r, precision: precision,
-			biasRectify: kernel("bias_rectify"), rectifyGrad: kernel("rectify_grad"), crossEntropy: kernel("cross_entropy"),
-		}
-		if err := p.init(); err != nil {
-			return err
+		p := r.newPerceptron(precision)
+		if r.err != nil {
+			return r.err
 		}
 		for range checkedSteps {
 			p.step()
@@ -54,7 +42,7 @@ func (r *rank) timeSteps() error {
 	return r.err
 }
 
-// layer computes outputs = inputs·weightsᵀ + bias, as torch.nn.Linear does.
+// layer computes outputs = inputs·weights + bias.
 type layer struct {
 	weights, bias, weightGrad, biasGrad tensor
 	inputs, outputs, errors             tensor
@@ -71,14 +59,26 @@ type perceptron struct {
 	sync         *trainer.Synchronizer[float32]
 }
 
-func (p *perceptron) init() (err error) {
+// newPerceptron's result is usable unless r has an error.
+func (r *rank) newPerceptron(precision matrix.Precision) *perceptron {
+	module, err := r.device.LoadPTX(ptx)
+	r.check(err)
+	kernel := func(name string) *cuda.Kernel {
+		k, err := module.Kernel(name)
+		r.check(err)
+		return k
+	}
+	p := &perceptron{
+		rank: r, precision: precision,
+		biasRectify: kernel("bias_rectify"), rectifyGrad: kernel("rectify_grad"), crossEntropy: kernel("cross_entropy"),
+	}
 	p.ones, p.losses = p.newTensor(1, batch, slices.Repeat([]float32{1}, batch)), p.newTensor(1, batch, nil)
 	inputs := p.newTensor(batch, width, noise(batch*width, 10+p.comm.Rank(), math.Sqrt(12)))
 	var grads []*matrix.Dense[float32]
 	for i, out := range append(slices.Repeat([]int{width}, hiddenLayers), classes) {
 		l := layer{
-			weights: p.newTensor(out, width, noise(out*width, i, math.Sqrt(24.0/width))), bias: p.newTensor(1, out, nil),
-			weightGrad: p.newTensor(out, width, nil), biasGrad: p.newTensor(1, out, nil),
+			weights: p.newTensor(width, out, noise(width*out, i, math.Sqrt(24.0/width))), bias: p.newTensor(1, out, nil),
+			weightGrad: p.newTensor(width, out, nil), biasGrad: p.newTensor(1, out, nil),
 			inputs: inputs, outputs: p.newTensor(batch, out, nil),
 		}
 		l.errors = l.outputs // the logits turn into their gradient in place
@@ -88,17 +88,22 @@ func (p *perceptron) init() (err error) {
 		p.layers, inputs = append(p.layers, l), l.outputs
 		grads = append(grads, l.weightGrad.Dense, l.biasGrad.Dense)
 	}
-	if p.err != nil {
-		return p.err
+	if r.err == nil {
+		p.sync, r.err = trainer.NewSynchronizer(p.ctx, p.comm, grads, trainer.SyncConfig{InPlace: true})
 	}
-	p.sync, err = trainer.NewSynchronizer(p.ctx, p.comm, grads, trainer.SyncConfig{InPlace: true})
-	return err
+	return p
 }
 
 func (p *perceptron) step() {
+	p.passes()
+	p.update()
+}
+
+// passes leaves the gradients, averaged over the ranks.
+func (p *perceptron) passes() {
 	activations := cuda.Geometry{Grid: cuda.Dim{X: width / 4 / 256, Y: batch}, Block: cuda.Dim{X: 256}}
 	for i, l := range p.layers {
-		p.multiply(blas.NoTrans, blas.Trans, l.inputs, l.weights, l.outputs)
+		p.multiply(blas.NoTrans, blas.NoTrans, l.inputs, l.weights, l.outputs)
 		if i < hiddenLayers {
 			p.check(p.biasRectify.Launch(p.stream, activations, l.outputs.elements, l.bias.elements))
 			continue
@@ -113,16 +118,18 @@ func (p *perceptron) step() {
 	for i, l := range slices.Backward(p.layers) {
 		p.check(matrix.LocalGemm(blas.NoTrans, blas.NoTrans, 1, p.ones.Dense, l.errors.Dense, 0, l.biasGrad.Dense))
 		p.check(p.sync.Ready(l.biasGrad.Dense))
-		p.multiply(blas.Trans, blas.NoTrans, l.errors, l.inputs, l.weightGrad)
+		p.multiply(blas.Trans, blas.NoTrans, l.inputs, l.errors, l.weightGrad)
 		p.check(p.sync.Ready(l.weightGrad.Dense))
 		if i > 0 {
 			below := p.layers[i-1]
-			p.multiply(blas.NoTrans, blas.NoTrans, l.errors, l.weights, below.errors)
+			p.multiply(blas.NoTrans, blas.Trans, l.errors, l.weights, below.errors)
 			p.check(p.rectifyGrad.Launch(p.stream, activations, below.errors.elements, below.outputs.elements))
 		}
 	}
 	p.check(p.sync.Wait())
+}
 
+func (p *perceptron) update() {
 	for _, l := range p.layers {
 		p.check(matrix.AddScaled(l.weights.Dense, l.weights.Dense, -learningRate, l.weightGrad.Dense))
 		p.check(matrix.AddScaled(l.bias.Dense, l.bias.Dense, -learningRate, l.biasGrad.Dense))

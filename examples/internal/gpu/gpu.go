@@ -66,7 +66,7 @@ type processor struct {
 }
 
 func newProcessor(device *cuda.Device) (*processor, error) {
-	kernels, err := kernel.Load(device, ptx, "brightness", "rectify", "rectify_grad", "cross_entropy")
+	kernels, err := kernel.Load(device, ptx, "brightness", "rectify", "rectify_grad", "unfold", "fold", "cross_entropy")
 	if err != nil {
 		return nil, err
 	}
@@ -104,6 +104,19 @@ func (p *processor) Rectify(x *nn.Matrix) error {
 
 func (p *processor) RectifyGrad(dx, x *nn.Matrix) error {
 	return p.kernels.Launch("rectify_grad", kernel.Size(x), p.elements(dx), p.elements(x), integer(kernel.Size(x)))
+}
+
+func (p *processor) Unfold(rows, images *nn.Matrix, patches *nn.Patches) error {
+	return p.launchOnPatches("unfold", rows, images, patches)
+}
+
+func (p *processor) Fold(images, rows *nn.Matrix, patches *nn.Patches) error {
+	return p.launchOnPatches("fold", images, rows, patches)
+}
+
+func (p *processor) launchOnPatches(name string, dst, src *nn.Matrix, g *nn.Patches) error {
+	return p.kernels.Launch(name, kernel.Size(dst), p.elements(dst), p.elements(src), integer(kernel.Size(dst)),
+		integer(g.Image.Side), integer(g.Image.Channels), integer(g.Window), integer(g.Stride), integer(g.Padding), integer(g.Side))
 }
 
 func (p *processor) CrossEntropy(logits *nn.Matrix) error {

@@ -15,8 +15,15 @@ import (
 )
 
 func TestTrainsAsOnTheHost(t *testing.T) {
+	t.Run("perceptron", func(t *testing.T) { compareWithHost(t, nil) })
+	t.Run("convolutions", func(t *testing.T) {
+		compareWithHost(t, []nn.Conv{{Window: 5, Stride: 3, Channels: 3}, {Window: 4, Stride: 3, Channels: 4}, {Window: 5, Stride: 1, Channels: 3}})
+	})
+}
+
+func compareWithHost(t *testing.T, convs []nn.Conv) {
 	ctx := testkit.Context(t)
-	onHost, onDevice := nn.New(1, 33, 17), nn.New(1, 33, 17)
+	onHost, onDevice := nn.NewConv(1, convs, 33, 17), nn.NewConv(1, convs, 33, 17)
 	world, err := engine.Init(ctx, engine.Config{})
 	require.NoError(t, err)
 	defer world.Close()

@@ -18,6 +18,36 @@ extern "C" __global__ void rectify_grad(float* dx, const float* x, int n) {
   }
 }
 
+// These two take the fields of an nn.Patches. A thread takes an element of a patch here, and one of an image in fold.
+extern "C" __global__ void unfold(float* rows, const float* images, int n, int imageSide, int channels, int window, int stride, int padding, int side) {
+  const int patchSize = window * window * channels;
+  FOR_EACH(i, n) {
+    const int row = i / (patchSize + 1), k = i % (patchSize + 1), pixel = k / channels;
+    const int y = row / side % side * stride - padding + pixel / window, x = row % side * stride - padding + pixel % window;
+    if (k < patchSize && y >= 0 && y < imageSide && x >= 0 && x < imageSide) {
+      rows[i] = images[((row / (side * side) * imageSide + y) * imageSide + x) * channels + k % channels];
+    }
+  }
+}
+
+extern "C" __global__ void fold(float* images, const float* rows, int n, int imageSide, int channels, int window, int stride, int padding, int side) {
+  const int rowLen = window * window * channels + 1;
+  FOR_EACH(i, n) {
+    const int pixel = i / channels, sample = pixel / (imageSide * imageSide);
+    const int y = pixel / imageSide % imageSide + padding, x = pixel % imageSide + padding;
+    float sum = 0;
+#pragma unroll 1
+    for (int down = y % stride; down < window && down <= y; down += stride) {
+#pragma unroll 1
+      for (int across = x % stride; across < window && across <= x; across += stride) {
+        const int top = (y - down) / stride, left = (x - across) / stride;
+        if (top < side && left < side) sum += rows[((sample * side + top) * side + left) * rowLen + (down * window + across) * channels + i % channels];
+      }
+    }
+    images[i] = sum;
+  }
+}
+
 // Launched as one block. Each thread adds its losses and its hits to a pair of
 // totals of its own: atomic sums would differ from run to run.
 extern "C" __global__ void cross_entropy(float* logits, int classes, const unsigned char* labels, int n, double* totals) {

@@ -4,16 +4,18 @@ package nn
 // with Window/2 zeros on every side.
 type Conv struct{ Window, Stride, Channels int }
 
-// volume is the shape of a square image, which is stored by rows, with each pixel's channels together.
-type volume struct{ side, channels int }
+// Volume is the shape of a square image, which is stored by rows, with each pixel's channels together.
+type Volume struct{ Side, Channels int }
 
-func (v volume) len() int { return v.side * v.side * v.channels }
+func (v Volume) len() int { return v.Side * v.Side * v.Channels }
 
-// patches turns a convolution into a matrix product. It unfolds each image into a row for
-// each position of the window, which holds the pixels under it, and leaves room for a one.
-type patches struct {
-	image     volume
-	side      int // of the square of positions
+// Patches turns a convolution into a matrix product. An image unfolds into a row for each
+// position of the window, which holds the pixels under it, and leaves room for a one.
+type Patches struct {
+	Image                   Volume
+	Window, Stride, Padding int
+	Side                    int // of the square of positions
+
 	patchSize int
 	runs      []run // the same for all images
 }
@@ -21,35 +23,37 @@ type patches struct {
 // A run is the part of one line of the window that lies inside the image.
 type run struct{ inImage, inRows, len int }
 
-func newPatches(image volume, window, stride, padding int) *patches {
-	p := &patches{image: image, side: (image.side+2*padding-window)/stride + 1, patchSize: window * window * image.channels}
+func newPatches(image Volume, window, stride, padding int) *Patches {
+	p := &Patches{
+		Image: image, Window: window, Stride: stride, Padding: padding,
+		Side: (image.Side+2*padding-window)/stride + 1, patchSize: window * window * image.Channels,
+	}
 	for position := range p.positions() {
-		top, left := position/p.side*stride-padding, position%p.side*stride-padding
-		first, end := max(left, 0), min(left+window, image.side)
-		for y := max(top, 0); y < min(top+window, image.side); y++ {
+		top, left := position/p.Side*stride-padding, position%p.Side*stride-padding
+		first, end := max(left, 0), min(left+window, image.Side)
+		for y := max(top, 0); y < min(top+window, image.Side); y++ {
 			p.runs = append(p.runs, run{
-				inImage: (y*image.side + first) * image.channels,
-				inRows:  position*(p.patchSize+1) + ((y-top)*window+first-left)*image.channels,
-				len:     (end - first) * image.channels,
+				inImage: (y*image.Side + first) * image.Channels,
+				inRows:  position*(p.patchSize+1) + ((y-top)*window+first-left)*image.Channels,
+				len:     (end - first) * image.Channels,
 			})
 		}
 	}
 	return p
 }
 
-func (p *patches) positions() int { return p.side * p.side }
+func (p *Patches) positions() int { return p.Side * p.Side }
 
-// unfold copies the images, one in each row, to their patches. It leaves the padding and the ones as they are.
-func (p *patches) unfold(rows, images *Matrix) {
+func (*host) Unfold(rows, images *Matrix, p *Patches) error {
 	p.forEachImage(rows, images, func(rows, image []float32) {
 		for _, r := range p.runs {
 			copy(rows[r.inRows:][:r.len], image[r.inImage:])
 		}
 	})
+	return nil
 }
 
-// fold carries errors back through unfold: a pixel gets the sum over the patches that it is in.
-func (p *patches) fold(images, rows *Matrix) {
+func (*host) Fold(images, rows *Matrix, p *Patches) error {
 	p.forEachImage(rows, images, func(rows, image []float32) {
 		clear(image)
 		for _, r := range p.runs {
@@ -59,9 +63,10 @@ func (p *patches) fold(images, rows *Matrix) {
 			}
 		}
 	})
+	return nil
 }
 
-func (p *patches) forEachImage(rows, images *Matrix, f func(rows, image []float32)) {
+func (p *Patches) forEachImage(rows, images *Matrix, f func(rows, image []float32)) {
 	samples, imageLen := images.Dims()
 	rowsLen := p.positions() * (p.patchSize + 1)
 	for i := range samples {

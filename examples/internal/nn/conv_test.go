@@ -4,7 +4,6 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/examples/internal/fashion"
@@ -36,12 +35,12 @@ func TestConvMatchesItsDefinition(t *testing.T) {
 	net.Forward(noise(samples))
 	for i, c := range convs {
 		l := net.Layers[i]
-		image, side := l.patches.image, l.patches.side
+		image, side := l.patches.Image, l.patches.Side
 		pixel := func(sample, y, x, channel int) float32 {
-			if min(y, x) < 0 || max(y, x) >= image.side {
+			if min(y, x) < 0 || max(y, x) >= image.Side {
 				return 0
 			}
-			return l.source.At(sample, (y*image.side+x)*image.channels+channel)
+			return l.source.At(sample, (y*image.Side+x)*image.Channels+channel)
 		}
 		require.Equal(t, []int{100, 16, 16}[i], l.Positions)
 		for row := range samples * l.Positions {
@@ -49,15 +48,11 @@ func TestConvMatchesItsDefinition(t *testing.T) {
 			for out := range c.Channels {
 				sum := l.Weights.At(l.rows-1, out)
 				for k := range l.rows - 1 {
-					at := k / image.channels
-					sum += l.Weights.At(k, out) * pixel(row/l.Positions, top+at/c.Window, left+at%c.Window, k%image.channels)
+					at := k / image.Channels
+					sum += l.Weights.At(k, out) * pixel(row/l.Positions, top+at/c.Window, left+at%c.Window, k%image.Channels)
 				}
 				require.InDelta(t, max(sum, 0), l.outputs.At(row, out), 1e-5, "layer %d, row %d", i, row)
 			}
 		}
 	}
-}
-
-func TestConvStaysOnTheHost(t *testing.T) {
-	assert.ErrorContains(t, NewConv(1, convs).MoveTo(&host{}), "only on the host")
 }

@@ -8,7 +8,6 @@ package nn
 import (
 	"cmp"
 	"context"
-	"errors"
 	"iter"
 	"math/rand/v2"
 	"slices"
@@ -33,7 +32,7 @@ type Layer struct {
 	Positions      int
 
 	rows, cols  int      // of Weights
-	patches     *patches // nil if the layer needs no unfolding
+	patches     *Patches // nil if the layer needs no unfolding
 	inputErrors *Matrix  // the gradient by Inputs
 
 	// source is what Inputs is unfolded from, or else Inputs itself, and sourceErrors is its
@@ -62,23 +61,23 @@ func New(seed int, hidden ...int) *Net { return NewConv(seed, nil, hidden...) }
 // NewConv is New with convolutions before the hidden layers.
 func NewConv(seed int, convs []Conv, hidden ...int) *Net {
 	random := rand.New(rand.NewPCG(uint64(seed), 0))
-	n, image := &Net{on: &host{}}, volume{fashion.Side, 1}
+	n, image := &Net{on: &host{}}, Volume{fashion.Side, 1}
 	var weights []float32
-	add := func(p *patches, in int, out volume) {
-		weights = slices.Concat(weights, InitialWeights[float32](random, in, out.channels), make([]float32, out.channels))
-		n.Layers = append(n.Layers, &Layer{Positions: out.side * out.side, rows: in + 1, cols: out.channels, patches: p})
+	add := func(p *Patches, in int, out Volume) {
+		weights = slices.Concat(weights, InitialWeights[float32](random, in, out.Channels), make([]float32, out.Channels))
+		n.Layers = append(n.Layers, &Layer{Positions: out.Side * out.Side, rows: in + 1, cols: out.Channels, patches: p})
 		image = out
 	}
 	for _, c := range convs {
 		p := newPatches(image, c.Window, c.Stride, c.Window/2)
-		add(p, p.patchSize, volume{p.side, c.Channels})
+		add(p, p.patchSize, Volume{p.Side, c.Channels})
 	}
 	for i, out := range slices.Concat(hidden, []int{fashion.Classes}) {
-		var whole *patches
+		var whole *Patches
 		if i == 0 && len(convs) > 0 { // a convolution's outputs have no room for the ones
-			whole = newPatches(image, image.side, 1, 0)
+			whole = newPatches(image, image.Side, 1, 0)
 		}
-		add(whole, image.len(), volume{1, out})
+		add(whole, image.len(), Volume{1, out})
 	}
 	n.Weights = matrix.NewDense(1, len(weights), weights)
 	n.Grad, n.velocity = matrix.NewDense[float32](1, len(weights), nil), matrix.NewDense[float32](1, len(weights), nil)
@@ -88,9 +87,6 @@ func NewConv(seed int, convs []Conv, hidden ...int) *Net {
 
 // MoveTo takes the net from the host to another Processor.
 func (n *Net) MoveTo(p Processor) error {
-	if n.Layers[0].patches != nil {
-		return errors.New("convolutions run only on the host")
-	}
 	n.on, n.samples = p, 0
 	n.Weights, n.Grad, n.velocity = n.place(n.Weights), n.place(n.Grad), n.place(n.velocity)
 	n.divide()
@@ -102,21 +98,10 @@ func (n *Net) divide() {
 	start := 0
 	for _, l := range n.Layers {
 		end := start + l.rows*l.cols
-		part := func(row *Matrix) *Matrix { return n.reshape(row.Slice(0, 1, start, end), l.rows, l.cols) }
+		part := func(row *Matrix) *Matrix { return row.Slice(0, 1, start, end).Reshape(l.rows, l.cols) }
 		l.Weights, l.Grad, l.Velocity = part(n.Weights), part(n.Grad), part(n.velocity)
 		start = end
 	}
-}
-
-// reshape returns a matrix that shares the memory of one without padding.
-func (n *Net) reshape(from *Matrix, rows, cols int) *Matrix {
-	if from.Stream() == nil {
-		return matrix.NewDense(rows, cols, flat(from))
-	}
-	ptr, _ := from.Ptr()
-	m, err := matrix.WrapDense[float32](from.Stream(), ptr, rows, cols, cols)
-	n.check(err)
-	return m
 }
 
 // Forward classifies a batch of one image or more, and adds the outcome to the score.
@@ -143,7 +128,7 @@ func (n *Net) ForwardLoaded(first, samples int) {
 			n.check(n.on.Rectify(l.source))
 		}
 		if l.patches != nil {
-			l.patches.unfold(l.Inputs, l.source)
+			n.check(n.on.Unfold(l.Inputs, l.source, l.patches))
 		}
 		n.multiply(blas.NoTrans, blas.NoTrans, l.Inputs, l.Weights, l.outputs)
 	}
@@ -161,7 +146,7 @@ func (n *Net) Backward() iter.Seq[*Layer] {
 			}
 			n.multiply(blas.NoTrans, blas.Trans, l.Errors, l.Weights, l.inputErrors)
 			if l.patches != nil {
-				l.patches.fold(l.sourceErrors, l.inputErrors)
+				n.check(n.on.Fold(l.sourceErrors, l.inputErrors, l.patches))
 			}
 			n.check(n.on.RectifyGrad(l.sourceErrors, l.source))
 		}
@@ -228,13 +213,13 @@ func (n *Net) resize(samples int) {
 	for _, l := range slices.Backward(n.Layers) {
 		rows := samples * l.Positions
 		if l.Positions > 1 {
-			outputs, errs = n.reshape(outputs, rows, l.cols), n.reshape(errs, rows, l.cols)
+			outputs, errs = outputs.Reshape(rows, l.cols), errs.Reshape(rows, l.cols)
 		}
 		l.outputs, l.Errors = outputs.Slice(0, rows, 0, l.cols), errs.Slice(0, rows, 0, l.cols)
 		l.Inputs, l.inputErrors = allocate(rows, l.rows), allocate(rows, l.rows)
 		l.source, l.sourceErrors = l.Inputs, l.inputErrors
 		if l.patches != nil {
-			l.source, l.sourceErrors = allocate(samples, l.patches.image.len()), allocate(samples, l.patches.image.len())
+			l.source, l.sourceErrors = allocate(samples, l.patches.Image.len()), allocate(samples, l.patches.Image.len())
 		}
 		outputs, errs = l.source, l.sourceErrors
 	}

@@ -20,6 +20,10 @@ type Processor interface {
 	Select(x *Matrix, first int) error
 	Rectify(x *Matrix) error
 	RectifyGrad(dx, x *Matrix) error
+	// Unfold copies the images, one in each row, to their patches. It leaves the padding and the ones as they are.
+	Unfold(rows, images *Matrix, p *Patches) error
+	// Fold carries errors back through Unfold: a pixel gets the sum over the patches that it is in.
+	Fold(images, rows *Matrix, p *Patches) error
 	// CrossEntropy leaves the gradient of the rows' mean loss, and adds to the score.
 	CrossEntropy(logits *Matrix) error
 
