@@ -22,6 +22,8 @@ type snapshot struct {
 
 	averages, moments *matrix.Dense[float64]
 	current, next     savedOutcome
+
+	err error // the first in copying those
 }
 
 // savedOutcome has an outcome's doubles in the place of their rounded values.
@@ -62,31 +64,32 @@ func (p *Preconditioner[T]) CheckpointState() checkpoint.State {
 	s := &snapshot{mark: loadMark{version: stateVersion}, step: p.schedule.step, damping: p.schedule.damping, due: p.due}
 	p.snapshot = s
 	state := checkpoint.State{"version": &s.mark, "step": &s.step, "damping": &s.damping, "due": &s.due}
-	if p.failure != nil {
-		state["failure"] = checkpoint.Torn(fmt.Errorf("the Preconditioner has failed, perhaps halfway through a step: %w", p.failure))
-	}
 	if p.applier != nil {
 		s.current = p.current.save(s, true)
 		state["current"] = p.current.entries(s.current)
 	}
-	v := p.inverter
-	if v == nil {
-		return state
+	if v := p.inverter; v != nil {
+		s.next = p.next.save(s, p.due)
+		s.hasSamples, s.averages, s.moments = v.hasSamples, s.fetch(v.averages), s.fetch(v.moments)
+		averages := p.next.momentEntries(s.moments)
+		for _, k := range v.packing.ownedBy(p.peers.Rank()) {
+			averages[fmt.Sprintf("%d.%s", k/2, factorNames[k%2])] = inBlock(s.averages, v.packing, k)
+		}
+		state["next"], state["has_samples"], state["averages"] = p.next.entries(s.next), &s.hasSamples, averages
 	}
-	s.next = p.next.save(s, p.due)
-	s.hasSamples, s.averages, s.moments = v.hasSamples, fetch(s, v.averages), fetch(s, v.moments)
-	averages := p.next.momentEntries(s.moments)
-	for _, k := range v.packing.ownedBy(p.peers.Rank()) {
-		averages[fmt.Sprintf("%d.%s", k/2, factorNames[k%2])] = inBlock(s.averages, v.packing, k)
+	switch {
+	case p.failure != nil:
+		state["failure"] = checkpoint.Torn(fmt.Errorf("the Preconditioner has failed, perhaps halfway through a step: %w", p.failure))
+	case s.err != nil:
+		state["failure"] = checkpoint.Torn(fmt.Errorf("the Preconditioner's state cannot be read from its device: %w", s.err))
 	}
-	state["next"], state["has_samples"], state["averages"] = p.next.entries(s.next), &s.hasSamples, averages
 	return state
 }
 
-// fetch returns a copy of a row for s. If that fails, so will Save.
-func fetch(s *snapshot, row *matrix.Dense[float64]) *matrix.Dense[float64] {
+// fetch returns a copy of a row for s.
+func (s *snapshot) fetch(row *matrix.Dense[float64]) *matrix.Dense[float64] {
 	elements, err := download(context.Background(), row)
-	s.mark.failure = cmp.Or(s.mark.failure, err)
+	s.err = cmp.Or(s.err, err)
 	return asRow(elements)
 }
 
@@ -126,12 +129,12 @@ func (p *Preconditioner[T]) restore(ctx context.Context, s *snapshot) error {
 	return cmp.Or(p.next.restore(ctx, s.next), matrix.Copy(ctx, v.averages, s.averages), matrix.Copy(ctx, v.moments, s.moments))
 }
 
-// save returns zeros for what does not matter, so that all ranks' copies are equal. If it fails, so will the Save of s.
+// save returns zeros for what does not matter, so that all ranks' copies are equal. Its error goes to s.
 func (o *outcome[T]) save(s *snapshot, matters bool) savedOutcome {
 	saved := savedOutcome{make([]float64, len(o.summary)), matrix.NewDense[float64](1, lenOf(o.data), nil)}
-	if matters && s.mark.failure == nil {
+	if matters && s.err == nil {
 		copy(saved.summary, o.summary)
-		s.mark.failure = o.saveData(context.Background(), saved.data)
+		s.err = o.saveData(context.Background(), saved.data)
 	}
 	return saved
 }
