@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -73,23 +72,23 @@ func TestRestartEndsWhatTheRankLeft(t *testing.T) {
 	requireGone(t, pids[:])
 }
 
+func startNode(t *testing.T, node int, flags, script string) running {
+	cmd := shell(t, fmt.Sprint("-n 1 --node-rank ", node, " ", flags), script)
+	cmd.Env = append(cmd.Env, "LBCOMM_TOKEN=shared")
+	return start(t, cmd)
+}
+
 // onNodes runs a script as one rank on each node, and returns their statuses and all that they print.
 func onNodes(t *testing.T, nodes int, flags, script string) (statuses []int, output string) {
 	var jobs []running
 	for node := range nodes {
-		cmd := shell(t, fmt.Sprintf("-n 1 --nodes %d --node-rank %d %s", nodes, node, flags), script)
-		jobs = append(jobs, start(t, withToken(cmd)))
+		jobs = append(jobs, startNode(t, node, fmt.Sprint("--nodes ", nodes, " ", flags), script))
 	}
 	for _, job := range jobs {
 		status, text := job.end()
 		statuses, output = append(statuses, status), output+text
 	}
 	return statuses, output
-}
-
-func withToken(cmd *exec.Cmd) *exec.Cmd {
-	cmd.Env = append(cmd.Env, "LBCOMM_TOKEN=shared")
-	return cmd
 }
 
 func TestNodesShareTheRestarts(t *testing.T) {
@@ -111,6 +110,7 @@ func TestNodesShareTheRestarts(t *testing.T) {
 }
 
 func TestOtherNodesLearnThatNoRestartIsLeft(t *testing.T) {
+	t.Parallel()
 	flags := "--restarts 1 --addr file:" + filepath.Join(t.TempDir(), "meet")
 	statuses, output := onNodes(t, 3, flags, "[ $LBCOMM_RANK = 1 ] && exit 7; "+joiner(t)+"; exit 0")
 	assert.Equal(t, []int{0, 7, 0}, statuses)
@@ -118,11 +118,11 @@ func TestOtherNodesLearnThatNoRestartIsLeft(t *testing.T) {
 }
 
 func TestNodeCountsAloneWithoutNodeZero(t *testing.T) {
-	flags := "-n 1 --nodes 2 --restarts 2 --addr file:" + filepath.Join(t.TempDir(), "meet")
-	first := start(t, withToken(shell(t, flags+" --node-rank 0", "echo $$; exec sleep 600")))
+	flags := "--nodes 2 --restarts 2 --addr file:" + filepath.Join(t.TempDir(), "meet")
+	first := startNode(t, 0, flags, "echo $$; exec sleep 600")
 	fifo := filepath.Join(t.TempDir(), "fifo")
 	require.NoError(t, syscall.Mkfifo(fifo, 0o600))
-	second := start(t, withToken(shell(t, flags+" --node-rank 1", countingLives(t)+"[ $life = 2 ] && read line <'"+fifo+"'; exit 7")))
+	second := startNode(t, 1, flags, countingLives(t)+"[ $life = 2 ] && read line <'"+fifo+"'; exit 7")
 	require.Equal(t, []string{"lbcomm: rank 1 exited with status 7; restart 1 of 2"}, second.read(1))
 	first.readPIDs(1)
 	first.signal(os.Kill)
@@ -132,4 +132,33 @@ func TestNodeCountsAloneWithoutNodeZero(t *testing.T) {
 	assert.Equal(t, 7, status)
 	assert.Contains(t, rest, "restart 2 of 2, by this node's count")
 	assert.Contains(t, rest, "with no restart left")
+}
+
+func TestNodeThatWasStoppedMayComeBack(t *testing.T) {
+	flags := "--nodes 2 --restarts 1 --addr file:" + filepath.Join(t.TempDir(), "meet")
+	first := startNode(t, 0, flags, "exec "+joiner(t))
+	evicted := startNode(t, 1, flags, countingLives(t)+"[ $life = 2 ] && exec sleep 600; exit 7")
+	require.Contains(t, evicted.read(1)[0], "restart 1 of 1") // so the launchers have met
+	evicted.signal(syscall.SIGTERM)
+	evicted.end()
+	for _, job := range []running{startNode(t, 1, flags, "exec "+joiner(t)), first} {
+		status, output := job.end()
+		assert.Zero(t, status, output)
+	}
+}
+
+// Node 1 starts its next job while node 0 is still in the first.
+func TestNextJobAtTheAddressHasItsOwnRestarts(t *testing.T) {
+	t.Parallel()
+	flags := "--nodes 2 --restarts 1 --addr file:" + filepath.Join(t.TempDir(), "meet")
+	first := startNode(t, 0, flags, "exec sleep 600")
+	startNode(t, 1, flags, "exit 7").end()
+	next := startNode(t, 1, flags, countingLives(t)+"echo $life; [ $life = 2 ] && exec "+joiner(t)+"; exit 7")
+	require.Equal(t, []string{"1"}, next.read(1))
+	first.signal(syscall.SIGTERM)
+	first.end()
+	for _, job := range []running{startNode(t, 0, flags, "exec "+joiner(t)), next} {
+		status, output := job.end()
+		assert.Zero(t, status, output)
+	}
 }

@@ -50,8 +50,8 @@ type Optimizer[F float32 | float64] struct {
 	params   []*parameter[F]
 	buckets  []*bucket[F]
 	steps    int64
-	torn     error // why a step has ended between the old weights and the new
-	compared bool  // the copies of the weights have been found equal
+	torn     bool // a step has ended between the old weights and the new
+	compared bool // the copies of the weights have been found equal
 
 	// These are scratch for a step.
 	views   []device.View

@@ -1,6 +1,8 @@
 package optim
 
 import (
+	"errors"
+
 	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer/checkpoint"
 )
@@ -33,8 +35,8 @@ func (o *Optimizer[F]) allocate() error {
 // Once a Step has failed while it changed the weights, the state is [checkpoint.Torn].
 func (o *Optimizer[F]) CheckpointState() checkpoint.State {
 	state := checkpoint.State{"step": &o.steps}
-	if o.torn != nil {
-		state["failure"] = checkpoint.Torn(o.torn)
+	if o.torn {
+		state["failure"] = checkpoint.Torn(errors.New("a step has failed while it changed the weights"))
 	}
 	for _, p := range o.params {
 		for i, name := range o.method.stateNames() {

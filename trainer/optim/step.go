@@ -51,7 +51,7 @@ func (o *Optimizer[F]) Step(ctx context.Context, rate float64, samples int) (Res
 		return result, err
 	}
 	if err := o.update(ctx, rate, result.Norm); err != nil {
-		o.torn = fmt.Errorf("a step has failed while it changed the weights: %w", err)
+		o.torn = true
 		return Result{}, o.all.Fail(op, err)
 	}
 	return result, nil

@@ -30,13 +30,14 @@ type budget struct {
 	used    int
 	gone    *jobenv.Exit // the first, on any node
 	peers   map[net.Conn]*gob.Encoder
-	met     int // connections so far
-	asked   int // the number of the last question
+	met     map[int]bool // the nodes that have been connected
+	asked   int          // the number of the last question
 	answer  *grant
 }
 
-// A message goes between node 0 and another. Each side starts with one that has only the news.
+// A message goes between node 0 and another. The other starts, with one that has only its Node.
 type message struct {
+	Node   int // the sender's
 	Used   int
 	Gone   *jobenv.Exit
 	Serial int    // of a question for a restart, and of its answer; otherwise 0
@@ -52,7 +53,10 @@ type grant struct {
 func (j Job) sharesBudget() bool { return j.Restarts > 0 && j.Nodes > 1 }
 
 func openBudget(job Job) (*budget, error) {
-	b := &budget{job: job, exits: make(chan jobenv.Exit, 1), close: func() {}, changed: make(chan struct{}), peers: map[net.Conn]*gob.Encoder{}}
+	b := &budget{
+		job: job, exits: make(chan jobenv.Exit, 1), close: func() {},
+		changed: make(chan struct{}), peers: map[net.Conn]*gob.Encoder{}, met: map[int]bool{},
+	}
 	if !job.sharesBudget() {
 		return b, nil
 	}
@@ -93,19 +97,34 @@ func (b *budget) await(ctx context.Context, holds func() bool) {
 
 // serve talks to another launcher until the connection ends.
 func (b *budget) serve(conn net.Conn) {
-	b.update(func() {
-		b.peers[conn] = gob.NewEncoder(conn)
-		b.met++
-		b.sendLocked(conn, message{})
-	})
+	in, out := gob.NewDecoder(conn), gob.NewEncoder(conn)
+	if b.job.NodeRank != 0 && out.Encode(message{Node: b.job.NodeRank}) != nil {
+		return
+	}
 	defer b.update(func() { delete(b.peers, conn) })
-	for in := gob.NewDecoder(conn); ; {
+	for admitted := true; admitted; {
 		var m message
 		if in.Decode(&m) != nil {
 			return
 		}
-		b.update(func() { b.receiveLocked(conn, m) })
+		b.update(func() {
+			admitted = b.peers[conn] != nil || b.admitLocked(conn, out, m.Node)
+			if admitted {
+				b.receiveLocked(conn, m)
+			}
+		})
 	}
+}
+
+// admitLocked refuses a node that comes back once this job is ending. It is running the next job at
+// the same address, which must not get this one's news.
+func (b *budget) admitLocked(conn net.Conn, out *gob.Encoder, node int) bool {
+	if b.met[node] && b.gone != nil {
+		return false
+	}
+	b.peers[conn], b.met[node] = out, true
+	b.sendLocked(conn, message{})
+	return true
 }
 
 func (b *budget) receiveLocked(from net.Conn, m message) {
@@ -126,7 +145,7 @@ func (b *budget) receiveLocked(from net.Conn, m message) {
 
 // sendLocked adds the news to a message. A job sends too few of them to fill a socket's buffer.
 func (b *budget) sendLocked(to net.Conn, m message) {
-	m.Used, m.Gone = b.used, b.gone
+	m.Node, m.Used, m.Gone = b.job.NodeRank, b.used, b.gone
 	_ = to.SetWriteDeadline(time.Now().Add(nodeTime))
 	if b.peers[to].Encode(m) != nil {
 		_ = to.Close() // which ends its serve
@@ -155,7 +174,7 @@ func (b *budget) take(ctx context.Context) (g grant) {
 		b.update(func() { g = b.takeLocked() })
 		return g
 	}
-	b.await(ctx, func() bool { return b.met > 0 })
+	b.await(ctx, func() bool { return b.met[0] })
 	b.asking.Lock()
 	defer b.asking.Unlock()
 	b.update(func() {
@@ -190,8 +209,8 @@ func (b *budget) linger(ctx context.Context) {
 	switch {
 	case !b.job.sharesBudget():
 	case b.job.NodeRank == 0:
-		b.await(ctx, func() bool { return b.met >= b.job.Nodes-1 && len(b.peers) == 0 })
+		b.await(ctx, func() bool { return len(b.met) >= b.job.Nodes-1 && len(b.peers) == 0 })
 	default:
-		b.await(ctx, func() bool { return b.met > 0 })
+		b.await(ctx, func() bool { return b.met[0] })
 	}
 }

@@ -27,7 +27,9 @@ func (s *supervisor) announceExit(gone jobenv.Exit) {
 		return
 	}
 	s.firstExit = &gone
-	s.budget.announce(gone)
+	if !s.signalled { // a node that is told to stop, as in an eviction, may come back
+		s.budget.announce(gone)
+	}
 	for _, r := range s.ranks {
 		r.tell(gone)
 	}
@@ -74,6 +76,9 @@ func (s *supervisor) reportStatus() {
 func (r rank) status(deadline time.Time) string {
 	if r.exit != nil {
 		return r.exit.String()
+	}
+	if r.channel == nil {
+		return "could not be started"
 	}
 	text, err := r.channel.Ask(deadline)
 	if err != nil {
