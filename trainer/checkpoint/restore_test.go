@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"runtime"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -231,12 +233,36 @@ func TestRankWhoseFillingWasCutShortGivesNoCopies(t *testing.T) {
 	})
 }
 
+// Rank 1 is replaced, and rank 0 goes before it has passed on the state.
 func TestReplacementThatNeverRestoredGivesNoCopies(t *testing.T) {
-	onRanks(t, 3, func(r *rank) {
-		p := replicaAt([]int{0, 0, 3}[r.me])
-		r.heal(1)
-		r.refused(r.restore(p.state(0), 0, 2), ErrNoCopy, "rank 1 was not filled completely")
-	})
+	ctx, addr := testkit.Context(t), "file:"+filepath.Join(t.TempDir(), "job")
+	process := func(rank, heals int, last func(*lbcomm.Manager)) error {
+		m, err := lbcomm.Init(ctx, engine.Config{Rank: rank, Size: 2, Addr: addr, Token: "secret"})
+		if err == nil {
+			err = m.World().Barrier(ctx)
+		}
+		for ; err == nil && heals > 0; heals-- {
+			assert.ErrorIs(t, m.World().Barrier(ctx), engine.ErrPeerLost)
+			if m, err = m.Heal(ctx); err == nil {
+				err = m.World().Barrier(ctx)
+			}
+		}
+		if err == nil {
+			last(m)
+		}
+		return errors.Join(err, m.Close())
+	}
+	leave := func(*lbcomm.Manager) {}
+	restore := func(m *lbcomm.Manager) {
+		assert.Equal(t, []int{0}, m.Replaced())
+		err := Restore(ctx, m, replicaAt(0).state(0))
+		assert.ErrorIs(t, err, ErrNoCopy)
+		assert.ErrorContains(t, err, "rank 0 is new; rank 1 was not filled completely")
+	}
+	var first sync.WaitGroup
+	first.Go(func() { assert.NoError(t, errors.Join(process(0, 1, leave), process(0, 0, restore))) })
+	assert.NoError(t, errors.Join(process(1, 0, leave), process(1, 1, restore)))
+	first.Wait()
 }
 
 func TestRestoreOfBadStates(t *testing.T) {
