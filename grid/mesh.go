@@ -24,7 +24,8 @@ type Dim struct {
 type Mesh struct {
 	dims []meshDim
 	// joint serves the sets of several dimensions, by the sum of their bits. Those of size 1
-	// have no bit, so there are never more of these communicators than ranks.
+	// have no bit, so there are never more of these communicators than ranks. A sum that
+	// no such set has is nil.
 	joint []*comm.Comm
 }
 
@@ -124,6 +125,7 @@ func (m *Mesh) connect(ctx context.Context, c *comm.Comm) (err error) {
 			return err
 		}
 	}
+	hasSizeOne := slices.ContainsFunc(m.dims, func(d meshDim) bool { return d.Size == 1 })
 	for bits := range m.joint {
 		var along []meshDim
 		var names []string
@@ -131,6 +133,9 @@ func (m *Mesh) connect(ctx context.Context, c *comm.Comm) (err error) {
 			if d.bit&bits != 0 {
 				along, names = append(along, d), append(names, d.Name)
 			}
+		}
+		if len(along) == 1 && !hasSizeOne {
+			continue // no other dimension could be named beside it without adding a bit
 		}
 		if m.joint[bits], err = split("("+strings.Join(names, ",")+")", along...); err != nil {
 			return err

@@ -50,6 +50,7 @@ func TestMeshJoinsEverySetOfDimensions(t *testing.T) {
 				return err
 			}
 			assert.Equal(t, named(test.asked...), dims)
+			unused := m.Comms()
 			for set := range 1 << len(dims) {
 				var names []string
 				for i, d := range dims {
@@ -59,12 +60,14 @@ func TestMeshJoinsEverySetOfDimensions(t *testing.T) {
 				}
 				want := slices.DeleteFunc(worldRanks(c), func(rank int) bool { return !differOnlyAlong(rank, c.Rank(), test.sizes, set) })
 				along := m.Comm(names...)
+				unused = slices.DeleteFunc(unused, func(made *engine.Comm) bool { return made == along })
 				got := make([]int, along.Size())
 				assert.NoError(t, engine.AllGather(ctx, along, got, []int{c.Rank()}))
 				assert.Equal(t, want, got, names)
 				slices.Reverse(names)
 				assert.Same(t, along, m.Comm(slices.Repeat(names, 2)...))
 			}
+			assert.Empty(t, unused, "communicators that no set of %v has", test.sizes)
 			assert.Nil(t, m.Comm("a", "unknown"))
 			return m.Close()
 		})
