@@ -11,9 +11,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/lbcomm/lbcomm/internal/bytesize"
-
 	"github.com/lbcomm/lbcomm/bench/internal/harness"
+	"github.com/lbcomm/lbcomm/internal/bytesize"
 )
 
 // sample has ratios of 8 and 0.5, each against a different peer's second setting.
@@ -53,11 +52,6 @@ func TestResultsFile(t *testing.T) {
 	loaded, err := load(path)
 	require.NoError(t, err)
 	require.Equal(t, sample(), loaded)
-
-	require.NoError(t, os.WriteFile(path, []byte(firstFormatLine+"\nsuite,bytes,library,setting,rounds,median,ratio\na,8,mpich,large,9,3,2\n"), 0o600))
-	loaded, err = load(path)
-	require.NoError(t, err)
-	require.Equal(t, []row{{"a", 8, mpich, "large", 9, 3, 2, 0}}, loaded.rows)
 
 	for text, want := range map[string]string{"": "want", "# lbcomm bench results, format 3\n": "format 2", formatLine + "\na,b\n": "results.csv:2"} {
 		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))

@@ -16,9 +16,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lbcomm/lbcomm/internal/cores"
-
 	"github.com/lbcomm/lbcomm/bench/internal/harness"
+	"github.com/lbcomm/lbcomm/internal/cores"
 )
 
 // rig is the libraries that take part, ours first.

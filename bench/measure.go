@@ -11,9 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lbcomm/lbcomm/internal/bytesize"
-
 	"github.com/lbcomm/lbcomm/bench/internal/harness"
+	"github.com/lbcomm/lbcomm/internal/bytesize"
 )
 
 // measure runs the contenders in turn, round after round, and returns their medians.

@@ -17,10 +17,9 @@ import (
 // A results file is the format line, a "# key: value" line for each fact of the
 // setup, the header and the rows.
 const (
-	formatLine      = "# lbcomm bench results, format 2"
-	firstFormatLine = "# lbcomm bench results, format 1" // without the last column
-	header          = "suite,bytes,library,setting,rounds,median,ratio,core_distance_ns"
-	machineKey      = "machine"
+	formatLine = "# lbcomm bench results, format 2"
+	header     = "suite,bytes,library,setting,rounds,median,ratio,core_distance_ns"
+	machineKey = "machine"
 )
 
 // row is one contender's median: microseconds a call, or a cost in its own unit.
@@ -79,7 +78,7 @@ func load(path string) (results, error) {
 		return results{}, err
 	}
 	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
-	if lines[0] != formatLine && lines[0] != firstFormatLine {
+	if lines[0] != formatLine {
 		return results{}, fmt.Errorf("%s starts with %q: want %q", path, lines[0], formatLine)
 	}
 	r := results{setup: map[string]string{}}
@@ -87,10 +86,7 @@ func load(path string) (results, error) {
 		if fact, ok := strings.CutPrefix(line, "# "); ok {
 			key, value, _ := strings.Cut(fact, ": ")
 			r.setup[key] = value
-		} else if !strings.HasPrefix(header, line) {
-			if lines[0] == firstFormatLine {
-				line += ",0"
-			}
+		} else if line != header {
 			var w row
 			if _, err := fmt.Sscan(strings.ReplaceAll(line, ",", " "), &w.suite, &w.size, &w.library, &w.setting, &w.rounds, &w.median, &w.ratio, &w.distance); err != nil {
 				return results{}, fmt.Errorf("%s:%d: want %s: %w", path, i+2, header, err)

@@ -10,9 +10,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/lbcomm/lbcomm/internal/bytesize"
-
 	"github.com/lbcomm/lbcomm/bench/internal/harness"
+	"github.com/lbcomm/lbcomm/internal/bytesize"
 )
 
 // The libraries.

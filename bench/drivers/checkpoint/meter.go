@@ -5,12 +5,11 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"runtime/debug"
-	"strings"
 	"time"
 
+	"github.com/lbcomm/lbcomm/bench/internal/harness"
 	"github.com/lbcomm/lbcomm/engine"
 )
 
@@ -42,7 +41,7 @@ func (m *meter) together(f func() error) float64 {
 	}
 	debug.FreeOSMemory()
 	resetErr := os.WriteFile("/proc/self/clear_refs", []byte("5"), 0) // sets the peak to the present
-	before, beforeErr := peakResident()
+	before, beforeErr := harness.Memory("status", "VmHWM")
 	if m.err = errors.Join(resetErr, beforeErr, m.comm.Barrier(m.ctx)); m.err != nil {
 		return 0
 	}
@@ -51,20 +50,9 @@ func (m *meter) together(f func() error) float64 {
 		return 0
 	}
 	seconds := time.Since(start).Seconds()
-	after, err := peakResident()
+	after, err := harness.Memory("status", "VmHWM")
 	worst := []float64{seconds, after - before}
 	m.err = errors.Join(err, engine.AllReduce(m.ctx, m.comm, worst, worst, engine.Max))
 	m.peak = max(m.peak, worst[1])
 	return worst[0]
-}
-
-func peakResident() (bytes float64, err error) {
-	status, err := os.ReadFile("/proc/self/status")
-	if err != nil {
-		return 0, err
-	}
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	var kib float64
-	_, err = fmt.Sscan(rest, &kib)
-	return kib * 1024, err
 }

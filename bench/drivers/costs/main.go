@@ -17,10 +17,10 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
+	"github.com/lbcomm/lbcomm/bench/internal/harness"
 	"github.com/lbcomm/lbcomm/engine"
 )
 
@@ -34,7 +34,7 @@ const (
 type rank struct {
 	*engine.Comm
 	dst, src   []float32
-	beforeInit float64 // its memory, buffers included
+	beforeInit float64 // its resident bytes, buffers included
 }
 
 var costs = map[string]struct {
@@ -152,9 +152,9 @@ func memory(ctx context.Context, r rank) (float64, error) {
 	}
 	now, err := resident()
 	// What was taken and given back shows in the high-water mark.
-	peak, peakErr := procMiB("status", "VmHWM")
-	current, currentErr := procMiB("status", "VmRSS")
-	return now + max(0, peak-current) - r.beforeInit, errors.Join(err, peakErr, currentErr)
+	peak, peakErr := harness.Memory("status", "VmHWM")
+	current, currentErr := harness.Memory("status", "VmRSS")
+	return (now + max(0, peak-current) - r.beforeInit) / mib, errors.Join(err, peakErr, currentErr)
 }
 
 // waiting returns the percentage of a core that the ranks use while rank 0 is 2 s late.
@@ -191,26 +191,12 @@ func scaling(ctx context.Context, r rank) (float64, error) {
 		}
 		ratios[i] = atOnce / inParts
 	}
-	slices.Sort(ratios)
-	return ratios[len(ratios)/2], nil
+	return harness.Median(ratios), nil
 }
 
-// resident returns the MiB of this process's data.
+// resident returns the bytes of this process's data.
 func resident() (float64, error) {
-	private, privateErr := procMiB("smaps_rollup", "Pss_Anon")
-	shared, err := procMiB("smaps_rollup", "Pss_Shmem")
+	private, privateErr := harness.Memory("smaps_rollup", "Pss_Anon")
+	shared, err := harness.Memory("smaps_rollup", "Pss_Shmem")
 	return private + shared, errors.Join(privateErr, err)
-}
-
-func procMiB(file, field string) (float64, error) {
-	text, err := os.ReadFile("/proc/self/" + file)
-	if err != nil {
-		return 0, err
-	}
-	_, rest, _ := strings.Cut(string(text), field+":")
-	var kib float64
-	if _, err := fmt.Sscan(rest, &kib); err != nil {
-		return 0, fmt.Errorf("%s in /proc/self/%s: %w", field, file, err)
-	}
-	return kib / 1024, nil
 }

@@ -1,4 +1,4 @@
-//go:build mpi
+//go:build mpi && linux
 
 // Command mpipace times the MPI back end against a C loop over the same MPI, on
 // float32 sums. The two alternate every few milliseconds on the same buffers, so
@@ -41,6 +41,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lbcomm/lbcomm/bench/internal/harness"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/mpi"
 	"github.com/lbcomm/lbcomm/internal/bytesize"
@@ -147,7 +148,5 @@ func compare(ctx context.Context, c *engine.Comm, call func() error, loop func(t
 	if err != nil {
 		return 0, 0, 0, err
 	}
-	return median(cs), median(gos), median(ratios), nil
+	return harness.Median(cs), harness.Median(gos), harness.Median(ratios), nil
 }
-
-func median(x []float64) float64 { return slices.Sorted(slices.Values(x))[len(x)/2] }

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package harness is what the comparisons share: running drivers, medians and tables.
+// Package harness is what the comparisons share: running drivers, reading their memory, medians and tables.
 package harness
 
 import (
