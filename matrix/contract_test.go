@@ -85,7 +85,7 @@ func TestContractBetweenAllLayouts(t *testing.T) {
 	everywhere(t, func(t *testing.T, s site) {
 		s.run(t, 6, func(r *rank) {
 			grids := []*grid.Grid{r.gridOf(2)}
-			for i, from := range allLayouts[:5] { // those with copies
+			for i, from := range testkit.Cases(allLayouts[:2], allLayouts[2:5]...) { // those with copies
 				for j, to := range allLayouts {
 					contract[complex64](r, grids, assignment{5, 7, matrixSpec{0, to, i % 2}, matrixSpec{0, from, (j + r.Rank()) % 2}})
 				}

@@ -4,8 +4,6 @@ import (
 	"math"
 	"testing"
 
-	"github.com/lbcomm/lbcomm/internal/dist"
-
 	"github.com/stretchr/testify/assert"
 	"gonum.org/v1/gonum/blas"
 	"gonum.org/v1/gonum/mat"
@@ -14,6 +12,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/grid"
 	"github.com/lbcomm/lbcomm/internal/comm"
+	"github.com/lbcomm/lbcomm/internal/dist"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/matrix"
 )
@@ -103,7 +102,7 @@ func TestGemmInEachLayoutAndShape(t *testing.T) {
 		s.run(t, 6, func(r *rank) {
 			r.limits = dist.Limits{Round: 1 << 20, Panel: 16}
 			grids := []*grid.Grid{r.gridOf(2)}
-			for _, l := range allLayouts {
+			for _, l := range sampledLayouts() {
 				spec := matrixSpec{Layout: l}
 				for _, e := range [][3]int{{40, 37, 19}, {40, 19, 90}, {19, 40, 90}, {3, 2, 90}} {
 					multiply[float32](r, grids, gemmCase{blas.NoTrans, blas.NoTrans, e[0], e[1], e[2], 2, -1, spec, spec, spec})

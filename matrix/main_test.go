@@ -9,13 +9,12 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/lbcomm/lbcomm/internal/dist"
-
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/grid"
+	"github.com/lbcomm/lbcomm/internal/dist"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/matrix"
 )
@@ -25,7 +24,7 @@ func TestMain(m *testing.M) {
 		serveTrial(encoded)
 		return
 	}
-	checks := "15" // of each property, unless the command line says otherwise
+	checks := "6" // of each property, unless the command line says otherwise
 	if testkit.Slow() {
 		checks = "60"
 	}
@@ -251,6 +250,14 @@ var allLayouts = []matrix.Layout{
 	{}, layout(matrix.MC, matrix.Star), layout(matrix.Star, matrix.MC), layout(matrix.MR, matrix.Star), layout(matrix.Star, matrix.MR),
 	layout(matrix.MC, matrix.MR), layout(matrix.MR, matrix.MC), layout(matrix.VC, matrix.Star), layout(matrix.Star, matrix.VC),
 	layout(matrix.VR, matrix.Star), layout(matrix.Star, matrix.VR), layout(matrix.Circ, matrix.Circ),
+}
+
+// sampledLayouts returns allLayouts in a slow run, and otherwise one of each kind.
+func sampledLayouts() []matrix.Layout {
+	if testkit.Slow() {
+		return allLayouts
+	}
+	return []matrix.Layout{{}, layout(matrix.Star, matrix.MC), blocks, rows, layout(matrix.Circ, matrix.Circ)}
 }
 
 func layout(rows, cols matrix.Axis) matrix.Layout { return matrix.Layout{Rows: rows, Cols: cols} }

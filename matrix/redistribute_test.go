@@ -7,8 +7,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/lbcomm/lbcomm/internal/dist"
-
 	"github.com/stretchr/testify/assert"
 	"pgregory.net/rapid"
 
@@ -16,6 +14,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/grid"
 	"github.com/lbcomm/lbcomm/internal/comm"
+	"github.com/lbcomm/lbcomm/internal/dist"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/matrix"
 )
@@ -31,7 +30,7 @@ func TestRedistributeBetweenAllLayouts(t *testing.T) {
 		s.run(t, 6, func(r *rank) {
 			g := r.gridOf(2)
 			for _, grids := range [][2]*grid.Grid{{g, g}, {r.gridOf(2, 4, 1, 0, 3), r.gridOf(1, 3, 5, 4)}} {
-				for _, from := range allLayouts {
+				for _, from := range sampledLayouts() {
 					src := dealt(r, grids[0], 5, 7, from, distinct(1))
 					for _, to := range allLayouts {
 						dst := dealt(r, grids[1], 5, 7, to, constant[float32](-1))

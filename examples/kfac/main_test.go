@@ -17,6 +17,8 @@ import (
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
+func TestMain(m *testing.M) { launch.Main(m, main) }
+
 func accuracy(t *testing.T, output, line string) float64 {
 	match := regexp.MustCompile(regexp.QuoteMeta(line) + `.* test accuracy (\S+)`).FindStringSubmatch(output)
 	require.NotNil(t, match, "no line %q in:\n%s", line, output)

@@ -12,7 +12,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"slices"
 
@@ -25,10 +24,14 @@ import (
 )
 
 var (
-	strategyName = flag.String("strategy", "pairwise", "`name` of the strategy: pairwise, truncation or evolution")
-	rounds       = cli.Positive("rounds", 10, "matches, each after an epoch of training")
-	trainerSize  = cli.Int("trainer-size", 0, "ranks in a trainer (default 2, or 1 if their number is odd)")
-	victim       = cli.Int("kill", -1, "`rank` that kills itself halfway through; run with --keep-going")
+	newStrategy = cli.Choice("strategy", "pairwise", "`name` of the strategy", map[string]func(size int) ltfb.Strategy{
+		"pairwise":   func(int) ltfb.Strategy { return ltfb.Pairwise() },
+		"truncation": ltfb.Truncation,
+		"evolution":  ltfb.RegularizedEvolution,
+	})
+	rounds      = cli.Positive("rounds", 10, "matches, each after an epoch of training")
+	trainerSize = cli.Int("trainer-size", 0, "ranks in a trainer (default 2, or 1 if their number is odd)")
+	victim      = cli.Int("kill", -1, "`rank` that kills itself halfway through; run with --keep-going")
 )
 
 func main() { cli.Main("ltfb", run) }
@@ -50,14 +53,7 @@ func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 		return err
 	}
 
-	half := (m.NumTrainers() + 1) / 2
-	strategy, ok := map[string]ltfb.Strategy{
-		"pairwise": ltfb.Pairwise(), "truncation": ltfb.Truncation(half), "evolution": ltfb.RegularizedEvolution(half),
-	}[*strategyName]
-	if !ok {
-		return fmt.Errorf("-strategy %s: want pairwise, truncation or evolution", *strategyName)
-	}
-
+	strategy := (*newStrategy)((m.NumTrainers() + 1) / 2)
 	p := newPlayer(m, trainSet, strategy)
 	left, err := ltfb.Run(ctx, m, ltfb.Config[float32]{
 		Rounds: *rounds, Strategy: strategy, State: p.state(), Train: p.train, Score: p.score, OnMatch: p.afterMatch,

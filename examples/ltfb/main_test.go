@@ -13,6 +13,8 @@ import (
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
+func TestMain(m *testing.M) { launch.Main(m, main) }
+
 func TestFourTrainersOfTwoRanks(t *testing.T) {
 	output, err := launch.Job(t, 8, "-rounds", "6")
 	require.NoError(t, err, output)
@@ -23,6 +25,7 @@ func TestFourTrainersOfTwoRanks(t *testing.T) {
 }
 
 func TestOthersFinishWhenRankZeroIsKilled(t *testing.T) {
+	testkit.SkipUnlessSlow(t)
 	cmd := exec.CommandContext(testkit.Context(t), "go", strings.Fields("run ../../cmd/lbcomm run -n 6 --keep-going . -kill 0")...)
 	var complaints strings.Builder
 	cmd.Stderr, cmd.WaitDelay = &complaints, time.Second
@@ -38,7 +41,7 @@ func TestOthersFinishWhenRankZeroIsKilled(t *testing.T) {
 }
 
 func TestOtherStrategies(t *testing.T) {
-	for _, strategy := range []string{"truncation", "evolution"} {
+	for _, strategy := range testkit.Cases([]string{"truncation"}, "evolution") {
 		output, err := launch.Job(t, 3, "-rounds", "4", "-strategy", strategy)
 		require.NoError(t, err, output)
 		assert.Contains(t, output, "adopts a model")
@@ -50,7 +53,7 @@ func TestOtherStrategies(t *testing.T) {
 func TestUnknownStrategy(t *testing.T) {
 	output, err := launch.Alone(t, "-strategy", "best")
 	assert.Error(t, err)
-	assert.Contains(t, output, "-strategy best: want pairwise, truncation or evolution")
+	assert.Contains(t, output, "-strategy: want evolution or pairwise or truncation")
 }
 
 func TestVictimOutsideTheJob(t *testing.T) {

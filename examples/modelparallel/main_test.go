@@ -21,7 +21,7 @@ import (
 	"github.com/lbcomm/lbcomm/matrix"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m) }
+func TestMain(m *testing.M) { launch.Main(m, main) }
 
 func TestCommand(t *testing.T) {
 	output, err := launch.Job(t, 4, "-epochs", "5")
@@ -104,7 +104,7 @@ func TestMatchesSerialGonum(t *testing.T) {
 	}
 	require.Greater(t, mat.Norm(want.values[1], 2), 1e-3, "the errors should reach the first layer")
 
-	for _, shape := range [][2]int{{1, 1}, {1, 2}, {2, 1}, {2, 2}, {2, 3}, {1, 6}} {
+	for _, shape := range testkit.Cases([][2]int{{1, 1}, {2, 3}}, [][2]int{{1, 2}, {2, 1}, {2, 2}, {1, 6}}...) {
 		t.Run(fmt.Sprint(shape[0], "x", shape[1]), func(t *testing.T) {
 			require.NoError(t, lbcomm.RunLocal(testkit.Context(t), shape[0]*shape[1], engine.Config{}, func(ctx context.Context, m *lbcomm.Manager) error {
 				if err := m.SplitTrainers(ctx, 0, shape[0]); err != nil {

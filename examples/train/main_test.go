@@ -14,6 +14,8 @@ import (
 	"github.com/lbcomm/lbcomm/internal/testing/launch"
 )
 
+func TestMain(m *testing.M) { launch.Main(m, main) }
+
 func TestFourRanksLearnTheSameEveryTime(t *testing.T) {
 	output, err := launch.Job(t, 4)
 	require.NoError(t, err, output)

@@ -141,7 +141,7 @@ func calls(s Strategy, rounds int) []int {
 
 // A rank of trainer 1 fails in each call that it gets in turn, the last Train too.
 func TestOthersCarryOnWhenATrainerFails(t *testing.T) {
-	for _, s := range strategies {
+	for _, s := range testkit.Cases(strategies[:2], strategies[2:]...) {
 		t.Run(s.String(), func(t *testing.T) { testTrainerFails(t, s) })
 	}
 }

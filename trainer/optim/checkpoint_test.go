@@ -23,7 +23,7 @@ func (m *model[F]) state(o *optim.Optimizer[F]) checkpoint.State {
 // Every mesh has two data-parallel ranks, so that the gradients are the same.
 func TestAStateLoadsInTheOtherModeOnAnotherMesh(t *testing.T) {
 	saving, loading := mesh{2, 2, 2}, mesh{2, 1, 3}
-	for i, how := range testkit.Cases([]recipe{adamW, recipes[1]}, recipes[2], adamW) {
+	for i, how := range testkit.Cases([]recipe{adamW}, recipes[1], recipes[2], adamW) {
 		shard := i%2 == 0
 		t.Run(fmt.Sprint(how, shard), func(t *testing.T) {
 			dir := t.TempDir()

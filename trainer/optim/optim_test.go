@@ -30,7 +30,7 @@ func matchesSerial[F float](r *rank, shape mesh, specs []spec, how recipe, shard
 }
 
 func TestEveryMeshMatchesSerial(t *testing.T) {
-	for _, shape := range testkit.Cases([]mesh{{1, 1, 1}, {7, 1, 1}, {2, 2, 2}, {1, 1, 4}}, mesh{3, 1, 3}, mesh{1, 10, 1}) {
+	for _, shape := range testkit.Cases([]mesh{{1, 1, 1}, {2, 2, 2}}, mesh{7, 1, 1}, mesh{1, 1, 4}, mesh{3, 1, 3}, mesh{1, 10, 1}) {
 		t.Run(fmt.Sprint(shape), func(t *testing.T) {
 			onHost(t, shape.size(), func(r *rank) {
 				for i, how := range recipes {
@@ -167,7 +167,7 @@ func deviceHasTheHostsBits[F float](r *rank, shape mesh, specs []spec, how recip
 func TestDevicesGiveTheHostsBits(t *testing.T) {
 	// There are more than one launch takes, and some take several blocks of either kernel.
 	specs := slices.Concat(slices.Repeat(small, 7), []spec{{17, 1001, nil, 0, 0.1}, {1001, 17, nil, 1, 0.1}})
-	for _, shape := range testkit.Cases([]mesh{{1, 1, 1}, {3, 1, 1}}, mesh{2, 1, 2}) {
+	for _, shape := range testkit.Cases([]mesh{{3, 1, 1}}, mesh{1, 1, 1}, mesh{2, 1, 2}) {
 		t.Run(fmt.Sprint(shape), func(t *testing.T) {
 			onDevices(t, shape.size(), func(r *rank) {
 				for i, how := range recipes[:3] {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/testing/gputest"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer"
 	"github.com/lbcomm/lbcomm/trainer/pipeline"
@@ -176,13 +177,13 @@ func matchSerialCode(widths ...int) rankFunc {
 }
 
 func TestRunsMatchSerialCode(t *testing.T) {
-	for _, widths := range [][]int{{3, 2}, {2, wide, 1}, {3, 5, 1, 4}, {2, 3, 4, 2, 5, 3, 2, 3}} {
+	for _, widths := range testkit.Cases([][]int{{3, 2}, {2, wide, 1}, {3, 5, 1, 4}}, []int{2, 3, 4, 2, 5, 3, 2, 3}) {
 		t.Run(fmt.Sprint(widths), func(t *testing.T) { everywhere(t, len(widths)-1, matchSerialCode(widths...)) })
 	}
 }
 
 func TestStagesOnSeveralGPUsAndNodes(t *testing.T) {
-	for _, backend := range []string{"", "nccl"} {
+	for _, backend := range testkit.Cases([]string{""}, "nccl") {
 		gputest.UseFake(t)
 		rank := matchSerialCode(3, 5, 2, 4)
 		gputest.Goroutines(t, engine.Config{GPUBackend: backend}, []gputest.Place{{}, {Ordinal: 1}, {Node: 1, Ordinal: 2}}, func(r *gputest.Rank) {

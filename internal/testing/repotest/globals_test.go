@@ -14,7 +14,7 @@ import (
 
 // A function variable that one package sets for another is an import that the layers cannot see.
 func TestNoPackageExportsAFunctionVariable(t *testing.T) {
-	listing := run(t, root(t), nil, "go", "list", "-e", "-tags", "mpi", "-f", `{{range .GoFiles}}{{$.Dir}}/{{.}}{{"\n"}}{{end}}`, "./...")
+	listing := run(t, root(t), nil, "go", "list", "-e", "-find", "-tags", "mpi", "-f", `{{range .GoFiles}}{{$.Dir}}/{{.}}{{"\n"}}{{end}}`, "./...")
 	require.NotEmpty(t, listing)
 	for path := range strings.Lines(listing) {
 		path = strings.TrimSpace(path)

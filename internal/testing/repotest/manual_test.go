@@ -1,6 +1,7 @@
 package repotest
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 // saveReadmeProgram writes the README's program as main.go in a new directory.
@@ -36,6 +39,7 @@ func checkReadmeOutput(t *testing.T, output string) {
 }
 
 func TestReadmeProgram(t *testing.T) {
+	testkit.SkipUnlessSlow(t)
 	dir := saveReadmeProgram(t)
 	program := filepath.Join(dir, executable("readme"))
 	run(t, root(t), nil, "go", "build", "-o", program, filepath.Join(dir, "main.go"))
@@ -47,13 +51,25 @@ func TestLinksLeadSomewhere(t *testing.T) {
 	pages, _ := filepath.Glob(filepath.Join(root(t), "*.md"))
 	manual, _ := filepath.Glob(filepath.Join(root(t), "docs", "*.md"))
 	require.NotEmpty(t, manual)
-	code, link := regexp.MustCompile("(?s)```.*?```|`[^`\n]*`"), regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`)
+	code, link := regexp.MustCompile("(?s)```.*?```|`[^`\n]*`"), regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
 	for _, page := range append(pages, manual...) {
 		for _, match := range link.FindAllStringSubmatch(code.ReplaceAllString(read(t, page), ""), -1) {
-			_, err := os.Stat(filepath.Join(filepath.Dir(page), match[1]))
-			assert.NoError(t, err, "a link in %s", filepath.Base(page))
+			target, anchor := filepath.Join(filepath.Dir(page), cmp.Or(match[1], filepath.Base(page))), match[2]
+			_, err := os.Stat(target)
+			if assert.NoError(t, err, "a link in %s", filepath.Base(page)) && anchor != "" {
+				assert.Contains(t, anchors(read(t, target)), anchor, "a link in %s to %s", filepath.Base(page), filepath.Base(target))
+			}
 		}
 	}
+}
+
+// anchors returns the names that GitHub gives to a page's headings.
+func anchors(page string) (names []string) {
+	punctuation := regexp.MustCompile(`[^\pL\pN _-]`)
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(page, -1) {
+		names = append(names, strings.ReplaceAll(strings.ToLower(punctuation.ReplaceAllString(heading[1], "")), " ", "-"))
+	}
+	return names
 }
 
 func TestPathsInTheDocsExist(t *testing.T) {
