@@ -6,10 +6,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/lbcomm/lbcomm/internal/device"
-
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/grid"
+	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/dist"
 )
 

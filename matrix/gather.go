@@ -3,12 +3,11 @@ package matrix
 import (
 	"context"
 
-	"github.com/lbcomm/lbcomm/internal/dist"
-
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/comm"
 	"github.com/lbcomm/lbcomm/internal/device"
+	"github.com/lbcomm/lbcomm/internal/dist"
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
 

@@ -1,8 +1,6 @@
 package matrix
 
-import (
-	"github.com/lbcomm/lbcomm/internal/dist"
-)
+import "github.com/lbcomm/lbcomm/internal/dist"
 
 // Axis says how the rows or the columns of a matrix are dealt over a grid of
 // height h and width w. Index i belongs to the ranks whose position is i mod d,

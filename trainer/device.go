@@ -86,10 +86,10 @@ func (d *deviceReducer) finish(unpack func(from, to int) error) error {
 		return d.comm.Fail(opSync, err) // so that abandon need not wait for peers
 	}
 	err := unpack(0, d.started)
-	d.last.follow(d.space.Open(), d.fork, d.ctx)
+	d.last.takeOver(d.space.Open(), d.fork, d.ctx)
 	d.fork = nil
 	if err != nil {
-		_ = d.settle() // err is the communicator's failure too
+		_ = d.awaitLastStep() // err is the communicator's failure too
 	}
 	return err
 }
@@ -102,7 +102,7 @@ func (d *deviceReducer) abandon() {
 	d.started, d.fork = 0, nil
 }
 
-func (d *deviceReducer) settle() error {
+func (d *deviceReducer) awaitLastStep() error {
 	if err := d.last.wait(); err != nil && d.space.Dismiss(err) {
 		return err
 	}
@@ -112,7 +112,7 @@ func (d *deviceReducer) settle() error {
 // closeGrace is how long a Close waits for the peers to finish a step whose Wait has returned.
 const closeGrace = 30 * time.Second
 
-// lastStep follows the allreduces of the last step whose Wait has returned. Their context no
+// lastStep holds the allreduces of the last step whose Wait has returned. Their context no
 // longer follows the program's, so whatever closes gives them a grace period and cancels them.
 type lastStep struct {
 	grace   time.Duration
@@ -124,8 +124,8 @@ type detachedStep struct {
 	joined *async.Request
 }
 
-// follow takes over a step's fork and context. open ends when the gradients' stream closes.
-func (l *lastStep) follow(open context.Context, fork device.Fork, ctx detach.Context) {
+// takeOver is given a step's fork and context. open ends when the gradients' stream closes.
+func (l *lastStep) takeOver(open context.Context, fork device.Fork, ctx detach.Context) {
 	ctx.Detach()
 	step := &detachedStep{ctx: ctx}
 	step.joined = async.Go(func() error {

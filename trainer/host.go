@@ -50,4 +50,4 @@ func (h *hostReducer) abandon() {
 	h.requests = emptied(h.requests)
 }
 
-func (*hostReducer) settle() error { return nil }
+func (*hostReducer) awaitLastStep() error { return nil }

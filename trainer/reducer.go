@@ -24,8 +24,8 @@ type reducer interface {
 	// allreduces no longer use their memory.
 	abandon()
 
-	// settle follows the failure or closing of the communicator. It waits for the last
-	// finished step. If that has failed and the gradients' stream has yet to report it, settle
-	// returns the failure instead, and the stream works again.
-	settle() error
+	// awaitLastStep follows the failure or closing of the communicator, and waits for the last
+	// step whose finish has returned. If that has failed and the gradients' stream has yet to
+	// report it, awaitLastStep returns the failure instead, and the stream works again.
+	awaitLastStep() error
 }

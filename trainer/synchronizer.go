@@ -182,7 +182,7 @@ func (s *Synchronizer[T]) Begin(ctx context.Context, samples int) (total int, er
 	mine[0] = samples
 	if err := engine.AllGather(ctx, s.comm, s.counts, mine); err != nil {
 		if s.comm.Err() != nil {
-			_ = s.reducer.settle() // err reports the same failure
+			_ = s.reducer.awaitLastStep() // err reports the same failure
 		}
 		return 0, err
 	}
@@ -336,7 +336,7 @@ func (s *Synchronizer[T]) Close() error {
 	errs := []error{s.comm.Close()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	errs = append(errs, s.reducer.settle())
+	errs = append(errs, s.reducer.awaitLastStep())
 	s.reducer.abandon()
 	for _, b := range s.buckets {
 		errs = append(errs, s.reducer.free(b.memory))

@@ -16,8 +16,8 @@ type block struct {
 //
 // There is no case for each pair of layouts. What p sends q is the intersection
 // of p's old share and q's new one, which is a few strided submatrices of both their
-// local parts, and without blocks just one. Permutations, all-to-alls within grid rows, allgathers and scatters
-// are the patterns that those intersections happen to form.
+// local parts, and without blocks just one. Permutations, all-to-alls within grid rows,
+// allgathers and scatters are the patterns that those intersections happen to form.
 type route struct {
 	dst, src distribution
 	// sum adds up the copies of each element in src, rather than taking one.

@@ -57,8 +57,8 @@ type holding struct {
 func holdingsOf[F float](params []*parameter[F]) []holding {
 	held := make([]holding, len(params))
 	for i, p := range params {
-		part, _ := describe(p.Value) // register has checked it
-		held[i] = holding{p.Name, part, p.WeightDecay}
+		mine, _ := describe(p.Value) // register has checked it
+		held[i] = holding{p.Name, mine, p.WeightDecay}
 	}
 	return held
 }
