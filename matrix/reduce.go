@@ -66,11 +66,10 @@ func checkReduction(name string, dst located, a dist.Matrix, op elem.Op) error {
 // float64, and neither overflows nor underflows on the way.
 //
 // All members get the same bits, and wait for them even if the matrices are on a device. The
-// norm is 0 on a viewer. An empty list is [engine.ErrInvalid]: it names no grid on which to
-// learn whether the other members' lists are empty too.
+// norm is 0 on a viewer. That of no matrices is 0 too, and involves no other rank.
 func Norm[F float32 | float64](ctx context.Context, ms ...*Dist[F]) (float64, error) {
 	if len(ms) == 0 {
-		return 0, invalid(dist.NormOp, errors.New("there are no matrices; all members pass the same list, even if their local parts are empty"))
+		return 0, nil
 	}
 	all, space, err := distributed(make([]dist.Matrix, 0, len(ms)), ms...)
 	if err == nil && slices.ContainsFunc(ms, func(m *Dist[F]) bool { return m.grid != ms[0].grid }) {

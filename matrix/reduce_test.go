@@ -224,13 +224,7 @@ func TestNormNeitherOverflowsNorUnderflows(t *testing.T) {
 			}
 			assert.True(t, math.IsNaN(must(matrix.Norm(r.ctx, dealt(r, g, 2, 1, rows, func(i, _ int) float64 { return []float64{math.NaN(), 1e300}[i] })))))
 			assert.Equal(t, 2*float64(math.MaxFloat32), must(matrix.Norm(r.ctx, dealt(r, g, 2, 2, matrix.Layout{}, constant[float32](math.MaxFloat32)))))
+			assert.Zero(t, must(matrix.Norm[float32](r.ctx)))
 		})
 	})
-}
-
-// A norm of 0 would be wrong on a rank that had left out the matrices of which it holds nothing.
-func TestNormOfNoMatricesIsInvalid(t *testing.T) {
-	_, err := matrix.Norm[float32](testkit.Context(t))
-	assert.ErrorIs(t, err, engine.ErrInvalid)
-	assert.ErrorContains(t, err, "no matrices")
 }
