@@ -2,6 +2,7 @@ package matrix_test
 
 import (
 	"math"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -119,9 +120,8 @@ func checkSymmetric[F float32 | float64](t *testing.T, r *rank, n int, tolerance
 
 func TestSymmetricEigenDoesNotAllocate(t *testing.T) {
 	testkit.SkipUnlessPoolsKeep(t)
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // the pool would miss once on each processor
 	m, values := tabulate(70, 70, inexact[float32](0)), matrix.NewDense[float32](1, 70, nil)
 	require.NoError(t, matrix.SymmetricEigen(m, values))
-	// A pool misses when the goroutine changes processors, and a new workspace takes dozens of
-	// allocations. The calls must far outnumber those, or one miss looks like one in each call.
-	assert.Empty(t, testkit.Allocators(1000, func() { check(matrix.SymmetricEigen(m, values)) }))
+	assert.Empty(t, testkit.Allocators(50, func() { check(matrix.SymmetricEigen(m, values)) }))
 }

@@ -47,9 +47,21 @@ func (c *divider[F]) diagonalize(d, e []float64, scratch rows[F]) {
 		}
 	}
 	c.tolerance = epsilon[F]() * norm
-	c.vectors.reshape(len(d), len(d))
+	c.reserve(len(d))
 	clear(c.vectors.data)
 	c.divide(d, e, c.vectors, scratch)
+}
+
+// reserve makes room for the last merge, which is the largest, so that the others need not grow it.
+func (c *divider[F]) reserve(n int) {
+	c.vectors.reshape(n, n)
+	c.coefficients.reshape(min(n, mergeRows), n)
+	resize(&c.z, n)
+	resize(&c.support, n)
+	resize(&c.order, n)
+	resize(&c.kept, n)
+	resize(&c.grouped, n)
+	c.secular.reserve(n)
 }
 
 // divide does that for one block on the diagonal, whose vectors start at q. The block is two

@@ -272,3 +272,20 @@ func BenchmarkSymmetric(b *testing.B) {
 		b.Run(name+"float64", func(b *testing.B) { benchmark[float64](b, n, samples) })
 	}
 }
+
+// The merges come in growing sizes, and must not each make their buffers anew.
+func TestANewWorkspaceAllocatesEachBufferOnce(t *testing.T) {
+	testkit.SkipUnlessPoolsKeep(t)
+	allocations := func(n int) float64 {
+		d, e := make([]float64, n), slices.Repeat([]float64{1}, n-1)
+		var scratch rows[float64]
+		scratch.reshape(n, n)
+		return testing.AllocsPerRun(20, func() {
+			for i := range d {
+				d[i] = float64(i) / float64(n)
+			}
+			new(divider[float64]).diagonalize(d, e, scratch)
+		})
+	}
+	assert.Equal(t, allocations(2), allocations(70))
+}

@@ -11,7 +11,8 @@ func sizeOf[F gemm.Float]() int { return int(unsafe.Sizeof(F(0))) }
 func roundUp(n, unit int) int   { return (n + unit - 1) / unit * unit }
 func roundDown(n, unit int) int { return n / unit * unit }
 
-// resize gives *s a length of n and undefined content, and returns it.
+// resize gives *s a length of n and undefined content, and returns it. It allocates
+// no more than n, so a buffer whose length varies within a call is reserved first.
 func resize[T any](s *[]T, n int) []T {
 	if cap(*s) < n {
 		*s = make([]T, n)

@@ -27,6 +27,15 @@ type root struct{ origin, offset float64 }
 // below returns pole − λ.
 func (r root) below(pole float64) float64 { return (pole - r.origin) - r.offset }
 
+// reserve makes room for so many poles.
+func (s *secular) reserve(k int) {
+	resize(&s.poles, k)
+	resize(&s.weights, k)
+	resize(&s.roots, k)
+	resize(&s.z, k)
+	resize(&s.vector, k)
+}
+
 // solve finds the roots for the given elements of d and z.
 //
 // Eigenvectors that were formed from z itself would not be orthogonal where roots are close.
