@@ -34,9 +34,9 @@ func (c *Comm) Agree(ctx context.Context, op string, mine Proposal) error {
 // Fail fails the communicator on all its ranks, unless it has failed already, and returns
 // its first failure. Call it when this rank cannot go on with the operation named op, and
 // others would wait for it. Unlike Abort, it keeps the kind of error: if cause is
-// ErrInvalid, all ranks get ErrInvalid.
-// A cause that is nil, has no sentinel or is ErrClosed gives them ErrAborted. The error
-// blames this rank, or if cause is a call's error, the ranks that cause blames.
+// ErrInvalid, all ranks get ErrInvalid. A cause that is nil, has no sentinel or is ErrClosed
+// gives them ErrAborted. The error blames this rank, or if cause is a call's error, the ranks
+// that cause blames.
 func (c *Comm) Fail(op string, cause error) error {
 	if cause == nil || errors.Is(cause, ErrClosed) { // the other ranks have not closed
 		c.Abort(cause)

@@ -17,9 +17,10 @@
 // communicators of one rank and calls that fail count no bytes.
 //
 // Times are those of the calls that succeeded. Reading the clock would slow the
-// smallest calls noticeably, so the first microseconds of a blocking call of up
-// to 64 KiB are estimated from a sample of such calls. Whatever follows them, all
-// waiting, and every call of a job that is traced are measured.
+// smallest calls noticeably, so the first microseconds of a call of up to 64 KiB
+// are estimated from a sample of such calls, and requests of that size which come
+// in quick succession share readings. All waiting, all larger calls, and every
+// call of a job that is traced are measured.
 package stats
 
 import "time"
