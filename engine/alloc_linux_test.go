@@ -149,19 +149,21 @@ var printsTransports = defineRank("prints transports", func(ctx context.Context,
 
 func TestRanksThatCannotShareMemoryUseTCP(t *testing.T) {
 	const toTCP, toPrivate = "out of reach of shared memory", "Alloc returns private memory"
-	for _, c := range []struct {
+	type setting struct {
 		restriction  string
 		ranks        []int
 		tcp, private bool
-	}{
-		{"no memfd_create", []int{0, 1, 2}, true, true},
+	}
+	for _, c := range testkit.Cases([]setting{
 		{"no memfd_create", []int{2}, true, false},
+		{"no fallocate", []int{0}, false, true},
+	}, []setting{
+		{"no memfd_create", []int{0, 1, 2}, true, true},
 		{"ulimit -f 1024", []int{0}, true, true},
 		{"no SCM_RIGHTS", []int{1}, true, false},
 		{"no shared mmap", []int{1}, true, false},
 		{"ulimit -f 30000", []int{0}, false, true},
-		{"no fallocate", []int{0}, false, true},
-	} {
+	}...) {
 		t.Run(fmt.Sprint(c.restriction, c.ranks), func(t *testing.T) {
 			args := []string{"none", "none", "none"}
 			for _, rank := range c.ranks {

@@ -30,7 +30,7 @@ func TestCollectivesOnAllocatedMemory(t *testing.T) {
 	const short, beyondCache = 70_001, 16 << 20 / 4
 	value := func(round, rank, i int) int32 { return int32(round*1_000_003 + rank*7919 + i) }
 	jobs := []struct{ ranks, mask, block int }{{2, 0b11, short}, {2, 0b01, short}, {3, 0b111, short}, {5, 0b10110, short}, {3, 0b101, beyondCache/3 + 1}}
-	if testkit.Race { // under which no copy bypasses the cache
+	if testkit.Race || !testkit.Slow() { // under the race detector, no copy bypasses the cache
 		jobs = jobs[:4]
 	}
 	for _, job := range jobs {
@@ -83,7 +83,7 @@ func TestCollectivesOnAllocatedMemory(t *testing.T) {
 
 // A root that gives up a broadcast may reuse its buffer, so a peer that comes
 // late must never take what is there by then for the result.
-func TestAbandonedLoanIsNoResult(t *testing.T) {
+func TestRevokedZeroCopySendIsNoResult(t *testing.T) {
 	scribbled := make(chan struct{})
 	err := engine.RunLocal(testkit.Context(t), 2, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
 		dup, err := c.Dup(ctx)

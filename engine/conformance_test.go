@@ -17,6 +17,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/testing/conformance"
 	"github.com/lbcomm/lbcomm/internal/testing/procs"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
@@ -117,23 +118,32 @@ func TestReproducibleScansAndOwnOperators(t *testing.T) {
 func TestConformance(t *testing.T) {
 	for _, l := range affordable(testkit.Cases([]layout{
 		{"a", "shm", false},
-		{"aa", "shm", false},
 		{"aaa", "shm", true},
-		{"aaa", "tcp", false},
-		{"abaca", "auto", false},
+		{"aba", "auto", false},
 	}, []layout{
+		{"aa", "shm", false},
 		{"aaaa", "shm", false},
 		{"aaaaa", "shm", false},
 		{"aaaaaaa", "shm", false},
 		{"aa", "tcp", false},
+		{"aaa", "tcp", false},
 		{"aaaaa", "tcp", false},
 		{"aaaaaaaaa", "tcp", true},
 		{"aabb", "auto", false},
+		{"abaca", "auto", false},
 		{"abbabb", "auto", true},
 		{"aaabbccc", "auto", false},
 	}...), 4) {
 		l.check(t, l.suite().Run)
 	}
+}
+
+// allocations checks every verb only in the slow run, as each takes hundreds of calls and two collections.
+func allocations(ctx context.Context, c *engine.Comm, seed uint64) error {
+	if testkit.Slow() {
+		return conformance.Allocations(ctx, c, seed)
+	}
+	return conformance.Allocations(ctx, c, seed, call.AllReduce)
 }
 
 var conformanceRank = procs.Define("conformance", func(ctx context.Context, args []string) error {
@@ -146,7 +156,7 @@ var conformanceRank = procs.Define("conformance", func(ctx context.Context, args
 		if err := suite.Run(ctx, c, seed); err != nil || testkit.Race {
 			return err
 		}
-		return conformance.Allocations(ctx, c, seed)
+		return allocations(ctx, c, seed)
 	})
 })
 
@@ -201,9 +211,12 @@ var bothTransports = []string{"shm", "tcp"}
 
 func TestUnevenAllToAll(t *testing.T) {
 	// Each job stays well within a test's deadline.
-	jobs, matrices := uint64(1), 10
-	if *conformanceHeavy {
+	jobs, matrices := uint64(1), 2
+	switch {
+	case *conformanceHeavy:
 		jobs, matrices = 10, 100
+	case testkit.Slow():
+		matrices = 10
 	}
 	for _, transport := range bothTransports {
 		for job := range jobs {
@@ -227,6 +240,6 @@ func TestAllReduceBeyond2GiB(t *testing.T) {
 func TestBlockingCallsDoNotAllocate(t *testing.T) {
 	testkit.SkipUnlessPoolsKeep(t)
 	for _, l := range testkit.Cases([]layout{{"aa", "tcp", false}}, layout{"aa", "shm", false}, layout{"aaa", "shm", true}) {
-		l.check(t, conformance.Allocations)
+		l.check(t, allocations)
 	}
 }

@@ -16,9 +16,12 @@ import (
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
-// This takes billions of steps if a search or a removal costs as much as the backlog is long.
+// The slow run takes billions of steps if a search or a removal costs as much as the backlog is long.
 func TestBacklogsAreReceivedInAnyOrderAndCancelled(t *testing.T) {
-	const n = 32_000
+	n := 2_000
+	if testkit.Slow() {
+		n = 32_000
+	}
 	require.NoError(t, engine.RunLocal(testkit.Context(t), 3, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
 		values, requests := make([]int32, n), make([]*async.Request, n)
 		if c.Rank() > 0 {

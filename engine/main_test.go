@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"flag"
 	"testing"
 
 	"github.com/lbcomm/lbcomm/internal/testing/procs"
@@ -9,5 +10,8 @@ import (
 
 func TestMain(m *testing.M) {
 	procs.Serve()
+	if !testkit.Slow() {
+		_ = flag.Set("rapid.checks", "15") // the command line overrides it
+	}
 	testkit.Main(m)
 }

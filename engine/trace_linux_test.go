@@ -28,15 +28,17 @@ var writesSpans = defineRank("writes spans", func(ctx context.Context, c *engine
 
 func TestNoEventIsLostWhateverLocksDo(t *testing.T) {
 	const size = 4
-	for _, c := range []struct {
+	type setting struct {
 		restriction, name string
 		named, written    []string
-	}{
+	}
+	for _, c := range testkit.Cases([]setting{
 		{"none", "t", []string{"t"}, []string{"t"}},
 		{"local flock", "t", []string{"t"}, []string{"t", "t.ranks/1.json", "t.ranks/2.json", "t.ranks/3.json"}},
+	}, []setting{
 		{"no flock", "t", []string{"t"}, []string{"t", "t.ranks/1.json", "t.ranks/2.json", "t.ranks/3.json"}},
 		{"no flock", "t%r", []string{"t0", "t1", "t2", "t3"}, []string{"t0", "t1", "t2", "t3"}},
-	} {
+	}...) {
 		t.Run(c.restriction+" "+c.name, func(t *testing.T) {
 			t.Chdir(t.TempDir())
 			job := procs.Start(t, procs.Spec{

@@ -42,6 +42,7 @@ func TestEveryDisagreementBlamesTheMinorityOrAllOnATie(t *testing.T) {
 }
 
 func TestBlamedTrainersAfterShrink(t *testing.T) {
+	t.Parallel()
 	run(t, 6, func(r rank) {
 		require.NoError(r, r.SplitTrainers(r.ctx, 2, 0))
 		r.meet()

@@ -47,6 +47,7 @@ func TestWhatNobodyCanReachIsFreed(t *testing.T) {
 
 // Rank 0 drops each communicator as it starts its last call on it.
 func TestCallsOutliveTheirLastHandle(t *testing.T) {
+	t.Parallel()
 	run(t, 2, func(r rank) {
 		dup := func() *engine.Comm {
 			c, err := r.World().Dup(r.ctx)
@@ -86,6 +87,7 @@ func (r rank) barrierUntilCollected(c *engine.Comm) error {
 
 // Rank 1 listens for a message that rank 0 has found no need to send.
 func TestAReceiveOutlastsItsSendersHandle(t *testing.T) {
+	t.Parallel()
 	for name, end := range map[string]func(context.Context, *lbcomm.Manager){
 		"close":  func(_ context.Context, m *lbcomm.Manager) { _ = m.Close() },
 		"shrink": func(ctx context.Context, m *lbcomm.Manager) { _, _ = m.Shrink(ctx) },

@@ -120,6 +120,7 @@ func TestAMarshalerThatDoesNotReturnFailsTheCommunicator(t *testing.T) {
 
 // The first of three marshalers lasts until the call is over, and no other may run.
 func TestCodingEndsWithTheCall(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		culprit int
 		timeout time.Duration

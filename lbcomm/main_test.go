@@ -3,6 +3,7 @@ package lbcomm_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"path/filepath"
 	"sync"
@@ -19,6 +20,7 @@ import (
 
 func TestMain(m *testing.M) {
 	procs.Serve()
+	_ = flag.Set("test.parallel", "4") // the parallel tests mostly sleep; the command line overrides it
 	testkit.Main(m)
 }
 

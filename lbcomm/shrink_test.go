@@ -27,6 +27,7 @@ func (r rank) shrink() (rank, bool) {
 }
 
 func TestShrinkDropsIncompleteTrainers(t *testing.T) {
+	t.Parallel()
 	run(t, 8, func(r rank) {
 		require.NoError(r, r.SplitTrainers(r.ctx, 2, 2))
 		cfg := lbcomm.SubgridConfig{}

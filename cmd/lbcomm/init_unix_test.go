@@ -20,6 +20,7 @@ func joiner(t *testing.T) string {
 }
 
 func TestRankThatNeverJoinsFailsInit(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		flags          string
 		absent, status int

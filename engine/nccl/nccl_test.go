@@ -37,7 +37,8 @@ func ownGPUs(n int) (places []gputest.Place) {
 }
 
 func TestConformanceOnTheFake(t *testing.T) {
-	for reproducible, ranks := range map[bool]int{false: 2, true: 3} {
+	for _, reproducible := range testkit.Cases([]bool{false}, true) {
+		ranks := map[bool]int{false: 2, true: 3}[reproducible]
 		t.Run(fmt.Sprint("reproducible=", reproducible), func(t *testing.T) {
 			gputest.UseFake(t)
 			gputest.Goroutines(t, engine.Config{GPUBackend: "nccl", Reproducible: reproducible}, ownGPUs(ranks), gputest.Succeed)

@@ -105,7 +105,7 @@ func forEachVerb(t *testing.T, test func(t *testing.T, verb call.Verb, random *r
 
 func TestEveryAlgorithmOnFewRanks(t *testing.T) {
 	forEachVerb(t, func(t *testing.T, verb call.Verb, random *rand.Rand) {
-		for _, n := range testkit.Cases([]int{1, 2, 3, 4, 5}, 6, 7, 8, 9) {
+		for _, n := range testkit.Cases([]int{1, 2, 3, 4}, 5, 6, 7, 8, 9) {
 			for _, nodes := range layouts(n) {
 				for _, r := range slices.Repeat(variants(verb, nodes), *draws) {
 					for i := range 9 {
@@ -126,7 +126,7 @@ func TestEveryAlgorithmOnDozensOfRanks(t *testing.T) {
 	forEachVerb(t, func(t *testing.T, verb call.Verb, random *rand.Rand) {
 		for _, nodes := range testkit.Cases([][]int{oneNode(17), scattered(29)}, oneNode(16), nodesOf(24, 1), nodesOf(32, 16), roundRobin(37, 2)) {
 			for _, r := range slices.Repeat(variants(verb, nodes), *draws) {
-				for _, bytes := range []int{0, 1000, MaxFrame + 16, 5 * MaxFrame / 2} {
+				for _, bytes := range testkit.Cases([]int{1000, MaxFrame + 16}, 0, 5*MaxFrame/2) {
 					sc := draw(random, r, nodes)
 					sc.Count = bytes / sc.PartialSize
 					simulate(t, sc)
@@ -189,7 +189,7 @@ func TestEveryAlgorithmOnManyRanks(t *testing.T) {
 func TestPeersAreLogarithmic(t *testing.T) {
 	const n = 1024
 	forEachVerb(t, func(t *testing.T, verb call.Verb, random *rand.Rand) {
-		for _, nodes := range [][]int{oneNode(n), nodesOf(n-1, 1), nodesOf(n, 8), scattered(n)} {
+		for _, nodes := range testkit.Cases([][]int{nodesOf(n, 8)}, oneNode(n), nodesOf(n-1, 1), scattered(n)) {
 			limit := 3 * log2(n)
 			if NewTopology(0, nodes).largest > sharedMemory.radix {
 				limit += 3 * sharedMemory.radix

@@ -186,7 +186,7 @@ func (s *simulator) execute(r int, step *Step, count int) error {
 	at, err := s.address(p, step.Out, count)
 	if err == nil && count > 0 {
 		p.buffers[step.Out.Space].write(at, values, s.sizeOf(step.Out))
-		err = s.checkLoans(r, step, count)
+		err = s.checkZeroCopy(r, step, count)
 	}
 	return err
 }
@@ -196,8 +196,8 @@ func (s *simulator) regionOf(p *process, ref Ref, count int) region {
 	return region{p.buffers[ref.Space].memory, at, at + count*s.sizeOf(ref)}
 }
 
-// checkLoans checks what Plan.Swaps promises, as the rank writes to Dst.
-func (s *simulator) checkLoans(r int, step *Step, count int) error {
+// checkZeroCopy checks what Plan.Swaps promises, as the rank writes to Dst.
+func (s *simulator) checkZeroCopy(r int, step *Step, count int) error {
 	p := &s.ranks[r]
 	if step.Out.Space != Dst || p.plan.Swaps && p.buffers[Src].memory == p.buffers[Dst].memory || len(s.ranks) > 32 {
 		return nil

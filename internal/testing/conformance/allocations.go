@@ -4,17 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
-// Allocations checks that no blocking call allocates once it is warm.
-// c has two ranks or more.
-func Allocations(ctx context.Context, c *engine.Comm, seed uint64) error {
+// Allocations checks that no blocking call allocates once it is warm: the messages, and
+// the collectives that only names, or else all. c has two ranks or more.
+func Allocations(ctx context.Context, c *engine.Comm, seed uint64, only ...call.Verb) error {
 	for _, count := range []int{2, 20_000} {
 		for verb := range call.Send {
+			if len(only) > 0 && !slices.Contains(only, verb) {
+				continue
+			}
 			for _, where := range []placement{apart, inPlace} {
 				k := Case{verb: verb, typ: float32Type, op: engine.Sum, placement: where, seed: seed}
 				if where == inPlace && verb == call.AllToAllV {

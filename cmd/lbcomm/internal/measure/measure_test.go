@@ -59,9 +59,12 @@ func rightRows(t *testing.T, ranks int, o Options) [][]string {
 }
 
 func TestEveryOperation(t *testing.T) {
-	for alloc, sizes := range map[bool]bytesize.List{false: {0, 4, 4800}, true: {4800}} {
+	for _, alloc := range testkit.Cases([]bool{false}, true) {
 		o := options("all")
-		o.Sizes, o.Root, o.Alloc = sizes, "2", alloc
+		o.Root, o.Alloc = "2", alloc
+		if !alloc {
+			o.Sizes = testkit.Cases(o.Sizes, 0, 4)
+		}
 		seen := map[string]bool{}
 		for _, row := range rightRows(t, 3, o) {
 			seen[row[0]] = true
@@ -93,10 +96,14 @@ func TestGradientsAreThoseOfResNet50(t *testing.T) {
 
 func TestEveryTypeAndOperator(t *testing.T) {
 	o := options("allreduce")
-	o.Type, o.Op, o.Method, o.Warmup = "all", "all", "osu", 0
-	require.Len(t, rightRows(t, 3, o), 6*8+4*5)
+	o.Type, o.Op, o.Method, o.Warmup = "int8,half", "all", "osu", 0
+	want := 8 + 5
+	if testkit.Slow() {
+		o.Type, want = "all", 6*8+4*5
+	}
+	require.Len(t, rightRows(t, 3, o), want)
 	o.Type = "bfloat16"
-	for _, ranks := range []int{1, 6} {
+	for _, ranks := range testkit.Cases([]int{1}, 6) {
 		require.Len(t, rightRows(t, ranks, o), 5)
 	}
 }
@@ -110,7 +117,8 @@ func TestEveryRoot(t *testing.T) {
 func TestACallThatDoesNothingIsWrong(t *testing.T) {
 	for _, method := range methods {
 		for _, v := range slices.Concat(verbs, patterns[:len(patterns)-1]) { // the last is large
-			if v.src == empty || method.name != "nccl" && v.name != "broadcast" {
+			everyVerb := method.name == "nccl" && testkit.Slow()
+			if v.src == empty || !everyVerb && v.name != "broadcast" {
 				continue
 			}
 			o := options(v.name)

@@ -34,7 +34,7 @@ func TestEitherRouteCopiesThePayload(t *testing.T) {
 	}
 }
 
-func TestCrossingLendsOnlyBetweenNearCoresAndLooks(t *testing.T) {
+func TestZeroCopyNeedsANearReaderAndNoProbeDue(t *testing.T) {
 	far := distance{score: maxScore}
 	require.False(t, far.admitsZeroCopy(minStreamed))
 	require.True(t, far.admitsZeroCopy(minStreamed-1))

@@ -118,8 +118,8 @@ func TestFramesArriveWholeAndInOrderAcrossTheCountersWrap(t *testing.T) {
 		const start = math.MaxUint32 - 2*ringCells + 1
 		out.sent, out.reclaimed, in.received = start, start, start
 		in.in.consumed.Store(start)
-		for seed := range 4 * ringCells {
-			sizes := []int{0, 1, tinySize, tinySize + 1, MaxInline, MaxInline + 1, transport.MaxPayload}
+		sizes := []int{0, 1, tinySize, tinySize + 1, MaxInline, MaxInline + 1, transport.MaxPayload}
+		for seed := range ringCells { // so that each size comes to every cell
 			for _, size := range sizes {
 				require.True(t, out.Send(frame(filled(size, seed))))
 			}
@@ -195,7 +195,7 @@ func TestOnePayloadForSeveralPeersIsStagedOnce(t *testing.T) {
 	})
 }
 
-func TestADistantReaderBorrowsOnlyWhatIsCold(t *testing.T) {
+func TestADistantReaderGetsOnlyWhatIsColdZeroCopy(t *testing.T) {
 	needSharedMemory(t)
 	onHeapAndMapped(t, func(t *testing.T, connect connector) {
 		owner := newEnd(t)
@@ -215,7 +215,7 @@ func TestADistantReaderBorrowsOnlyWhatIsCold(t *testing.T) {
 	})
 }
 
-func TestLoans(t *testing.T) {
+func TestZeroCopySends(t *testing.T) {
 	needSharedMemory(t)
 	onHeapAndMapped(t, func(t *testing.T, connect connector) {
 		owner := newEnd(t)

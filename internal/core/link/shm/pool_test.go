@@ -105,7 +105,7 @@ func TestALookWaitsForEveryReader(t *testing.T) {
 	})
 }
 
-func TestAPayloadIsLentToAllItsReadersOrToNone(t *testing.T) {
+func TestAPayloadIsZeroCopyForAllItsReadersOrForNone(t *testing.T) {
 	const size, readers = 128 << 10, 3
 	p, staged := newPool(new(slots)), 0
 	for range probeEvery/size + 2 {

@@ -70,13 +70,16 @@ func TestQueuesMatchAsAPlainSearchDoes(t *testing.T) {
 
 // A plain search would take 10¹⁰ steps, and miss the test's deadline.
 func TestBacklogIsTakenFromItsFarEnd(t *testing.T) {
-	const n = 150_000
+	n := int32(10_000)
+	if testkit.Slow() {
+		n = 150_000
+	}
 	ctx := testkit.Context(t)
 	var q Queue[entry]
-	for tag := range int32(n) {
+	for tag := range n {
 		q.Push(&newEntry(Key{Tag: tag}).item)
 	}
-	for tag := int32(n - 1); tag >= 0 && ctx.Err() == nil; tag-- {
+	for tag := n - 1; tag >= 0 && ctx.Err() == nil; tag-- {
 		q.FindMessage(Key{Source: call.AnySource, Tag: tag}).item.Remove()
 	}
 	assert.Nil(t, q.Front())
