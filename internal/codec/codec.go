@@ -28,9 +28,9 @@ import (
 const (
 	// MaxSize is the most bytes that a value may take.
 	MaxSize = 1 << 30
-	// MaxDepth is the most pointers, slices, maps and interfaces that may lie
+	// maxDepth is the most pointers, slices, maps and interfaces that may lie
 	// on the way to any part of a value.
-	MaxDepth = 10_000
+	maxDepth = 10_000
 
 	lengthSize = 8
 	nilLength  = math.MaxUint64
@@ -38,7 +38,7 @@ const (
 
 var (
 	errTooLarge = fmt.Errorf("is larger than the %d bytes that a value may take", MaxSize)
-	errTooDeep  = fmt.Errorf("is nested deeper than the %d levels that a value may have", MaxDepth)
+	errTooDeep  = fmt.Errorf("is nested deeper than the %d levels that a value may have", maxDepth)
 )
 
 // Codec encodes and decodes values of type V. It is safe for concurrent use.

@@ -316,7 +316,7 @@ func TestRefusalsNameThePart(t *testing.T) {
 		"*codec.list.Next.Next refers back":            refusal(ring),
 		"codec.nest[0] refers back":                    refusal(loop),
 		`["me"] refers back`:                           refusal(self),
-		".Next… is nested deeper than the 10000":       refusal(chain(MaxDepth + 1)),
+		".Next… is nested deeper than the 10000":       refusal(chain(maxDepth + 1)),
 		"[7] could not be marshalled: unwilling":       refusal(map[int]unwilling{7: {1}}),
 	} {
 		assert.ErrorContains(t, err, want)
@@ -331,7 +331,7 @@ func TestSharingIsNoCycle(t *testing.T) {
 	prefix[1] = prefix[:1]
 	survives(t, prefix)
 
-	_, err := decode[*list](must(encode(chain(MaxDepth))))
+	_, err := decode[*list](must(encode(chain(maxDepth))))
 	assert.NoError(t, err)
 }
 

@@ -138,7 +138,7 @@ func (d *decoder) indirection(n *node, v reflect.Value) error {
 	if isNil {
 		return nil
 	}
-	if d.depth == MaxDepth {
+	if d.depth == maxDepth {
 		return errTooDeep
 	}
 	d.depth++

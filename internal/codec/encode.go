@@ -123,7 +123,7 @@ func (e *encoder) indirection(n *node, v reflect.Value) error {
 		return e.length(nilLength)
 	case v.IsNil():
 		return e.flag(false)
-	case e.depth == MaxDepth:
+	case e.depth == maxDepth:
 		return errTooDeep
 	}
 	e.depth++

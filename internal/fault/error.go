@@ -17,7 +17,7 @@ var (
 	ErrClosed   = errors.New("communicator closed")
 )
 
-var sentinels = [NumKinds]error{
+var sentinels = [numKinds]error{
 	Invalid: ErrInvalid, Mismatch: ErrMismatch, PeerLost: ErrPeerLost, Aborted: ErrAborted,
 	Closed: ErrClosed, TimedOut: context.DeadlineExceeded, Canceled: context.Canceled,
 }
@@ -77,7 +77,7 @@ func (e diagnosedError) Unwrap() []error {
 }
 
 func sentinelOf(kind Kind) error {
-	if kind >= NumKinds {
+	if kind >= numKinds {
 		return ErrAborted
 	}
 	return sentinels[kind]

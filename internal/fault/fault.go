@@ -22,7 +22,7 @@ const (
 	Closed
 	TimedOut
 	Canceled
-	NumKinds
+	numKinds
 )
 
 // Fault is a failure. It is never changed once made.

@@ -85,14 +85,14 @@ func newAgreement(j *job, rank int, members []int, contexts []uint32) agreement 
 	return agreement{group: j.group, grace: j.options.Grace, rounds: rounds, exchange: libmpi.NewSlot()}
 }
 
-// moveTo has the ranks agree in b from now on. All call it between the same two agreements.
-func (a *agreement) moveTo(b *sharedFlags) {
+// moveTo has the ranks agree in shared from now on. All call it between the same two agreements.
+func (a *agreement) moveTo(shared *sharedFlags) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.over {
-		b.leave()
+		shared.leave()
 	} else {
-		a.sharedFlags = b
+		a.sharedFlags = shared
 	}
 }
 
@@ -152,14 +152,14 @@ func (a *agreement) gatherByMessage(ctx context.Context, slot backend.Slot, hear
 func (p *proposal) words() [2]uint64 { return [2]uint64{p.fingerprint, uint64(p.flags)} }
 
 func (a *agreement) gatherShared(ctx context.Context, slot backend.Slot, heard *proposal) (complete bool, err error) {
-	b, w := a.sharedFlags, waiter{slot: slot, grace: a.grace}
-	b.propose(*heard)
-	for rank := range b.ranks {
-		if b.read(rank, heard, quickReads) {
+	shared, w := a.sharedFlags, waiter{slot: slot, grace: a.grace}
+	shared.propose(*heard)
+	for rank := range shared.ranks {
+		if shared.read(rank, heard, quickReads) {
 			continue
 		}
 		if arrived, err := w.await(ctx, rank, func() (bool, error) {
-			if b.read(rank, heard, quickReads/16) {
+			if shared.read(rank, heard, quickReads/16) {
 				return true, nil
 			}
 			return false, a.group.parent.Progress() // the peer's last call may need that to end

@@ -67,9 +67,9 @@ func (c *communicator) connect() error {
 		return err
 	}
 	c.comm, c.hasComm = comm, true
-	b, err := openSharedFlags(comm, !c.job.options.NoSharedMemory)
-	if b != nil {
-		c.moveTo(b)
+	shared, err := openSharedFlags(comm, !c.job.options.NoSharedMemory)
+	if shared != nil {
+		c.moveTo(shared)
 	}
 	return err
 }

@@ -5,10 +5,9 @@ package mpi
 import (
 	"sync/atomic"
 
-	"github.com/lbcomm/lbcomm/internal/sys"
-
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/mpi/libmpi"
+	"github.com/lbcomm/lbcomm/internal/sys"
 )
 
 // sharedFlags is shared memory in which the ranks of one node agree. That takes one round,
@@ -53,20 +52,20 @@ func openSharedFlags(comm libmpi.Comm, allowed bool) (*sharedFlags, error) {
 	return &sharedFlags{ranks: ranks, own: &ranks[rank]}, nil
 }
 
-func (b *sharedFlags) propose(own proposal) {
-	b.proposals++
-	v := &b.own.proposals[b.proposals%2]
+func (s *sharedFlags) propose(own proposal) {
+	s.proposals++
+	v := &s.own.proposals[s.proposals%2]
 	v.proposal = own
-	v.number.Store(b.proposals)
+	v.number.Store(s.proposals)
 }
 
 // read merges a rank's latest proposal into heard, if it comes within so many tries.
-func (b *sharedFlags) read(rank int, heard *proposal, tries int) (arrived bool) {
-	s := &b.ranks[rank]
-	v := &s.proposals[b.proposals%2]
+func (s *sharedFlags) read(rank int, heard *proposal, tries int) (arrived bool) {
+	theirs := &s.ranks[rank]
+	v := &theirs.proposals[s.proposals%2]
 	for range tries {
-		left := s.left.Load() // first, as the rank may propose and then leave
-		if v.number.Load() == b.proposals {
+		left := theirs.left.Load() // first, as the rank may propose and then leave
+		if v.number.Load() == s.proposals {
 			heard.merge(v.proposal)
 			return true
 		}
@@ -78,7 +77,7 @@ func (b *sharedFlags) read(rank int, heard *proposal, tries int) (arrived bool) 
 	return false
 }
 
-func (b *sharedFlags) leave() {
-	b.own.left.Store(true)
-	sys.Unmap(elem.Bytes(b.ranks))
+func (s *sharedFlags) leave() {
+	s.own.left.Store(true)
+	sys.Unmap(elem.Bytes(s.ranks))
 }

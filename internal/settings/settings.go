@@ -49,8 +49,8 @@ func OneOf(words ...string) func(string) (string, error) {
 	}
 }
 
-// Never is the Duration of a limit that is switched off.
-const Never time.Duration = -1
+// never is the Duration of a limit that is switched off.
+const never time.Duration = -1
 
 // Longer words come first: at any position, the first match wins.
 var unitWords = strings.NewReplacer(
@@ -63,7 +63,7 @@ var unitWords = strings.NewReplacer(
 func Duration(s string) (time.Duration, error) {
 	s = fold(s)
 	if slices.Contains([]string{"never", "none", "off", "inf", "infinite"}, s) {
-		return Never, nil
+		return never, nil
 	}
 	if seconds, err := strconv.ParseFloat(s, 64); err == nil && math.Abs(seconds) < math.MaxInt64/float64(time.Second) {
 		return time.Duration(seconds * float64(time.Second)), nil

@@ -30,7 +30,7 @@ func TestDuration(t *testing.T) {
 	check(t, Duration, map[string]time.Duration{
 		"30": 30 * time.Second, "30S": 30 * time.Second, "0.5": 500 * time.Millisecond, "250 ms": 250 * time.Millisecond,
 		"5 min": 5 * time.Minute, "1h 30m": 90 * time.Minute, "2 Hours": 2 * time.Hour, "10 seconds": 10 * time.Second,
-		"1 millisecond": time.Millisecond, "2 msecs": 2 * time.Millisecond, "-1": -time.Second, "Never": Never, "inf": Never,
+		"1 millisecond": time.Millisecond, "2 msecs": 2 * time.Millisecond, "-1": -time.Second, "Never": never, "inf": never,
 	}, "soon", "NaN", "1e30", "30 parsecs", "1 5")
 }
 

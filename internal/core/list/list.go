@@ -1,10 +1,10 @@
-// Package list has the two containers that the data path uses without allocating.
+// Package list has the queue and the unordered removal that the data path uses without allocating.
 package list
 
 import "slices"
 
 // A Queue is a FIFO that stops allocating once it has grown.
-type Queue[T comparable] struct {
+type Queue[T any] struct {
 	items []T
 	head  int
 }
@@ -31,29 +31,16 @@ func (q *Queue[T]) Push(item T) {
 	q.items = append(q.items, item)
 }
 
-// Take removes the i-th oldest item, at a cost in proportion to i.
-func (q *Queue[T]) Take(i int) T {
+// Pop removes the oldest item of a queue that is not empty.
+func (q *Queue[T]) Pop() T {
 	var zero T
-	live := q.All()
-	item := live[i]
-	for ; i > 0; i-- {
-		live[i] = live[i-1]
-	}
-	live[0] = zero
+	item := q.items[q.head]
+	q.items[q.head] = zero
 	q.head++
 	if q.head == len(q.items) {
 		q.items, q.head = q.items[:0], 0
 	}
 	return item
-}
-
-// Remove takes item out, and reports whether it was there.
-func (q *Queue[T]) Remove(item T) bool {
-	i := slices.Index(q.All(), item)
-	if i >= 0 {
-		q.Take(i)
-	}
-	return i >= 0
 }
 
 // DropAt removes s[i] in constant time by moving the last item there.

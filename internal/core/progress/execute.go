@@ -106,8 +106,7 @@ func (o *op) hasSentAll() bool {
 	return o.pass+1 >= plan.passes && o.step >= plan.sendsEnd
 }
 
-// compute makes a copy or a combination of n elements. wire is the operand that a
-// peer sent, if there is one.
+// compute makes a copy or a combination. wire is the operand that a peer sent, if there is one.
 func (o *op) compute(m *move, wire []byte) {
 	out, a, b := o.operand(&m.out), wire, wire
 	if m.a.space != schedule.Wire {
@@ -208,7 +207,7 @@ func (g *Group) receiveEarly(o *op, m *move) bool {
 		return false
 	}
 	o.compute(m, u.payload)
-	p.early.Take(0).release(&p.Steps)
+	p.early.Pop().release(&p.Steps)
 	g.early--
 	return true
 }

@@ -68,7 +68,7 @@ func (g *Group) failLocally(f *fault.Fault) {
 		g.finishNested(f)
 	}
 	for g.calls.Len() > 0 {
-		if o := g.calls.Take(0); o.done { // a Slot that has its turn ends when its body does
+		if o := g.calls.Pop(); o.done { // a Slot that has its turn ends when its body does
 			g.recorder.Add(o.seq, o.Valid)
 		} else {
 			g.finishCollective(o, f)

@@ -86,7 +86,7 @@ func (g *Group) advanceCalls() {
 		if !g.execute(o) {
 			return
 		}
-		g.finishCollective(g.calls.Take(0), nil)
+		g.finishCollective(g.calls.Pop(), nil)
 	}
 }
 

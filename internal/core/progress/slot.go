@@ -118,7 +118,7 @@ func (s *Slot) End(cause error) (err error) {
 	g.record(o, f)
 	if g.calls.Front() == o {
 		g.ended = o.seq
-		g.recorder.Add(o.seq, g.calls.Take(0).Valid)
+		g.recorder.Add(o.seq, g.calls.Pop().Valid)
 	}
 	g.slotIsHeld = false
 	if g.slotEnded != nil {

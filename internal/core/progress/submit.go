@@ -3,10 +3,8 @@ package progress
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"github.com/lbcomm/lbcomm/internal/call"
-	"github.com/lbcomm/lbcomm/internal/core/meter/trace"
 	"github.com/lbcomm/lbcomm/internal/elem"
 	"github.com/lbcomm/lbcomm/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/future"
@@ -155,21 +153,4 @@ func (g *Group) Refuse(verb call.Verb, op string, cause error) error {
 	err := g.explain(g.fault, op, seq)
 	e.mu.Unlock()
 	return e.announced(err)
-}
-
-// A burst is requests that start within burstWindow of one that was sent at once. Over
-// TCP their frames are held back, since each write costs microseconds. The next request
-// after the window sends them, as does any wait, and failing those the background.
-type burst struct{ until time.Duration }
-
-const burstWindow = 30 * time.Microsecond
-
-// holds reports whether o may be left for later.
-func (b *burst) holds(o *op) bool {
-	now := trace.Now()
-	if now < b.until {
-		return o.isSmall()
-	}
-	b.until = now + burstWindow
-	return false
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/lbcomm/lbcomm/internal/core/link/transport"
 	"github.com/lbcomm/lbcomm/internal/core/list"
 	"github.com/lbcomm/lbcomm/internal/core/progress/match"
-	"github.com/lbcomm/lbcomm/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/kernel/cache"
 )
 
@@ -92,7 +91,7 @@ func (p *peer) advanceTransfers() {
 		if !p.Send(nil) {
 			break
 		}
-		p.receiving.Push(p.clearing.Take(0))
+		p.receiving.Push(p.clearing.Pop())
 	}
 	p.emptyOutbox()
 	if g.backend != nil {
@@ -176,7 +175,7 @@ func (p *peer) sendData(o *op) bool {
 	}
 	o.data = o.data[n:]
 	if len(o.data) == 0 {
-		p.group.finishMessage(p.sending.Take(0), nil)
+		p.group.finishMessage(p.sending.Pop(), nil)
 	}
 	return true
 }
@@ -281,7 +280,7 @@ func (p *peer) receiveData(h *transport.Header) (more bool, err error) {
 	p.Consume(size)
 	o.data = o.data[size:]
 	if len(o.data) == 0 {
-		p.group.finishMessage(p.receiving.Take(0), nil)
+		p.group.finishMessage(p.receiving.Pop(), nil)
 	}
 	return false, nil
 }
@@ -302,39 +301,4 @@ func (p *peer) dropTransfers() {
 	p.Stop()
 	p.ready, p.partial, p.allocating = nil, nil, nil
 	p.sending, p.clearing, p.receiving = list.Queue[*op]{}, list.Queue[*op]{}, list.Queue[*op]{}
-}
-
-// testOnBackend ends the messages of q whose payload the back end has moved.
-func (g *Group) testOnBackend(q *list.Queue[*op]) {
-	for !g.halted && q.Len() > 0 {
-		o := q.Front()
-		switch done, err := o.moving.Test(); {
-		case err != nil:
-			g.fail(o.blame(fault.OfError(g.e.job.Rank, err)))
-		case done:
-			g.finishMessage(q.Take(0), nil)
-		default:
-			return
-		}
-	}
-}
-
-// finishOnBackend publishes a message's outcome once the back end has let go of its buffer.
-// After a failure that may take a frozen peer to thaw, so other operations go on meanwhile.
-func (g *Group) finishOnBackend(o *op, f *fault.Fault) {
-	moving := o.moving
-	o.moving = nil
-	g.e.backendRequests--
-	if f == nil {
-		moving.Finish()
-		g.publish(o, nil)
-		return
-	}
-	o.hasExtras, o.cancelling = true, true
-	g.cancelling.Go(func() {
-		moving.Cancel()
-		g.e.mu.Lock()
-		defer g.e.mu.Unlock()
-		g.publish(o, f)
-	})
 }

@@ -10,7 +10,12 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/lbcomm/lbcomm/internal/kernel/race"
 )
+
+// Race reports whether the race detector is on.
+const Race = race.Enabled
 
 // Deadline is far beyond what any test needs on a loaded machine, so reaching
 // it means a hang.

@@ -8,22 +8,9 @@ import (
 	"github.com/lbcomm/lbcomm/engine/cuda"
 )
 
-// openStream gives the node's GPUs to its ranks in turn.
+// openStream returns a stream on this rank's GPU. The caller closes its Device.
 func openStream(c *engine.Comm) (*cuda.Stream, error) {
-	count, err := cuda.Count()
-	if err != nil {
-		return nil, err
-	}
-	if count == 0 {
-		return nil, cuda.ErrUnavailable
-	}
-	local := 0
-	for rank := range c.Rank() {
-		if c.SameNode(rank) {
-			local++
-		}
-	}
-	device, err := cuda.Open(local % count)
+	device, err := cuda.OpenFor(c)
 	if err != nil {
 		return nil, err
 	}

@@ -43,11 +43,11 @@ var (
 )
 
 func (s *Sender) openOnHeap(conn net.Conn, dialler bool) (*Link, error) {
-	host := s.hostMeeting
+	meet := s.hostMeeting
 	if !dialler {
-		host = s.attendMeeting
+		meet = s.attendMeeting
 	}
-	seg, peer, err := host(conn)
+	seg, peer, err := meet(conn)
 	if err != nil {
 		return nil, err
 	}

@@ -72,26 +72,26 @@ func newPool(s *slots) *pool {
 
 // admitsZeroCopy reports whether f's payload should be read in place. It decides once for all
 // readers, so that a probe takes in all of them.
-func (p *pool) admitsZeroCopy(f *transport.Frame, c *distance) bool {
+func (p *pool) admitsZeroCopy(f *transport.Frame, d *distance) bool {
 	if f.Content == p.newestContent {
 		return p.newest == noSlot
 	}
 	p.release(p.newest)
 	p.newest, p.newestContent = noSlot, f.Content
-	return f.Cold || c.admitsZeroCopy(len(f.Payload))
+	return f.Cold || d.admitsZeroCopy(len(f.Payload))
 }
 
 // stage returns a slot that holds f's payload for one more reader, or noSlot.
-func (p *pool) stage(f *transport.Frame, c *distance) int {
+func (p *pool) stage(f *transport.Frame, d *distance) int {
 	if p.newest == noSlot || f.Content != p.newestContent {
 		p.release(p.newest)
-		u := use{readers: 1, route: c.route(len(f.Payload))}
+		u := use{readers: 1, route: d.route(len(f.Payload))}
 		p.newest = p.take(u.route, len(f.Payload))
 		if p.newest == noSlot {
 			return noSlot
 		}
-		if c.staged(len(f.Payload)) {
-			u.probe = c
+		if d.staged(len(f.Payload)) {
+			u.probe = d
 		}
 		u.route.copy(p.slots[p.newest], f.Payload)
 		p.newestContent, p.uses[p.newest] = f.Content, u
@@ -117,8 +117,8 @@ func (p *pool) next(r route, size int) (at int, ok bool) {
 }
 
 // claimNext starts to take the next slot from its last reader, for a payload of that size.
-func (p *pool) claimNext(size int, c *distance) {
-	if size > maxClaimed || c.route(size) == throughMemory {
+func (p *pool) claimNext(size int, d *distance) {
+	if size > maxClaimed || d.route(size) == throughMemory {
 		return
 	}
 	if at, ok := p.next(throughCache, size); ok {

@@ -62,34 +62,34 @@ type peerMemory struct {
 	offset  int // of mapping; 0 unless the addresses have run out
 }
 
-func (b *peerMemory) reach(start, end int) (err error) {
+func (m *peerMemory) reach(start, end int) (err error) {
 	if start < 0 || end <= start {
 		return fmt.Errorf("a frame lies at offset %d", start)
 	}
-	if start >= b.offset && end <= b.offset+len(b.mapping) {
+	if start >= m.offset && end <= m.offset+len(m.mapping) {
 		return nil
 	}
-	if b.memory == nil {
-		if b.memory, err = b.open(); err != nil {
+	if m.memory == nil {
+		if m.memory, err = m.open(); err != nil {
 			return err
 		}
 	}
-	sys.Unmap(b.mapping)
-	b.offset = 0
-	b.mapping, err = b.memory.Map(0, 1<<bits.Len(uint(end)), false)
+	sys.Unmap(m.mapping)
+	m.offset = 0
+	m.mapping, err = m.memory.Map(0, 1<<bits.Len(uint(end)), false)
 	if sys.IsShortage(err) {
-		b.offset = start - start%os.Getpagesize()
-		b.mapping, err = b.memory.Map(b.offset, end-b.offset, false)
+		m.offset = start - start%os.Getpagesize()
+		m.mapping, err = m.memory.Map(m.offset, end-m.offset, false)
 	}
 	return err
 }
 
 // at returns a range that reach has just mapped.
-func (b *peerMemory) at(start, end int) []byte { return b.mapping[start-b.offset : end-b.offset] }
+func (m *peerMemory) at(start, end int) []byte { return m.mapping[start-m.offset : end-m.offset] }
 
-func (b *peerMemory) release() {
-	sys.Unmap(b.mapping)
-	if b.memory != nil {
-		b.memory.Close()
+func (m *peerMemory) release() {
+	sys.Unmap(m.mapping)
+	if m.memory != nil {
+		m.memory.Close()
 	}
 }

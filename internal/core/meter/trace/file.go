@@ -54,7 +54,7 @@ func isPattern(path string) bool { return expand(path, 0, "") != path }
 func isPerRank(pattern string) bool { return strings.Contains(pattern, "%r") }
 
 func headerOf(id uuid.UUID) []byte {
-	return event{Phase: "M", Name: versionEvent, Args: args{Version: Version, Job: id.String()}}.appendTo([]byte(opening))
+	return event{Phase: "M", Name: versionEvent, Args: args{Version: formatVersion, Job: id.String()}}.appendTo([]byte(opening))
 }
 
 func checkIsTrace(path string) error { return outfile.Check(path, "a trace", magic) }

@@ -165,8 +165,8 @@ func (t *Trace) readHeader(in *json.Decoder) error {
 	if list, _ := in.Token(); list != json.Delim('[') || in.Decode(&header) != nil || header.Name != versionEvent {
 		return errNotTrace
 	}
-	if header.Args.Version != Version {
-		return fmt.Errorf("a trace of version %d; this lbcomm reads version %d", header.Args.Version, Version)
+	if header.Args.Version != formatVersion {
+		return fmt.Errorf("a trace of version %d; this lbcomm reads version %d", header.Args.Version, formatVersion)
 	}
 	t.job = cmp.Or(t.job, header.Args.Job)
 	if t.job != header.Args.Job {

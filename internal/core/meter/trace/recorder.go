@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -282,47 +281,4 @@ func (r *Recorder) abandon(cause error) {
 		r.log.Warn("the trace ends early", zap.Error(err))
 	}
 	r.file = nil
-}
-
-// Span is a stretch of the user's own work.
-type Span struct {
-	recorder *Recorder
-	name     string
-	start    time.Duration
-	track    int
-	ended    atomic.Bool
-
-	profiler Profiler // nil unless one is attached
-	rangeID  uint64
-}
-
-// Begin starts a span on the lowest free track, which for nested spans is their depth.
-func (r *Recorder) Begin(name string) *Span {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	track := slices.Index(r.spanTracks, false)
-	if track < 0 {
-		if len(r.spanTracks) < maxTracks {
-			r.spanTracks = append(r.spanTracks, false)
-		}
-		track = len(r.spanTracks) - 1
-	}
-	r.spanTracks[track] = true
-	return &Span{recorder: r, name: cut(name), start: Now(), track: track}
-}
-
-// End records the span, once.
-func (s *Span) End() {
-	if s.ended.Swap(true) {
-		return
-	}
-	if s.profiler != nil {
-		s.profiler.End(s.rangeID)
-	}
-	if r := s.recorder; r != nil {
-		r.add(&record{Call: Call{Op: s.name, Start: s.start, End: Now()}, isSpan: true, track: s.track})
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.spanTracks[s.track] = false
-	}
 }

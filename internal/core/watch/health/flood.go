@@ -19,14 +19,14 @@ type remembered struct {
 	at   time.Time
 }
 
-func (m *faultLog) add(comm uint64, f *fault.Fault) {
-	if m.faults == nil {
-		m.faults = make(map[uint64]*fault.Fault)
+func (l *faultLog) add(comm uint64, f *fault.Fault) {
+	if l.faults == nil {
+		l.faults = make(map[uint64]*fault.Fault)
 	}
-	m.faults[comm], m.order = f, append(m.order, remembered{comm, time.Now()})
-	for len(m.order) > rememberedFaults && time.Since(m.order[0].at) > rememberedFor {
-		delete(m.faults, m.order[0].comm)
-		m.order = m.order[1:]
+	l.faults[comm], l.order = f, append(l.order, remembered{comm, time.Now()})
+	for len(l.order) > rememberedFaults && time.Since(l.order[0].at) > rememberedFor {
+		delete(l.faults, l.order[0].comm)
+		l.order = l.order[1:]
 	}
 }
 
