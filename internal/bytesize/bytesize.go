@@ -13,8 +13,8 @@ type Size int
 
 var units = []string{"B", "KiB", "MiB", "GiB"}
 
-// parse reads "8", "4K", "1.5 MB" or "64MiB". All units are powers of 1024.
-func parse(text string) (Size, error) {
+// Parse reads "8", "4K", "1.5 MB" or "64MiB". All units are powers of 1024.
+func Parse(text string) (Size, error) {
 	number := strings.ToUpper(strings.TrimSpace(text))
 	number = strings.TrimSuffix(number, "B")
 	scale := 1.0
@@ -45,7 +45,7 @@ func (s Size) String() string {
 
 // Set implements flag.Value.
 func (s *Size) Set(text string) (err error) {
-	*s, err = parse(text)
+	*s, err = Parse(text)
 	return err
 }
 
@@ -65,7 +65,7 @@ func (l List) String() string {
 func (l *List) Set(text string) error {
 	*l = nil
 	for part := range strings.SplitSeq(text, ",") {
-		size, err := parse(part)
+		size, err := Parse(part)
 		if err != nil {
 			return err
 		}
