@@ -75,10 +75,12 @@ func FuzzLoneStreamIsUnchanged(f *testing.F) {
 
 func TestKilledRankIsBlamedBeforeItsPeers(t *testing.T) {
 	for lag, want := range map[time.Duration]int{time.Millisecond: 137, time.Second: 1} {
-		s := supervisor{ranks: make([]rank, 2)}
+		budget, err := openBudget(Job{})
+		require.NoError(t, err)
+		s := supervisor{budget: budget, ranks: make([]rank, 2)}
 		now := time.Now()
-		s.record(exit{member: 0, status: 1, at: now})
-		s.record(exit{member: 1, status: 137, signal: "SIGKILL", at: now.Add(lag)})
+		s.record(exit{member: 0, status: 1, at: now}, "")
+		s.record(exit{member: 1, status: 137, signal: "SIGKILL", at: now.Add(lag)}, "")
 		require.Equal(t, want, s.failure.status)
 	}
 }
