@@ -131,7 +131,7 @@ func TestRankThatWentOnIsBlamedForItsOwnDeparture(t *testing.T) {
 }
 
 func TestTimeoutFollowsWaitsAcrossCommunicators(t *testing.T) {
-	job{size: 4}.onBoth(t, func(r *rank) {
+	job{size: 4, long: true}.onBoth(t, func(r *rank) {
 		for _, tc := range []struct {
 			while func(int, func())
 			want  string
@@ -163,7 +163,7 @@ func TestTimeoutFollowsWaitsAcrossCommunicators(t *testing.T) {
 // that it does not wait for, and a goroutine that listens to rank 4, which is not at fault.
 func TestTimeoutFollowsMessagesToTheLateRank(t *testing.T) {
 	t.Parallel()
-	job{size: 5}.run(t, func(r *rank) {
+	job{size: 5, long: true}.run(t, func(r *rank) {
 		c, large := r.dup("c", engine.WithTimeout(2*time.Second)), make([]byte, 1<<20)
 		ctx, cancel := context.WithCancel(r.ctx)
 		var waiter sync.WaitGroup
@@ -197,7 +197,7 @@ func TestCycleOfSendsIsShown(t *testing.T) {
 	t.Parallel()
 	for size, cycle := range map[int]string{2: "0 → 1 → 0", 5: "0 → 1 → 2 → 3 → 4 → 0"} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
-			job{size: size, config: engine.Config{WarnAfter: time.Second}}.onBoth(t, func(r *rank) {
+			job{size: size, config: engine.Config{WarnAfter: time.Second}, long: true}.onBoth(t, func(r *rank) {
 				c := r.dup("c", engine.WithTimeout(5*time.Second))
 				r.log.TakeAll()
 				err := engine.Send(r.ctx, c, make([]byte, 2*mebi), (r.me+1)%size, 0)

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 func TestWhatWasSentOutlivesItsSender(t *testing.T) {
@@ -52,7 +53,7 @@ func TestCloseWaitsForAPausedReceiver(t *testing.T) {
 	for _, tls := range []bool{false, true} {
 		t.Run(fmt.Sprint("tls ", tls), func(t *testing.T) {
 			t.Parallel()
-			job{size: 2, nodes: 2, config: engine.Config{TLS: tls}}.run(t, func(r *rank) {
+			job{size: 2, nodes: 2, config: engine.Config{TLS: tls}, long: true}.run(t, func(r *rank) {
 				r.dup("failed").Abort(nil)
 				r.meet()
 				x := slices.Repeat([]uint8{pick[uint8](r, 0, 7, 0)}, 900<<10)
@@ -100,7 +101,7 @@ func TestNeedingARankThatHasClosed(t *testing.T) {
 
 func TestReceiveFromAnySourceEndsWhenAllHaveClosed(t *testing.T) {
 	t.Parallel()
-	for _, size := range []int{3, 20} {
+	for _, size := range testkit.Cases([]int{3}, 20) {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			job{size: size}.onBoth(t, func(r *rank) {
 				if r.me == 0 {
@@ -158,7 +159,7 @@ func TestCloseRacesAbortAndARunningCall(t *testing.T) {
 
 func TestCloseAfterATimeoutDoesNotWaitForAFrozenRank(t *testing.T) {
 	t.Parallel()
-	job{size: 2, nodes: 2, config: engine.Config{TLS: true}}.run(t, func(r *rank) {
+	job{size: 2, nodes: 2, config: engine.Config{TLS: true}, long: true}.run(t, func(r *rank) {
 		r.works(r.world, 0, 1)
 		c := r.dup("c", engine.WithTimeout(50*time.Millisecond))
 		r.whileFrozen(1, func() {
@@ -177,7 +178,7 @@ func (r *rank) closesSoon() {
 }
 
 func TestCloseAfterAFailureDoesNotWaitForAFrozenRank(t *testing.T) {
-	job{size: 2}.onBoth(t, func(r *rank) {
+	job{size: 2, long: true}.onBoth(t, func(r *rank) {
 		r.works(r.world, 0, 1)
 		r.whileFrozen(1, func() {
 			time.AfterFunc(50*time.Millisecond, func() { r.world.Abort(nil) })
@@ -260,7 +261,7 @@ func TestCloseSaysWhatAPeerHasNotTaken(t *testing.T) {
 	for _, tls := range []bool{false, true} {
 		t.Run(fmt.Sprint("tls ", tls), func(t *testing.T) {
 			t.Parallel()
-			job{size: 2, nodes: 2, config: engine.Config{TLS: tls}}.run(t, func(r *rank) {
+			job{size: 2, nodes: 2, config: engine.Config{TLS: tls}, long: true}.run(t, func(r *rank) {
 				c := r.dup("c")
 				r.whileFrozen(1, func() {
 					for range 4 {

@@ -45,6 +45,7 @@ func TestCallOnSeveralGridsNeedsOnlyTheirMembers(t *testing.T) {
 }
 
 func TestFailedCallOnSeveralGridsSparesTheSoundOne(t *testing.T) {
+	t.Parallel()
 	job{size: 3}.run(t, func(r *rank) {
 		on := func(ranks ...int) *matrix.Dist[int] {
 			g, err := grid.NewSubset(r.ctx, r.world, ranks, 0)

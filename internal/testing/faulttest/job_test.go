@@ -49,7 +49,7 @@ var sameTest = procs.Define("same test", func(context.Context, []string) error {
 func TestMain(m *testing.M) {
 	suite = m
 	procs.Serve()
-	_ = flag.Set("test.parallel", "32") // the tests mostly sleep; the command line overrides it
+	_ = flag.Set("test.parallel", "256") // jobs wait for their turn instead; the command line overrides it
 	testkit.Main(m)
 }
 
@@ -67,15 +67,26 @@ type job struct {
 	hasty bool
 	// patience, if not zero, replaces those longer limits.
 	patience watch.Patience
-	// busy means that it computes rather than sleeps, so other tests wait for it.
-	busy bool
+	// long means that it takes seconds, mostly to wait for a deadline.
+	long bool
+}
+
+// Long jobs have turns of their own, so that they start first and the others run meanwhile.
+var longTurns, shortTurns = make(chan struct{}, 32), make(chan struct{}, 10)
+
+// awaitTurn holds the turn until the test ends.
+func (j job) awaitTurn(t *testing.T) {
+	turns := shortTurns
+	if j.long {
+		turns = longTurns
+	}
+	turns <- struct{}{}
+	t.Cleanup(func() { <-turns })
 }
 
 // onBoth runs the job on each transport. Without testkit.Slow, the test's name picks one.
 func (j job) onBoth(t *testing.T, body func(r *rank)) {
-	if !j.busy {
-		t.Parallel()
-	}
+	t.Parallel()
 	transports := []string{"shm", "tcp"}
 	if !testkit.Slow() && !isRank() {
 		transports = transports[crc32.ChecksumIEEE([]byte(t.Name()))%2:][:1]
@@ -97,6 +108,7 @@ func (j job) run(t *testing.T, body func(r *rank)) (outputs []string) {
 		j.play(t, body)
 		return nil
 	}
+	j.awaitTurn(t)
 	// The ranks' own deadline comes first, so that they can say where they hung.
 	ctx, cancel := context.WithTimeout(t.Context(), testkit.Deadline*3/2)
 	defer cancel()

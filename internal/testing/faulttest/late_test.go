@@ -31,9 +31,9 @@ func (r *rank) whileIdle(idle int, body func()) {
 // Beyond 16 ranks, most learn who is at fault from others.
 func TestTimeoutTellsFrozenFromLate(t *testing.T) {
 	t.Parallel()
-	for _, size := range []int{4, 20} {
+	for _, size := range testkit.Cases([]int{4}, 20) {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
-			job{size: size}.onBoth(t, func(r *rank) {
+			job{size: size, long: true}.onBoth(t, func(r *rank) {
 				for _, tc := range []struct {
 					while func(int, func())
 					want  string
@@ -79,7 +79,7 @@ func TestRankWithManyComputingGoroutinesIsAlive(t *testing.T) {
 
 // The deadline is too short for word of the culprit to spread.
 func TestDeadlineFollowsTheChainOfWaits(t *testing.T) {
-	job{size: 20}.onBoth(t, func(r *rank) {
+	job{size: 20, long: true}.onBoth(t, func(r *rank) {
 		require.NoError(r, r.world.Barrier(r.ctx)) // makes the links
 		r.whileFrozen(7, func() {
 			if r.me != 18 {
@@ -98,7 +98,7 @@ func TestDeadlineFollowsTheChainOfWaits(t *testing.T) {
 }
 
 func TestPauseGetsOneWarningAndNoError(t *testing.T) {
-	job{size: 3, config: engine.Config{WarnAfter: time.Second}}.onBoth(t, func(r *rank) {
+	job{size: 3, config: engine.Config{WarnAfter: time.Second}, long: true}.onBoth(t, func(r *rank) {
 		barrier, site := func() error { return r.world.Barrier(r.ctx) }, here()
 		for i, tc := range []struct {
 			while func(int, func())
@@ -125,7 +125,7 @@ func TestPauseGetsOneWarningAndNoError(t *testing.T) {
 }
 
 func TestEachWaitingReceiveGetsItsOwnWarning(t *testing.T) {
-	job{size: 3, config: engine.Config{WarnAfter: 300 * time.Millisecond}}.onBoth(t, func(r *rank) {
+	job{size: 3, config: engine.Config{WarnAfter: 300 * time.Millisecond}, long: true}.onBoth(t, func(r *rank) {
 		if r.me == 0 {
 			r.log.TakeAll()
 			ctx, cancel := context.WithCancel(r.ctx)
@@ -145,7 +145,7 @@ func TestEachWaitingReceiveGetsItsOwnWarning(t *testing.T) {
 }
 
 func TestReceiveTimesOutAlone(t *testing.T) {
-	job{size: 3}.onBoth(t, func(r *rank) {
+	job{size: 3, long: true}.onBoth(t, func(r *rank) {
 		c := r.dup("c", engine.WithTimeout(3*time.Second))
 		r.whileFrozen(1, func() {
 			if r.me == 0 {
@@ -161,7 +161,7 @@ func TestReceiveTimesOutAlone(t *testing.T) {
 }
 
 func TestBlockingCallsInOppositeOrderTimeOutNamingBoth(t *testing.T) {
-	job{size: 2}.onBoth(t, func(r *rank) {
+	job{size: 2, long: true}.onBoth(t, func(r *rank) {
 		a, b := r.dup("A", brief), r.dup("B")
 		err, site := pick(r, 0, a, b).Barrier(r.ctx), here()
 		if r.me == 0 {

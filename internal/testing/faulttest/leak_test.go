@@ -69,7 +69,7 @@ func (r *rank) baseline() (check func()) {
 }
 
 func TestCommunicatorsLeaveNothingBehind(t *testing.T) {
-	job{size: 3, busy: true}.onBoth(t, func(r *rank) {
+	job{size: 3, long: true}.onBoth(t, func(r *rank) {
 		require.NoError(r, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 256, Max: 256}))
 		use := func(rounds int) {
 			for round := range rounds {
@@ -133,13 +133,14 @@ func TestRanksHoldNothingThatHasAName(t *testing.T) {
 			x := make([]uint8, mebi/2)
 			require.NoError(r, engine.AllToAll(r.ctx, c, x, x))
 		}
-		for _, name := range slices.Concat(descriptors(), sharedMappings()) {
-			assert.Regexp(r, `^(socket:|pipe:|anon_inode:|/memfd:lbcomm|/sys/fs/cgroup/|/dev/null)`, name)
+		open, nameless := descriptors(), regexp.MustCompile(`^(socket:|pipe:|anon_inode:|/memfd:lbcomm|/sys/fs/cgroup/|/dev/null)`)
+		for _, name := range slices.Concat(open, sharedMappings()) {
+			assert.Regexp(r, nameless, name)
 		}
 		sockets, err := os.ReadFile("/proc/net/unix")
 		require.NoError(r, err)
 		for line := range strings.Lines(string(sockets)) {
-			if fields := strings.Fields(line); len(fields) == 8 && slices.Contains(descriptors(), "socket:["+fields[6]+"]") {
+			if fields := strings.Fields(line); len(fields) == 8 && slices.Contains(open, "socket:["+fields[6]+"]") {
 				assert.Regexp(r, "^@", fields[7])
 			}
 		}
@@ -151,7 +152,8 @@ func TestShrinksLeaveNothingBehind(t *testing.T) {
 	if !isRank() {
 		testkit.SkipUnlessSlow(t)
 	}
-	job{size: 2, busy: true}.run(t, func(r *rank) {
+	t.Parallel()
+	job{size: 2, long: true}.run(t, func(r *rank) {
 		shrink := func(times int) {
 			for range times {
 				c, err := r.world.Shrink(r.ctx)

@@ -5,6 +5,7 @@ package faulttest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -20,8 +21,11 @@ func TestGoroutineRanksFailAlike(t *testing.T) {
 	t.Parallel()
 	for _, transport := range []string{"shm", "tcp"} {
 		run := func(size int, body func(context.Context, *engine.Comm) error, sentinel error, blamed ...int) {
-			t.Helper()
-			(&rank{T: t}).blames(runLocal(testkit.Context(t), size, engine.Config{Transport: transport}, body), sentinel, blamed...)
+			t.Run(fmt.Sprint(transport, " ", size, " ", sentinel), func(t *testing.T) {
+				t.Parallel()
+				job{}.awaitTurn(t)
+				(&rank{T: t}).blames(runLocal(testkit.Context(t), size, engine.Config{Transport: transport}, body), sentinel, blamed...)
+			})
 		}
 		run(4, func(ctx context.Context, c *engine.Comm) error {
 			return engine.Broadcast(ctx, c, []int{0}, map[int]int{2: 1}[c.Rank()])

@@ -15,6 +15,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 // loop repeats an allreduce until it fails, and calls strike on one rank during
@@ -77,7 +78,7 @@ func TestRankKilledInMidMessage(t *testing.T) {
 // However a rank learns of its error, the others know the cause before they see it go.
 func TestRanksThatExitOnTheirErrorAreNotBlamed(t *testing.T) {
 	t.Parallel()
-	for _, size := range []int{5, 20} {
+	for _, size := range testkit.Cases([]int{5}, 20) {
 		for _, fate := range []error{engine.ErrPeerLost, engine.ErrAborted} {
 			t.Run(fmt.Sprint(size, " ", fate), func(t *testing.T) {
 				job{size: size}.onBoth(t, func(r *rank) {

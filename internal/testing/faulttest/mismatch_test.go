@@ -119,7 +119,7 @@ func TestEveryKindOfMismatch(t *testing.T) {
 }
 
 func TestMismatchIsFoundWhenTheOddRankComesLate(t *testing.T) {
-	job{size: 3}.onBoth(t, func(r *rank) {
+	job{size: 3, long: true}.onBoth(t, func(r *rank) {
 		time.Sleep(pick(r, 0, 2*aWhile, 0))
 		r.blames(engine.Broadcast(r.ctx, r.world, make([]int8, 8), pick(r, 0, 1, 0)), engine.ErrMismatch, 0)
 	})
@@ -165,7 +165,7 @@ func TestMismatchBlamesTheMinorityAfterTheOthersHaveClosed(t *testing.T) {
 
 // Rank 0 would give the verdict.
 func TestMismatchIsFoundWithoutRank0(t *testing.T) {
-	job{size: 3, hasty: true}.onBoth(t, func(r *rank) {
+	job{size: 3, hasty: true, long: true}.onBoth(t, func(r *rank) {
 		r.whileFrozen(0, func() { r.blames(allReduce[int8](r, r.world, 8+r.me, engine.Sum), engine.ErrMismatch, 1, 2) })
 		r.blames(r.world.Barrier(r.ctx), engine.ErrMismatch, 1, 2)
 	})

@@ -16,10 +16,11 @@ import (
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 func TestFastSenderIsHeldBack(t *testing.T) {
-	job{size: 2}.onBoth(t, func(r *rank) {
+	job{size: 2, long: true}.onBoth(t, func(r *rank) {
 		const calls = 1000
 		x := make([]int32, 8<<10)
 		for _, move := range []func() error{
@@ -63,6 +64,8 @@ func TestFastSenderIsHeldBack(t *testing.T) {
 
 // More messages wait than the receiver keeps note of.
 func TestBacklogOfMessagesIsBoundedAndInOrder(t *testing.T) {
+	testkit.SkipUnlessSlow(t)
+	t.Parallel()
 	job{size: 2, nodes: 2}.run(t, func(r *rank) {
 		numbers := make([]int32, 75_000)
 		requests := make([]*async.Request, len(numbers))
@@ -176,8 +179,8 @@ func TestConcurrentDupsAreTheSameCommunicatorsEverywhere(t *testing.T) {
 }
 
 func TestMoreRanksThanCores(t *testing.T) {
-	job{size: 8, busy: true, env: func(int) []string { return []string{"GOMAXPROCS=1"} }}.onBoth(t, func(r *rank) {
-		for range 1000 {
+	job{size: 8, env: func(int) []string { return []string{"GOMAXPROCS=1"} }}.onBoth(t, func(r *rank) {
+		for range slices.Max(testkit.Cases([]int{100}, 1000)) {
 			require.NoError(r, r.world.Barrier(r.ctx))
 		}
 		if r.me == 3 {

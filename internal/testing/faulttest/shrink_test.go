@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 // shrinkPatiently lifts a communicator's short timeout, from the agreement too.
@@ -27,7 +28,7 @@ func (r *rank) shrinkPatiently(c *engine.Comm) *engine.Comm {
 
 func TestShrinkAfterEachOfSeveralLosses(t *testing.T) {
 	t.Parallel()
-	for _, size := range []int{4, 20} {
+	for _, size := range testkit.Cases([]int{4}, 20) {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			job{size: size}.onBoth(t, func(r *rank) {
 				c, victims := r.world, []int{2, 0, 3}
@@ -96,7 +97,7 @@ func TestShrinkKeepsOrderAndDropsOnlyTheClosed(t *testing.T) {
 
 // Were those that gave up left out, the late rank would go on as a job of its own.
 func TestShrinkWaitsForAFrozenRankAndCanBeRepeated(t *testing.T) {
-	job{size: 4, config: engine.Config{WarnAfter: 500 * time.Millisecond}}.onBoth(t, func(r *rank) {
+	job{size: 4, config: engine.Config{WarnAfter: 500 * time.Millisecond}, long: true}.onBoth(t, func(r *rank) {
 		c := r.dup("c", brief)
 		r.whileFrozen(2, func() {
 			r.log.TakeAll()

@@ -64,6 +64,7 @@ func strikes(name string, newWorkload func(*rank, round, *engine.Comm) workload,
 	for _, b := range blows {
 		all = append(all, scenario{fmt.Sprint(name, " ", b), func(j *job, random *rand.Rand) func(*rank) {
 			j.hasty = b != mismatch // which is settled as soon as all ranks have made the call
+			j.long = b == freeze
 			return round{
 				random: random, newWorkload: newWorkload, steps: steps, blow: b,
 				victim: random.IntN(j.size), at: random.IntN(steps), fuse: random.Float64(),
