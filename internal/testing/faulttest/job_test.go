@@ -14,6 +14,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -69,6 +70,8 @@ type job struct {
 	patience watch.Patience
 	// long means that it takes seconds, mostly to wait for a deadline.
 	long bool
+	// unjoined leaves it to the body to join the job.
+	unjoined bool
 }
 
 // Long jobs have turns of their own, so that they start first and the others run meanwhile.
@@ -123,12 +126,27 @@ func (j job) run(t *testing.T, body func(r *rank)) (outputs []string) {
 			return append(env, boardVariable+"="+board)
 		},
 	})
-	for i, r := range ranks {
-		if err := r.Wait(ctx); !exists(filepath.Join(board, deathOf(i))) {
-			assert.NoError(t, err)
-			assert.FileExists(t, filepath.Join(board, pidOf(i)), "the rank did not find the test")
+	lives := make([][]*procs.Rank, j.size)
+	var supervisors sync.WaitGroup
+	for rank, r := range ranks {
+		supervisors.Go(func() {
+			lives[rank] = []*procs.Rank{r}
+			for ranks[rank].Await(ctx, replaceMe) == nil {
+				ranks.Restart(t, rank)
+				lives[rank] = append(lives[rank], ranks[rank])
+			}
+		})
+	}
+	supervisors.Wait()
+	for rank := range lives {
+		for life, r := range lives[rank] {
+			process := life*j.size + rank
+			if err := r.Wait(ctx); !exists(filepath.Join(board, deathOf(process))) {
+				assert.NoError(t, err)
+				assert.FileExists(t, filepath.Join(board, pidOf(process)), "the rank did not find the test")
+			}
+			outputs = append(outputs, r.Output())
 		}
-		outputs = append(outputs, r.Output())
 	}
 	return outputs
 }
@@ -154,7 +172,11 @@ func (j job) play(t *testing.T, body func(r *rank)) {
 	})
 	t.Cleanup(r.baseline())
 	t.Cleanup(r.closeAll)
-	r.post(pidOf(me), strconv.Itoa(os.Getpid()))
+	r.takeOver()
+	if j.unjoined {
+		body(r)
+		return
+	}
 	world, err := comm.Init(r.ctx, config.Config(r.config), comm.Options{Patience: patience})
 	r.world = r.keep((*engine.Comm)(world), err)
 	r.meet()

@@ -21,7 +21,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/jobenv"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
+	"github.com/lbcomm/lbcomm/lbcomm"
 )
 
 // descriptors returns what the process has open.
@@ -167,4 +169,69 @@ func TestShrinksLeaveNothingBehind(t *testing.T) {
 		assert.Less(r, liveHeap()-heap, 64<<10)
 		r.meet()
 	})
+}
+
+// holdings is what a process holds.
+type holdings struct{ descriptors, mappings, goroutines int }
+
+func currentHoldings() holdings {
+	return holdings{len(descriptors()), len(sharedMappings()), runtime.NumGoroutine()}
+}
+
+// Rank 1 is replaced again and again, and then rank 0. So a process that leads the meetings and one
+// that attends them both live through many heals.
+func TestHealsLeaveNothingBehind(t *testing.T) {
+	heals := 16
+	if testkit.Slow() {
+		heals = 200
+	}
+	t.Parallel()
+	job{size: 3, nodes: 2, unjoined: true, long: true}.run(t, func(r *rank) {
+		m, err := lbcomm.Init(r.ctx, r.config)
+		require.NoError(r, err)
+		defer func() { assert.NoError(r, m.Close()) }()
+		check := func() {}
+		for generation, age := 0, 0; ; generation, age = generation+1, age+1 {
+			generation, err = lbcomm.AllReduce(r.ctx, m.World(), generation, engine.Max)
+			require.NoError(r, err)
+			require.NoError(r, engine.AllToAll(r.ctx, m.World(), make([]int, 3), make([]int, 3))) // makes the links
+			victim := 1 - 2*generation/heals
+			if age == 2 {
+				check = r.holdsNoMoreLater()
+			} else if generation == heals || r.me == victim {
+				check()
+			}
+			r.meetings = generation // which a replacement has missed
+			r.meet()
+			if generation == heals {
+				break
+			}
+			if r.me == victim {
+				r.beReplaced()
+				r.die()
+			}
+			r.blames(m.World().Barrier(r.ctx), engine.ErrPeerLost, victim)
+			healed, err := m.Heal(r.ctx)
+			require.NoError(r, err)
+			m = healed
+			require.Equal(r, []int{victim}, m.Replaced())
+		}
+		files, err := os.ReadDir(filepath.Dir(strings.TrimPrefix(os.Getenv(jobenv.Addr), "file:")))
+		require.NoError(r, err)
+		assert.Empty(r, files, "files of the rendezvous")
+	})
+}
+
+// holdsNoMoreLater is baseline for a process that stays in a job.
+func (r *rank) holdsNoMoreLater() (check func()) {
+	const crossed = 4 // two ranks that dial each other at once may keep both control connections
+	heap, before := liveHeap(), currentHoldings()
+	return func() {
+		r.until(fmt.Sprintf("no more than %+v", before), func() bool {
+			now := currentHoldings()
+			return now.descriptors <= before.descriptors+crossed && now.mappings <= before.mappings && now.goroutines <= before.goroutines+2*crossed
+		})
+		assert.Less(r, liveHeap()-heap, 128<<10)
+		r.Logf("from %+v to %+v, and %d more bytes", before, currentHoldings(), liveHeap()-heap)
+	}
 }

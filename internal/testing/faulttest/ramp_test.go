@@ -2,7 +2,11 @@
 
 package faulttest
 
-import "github.com/stretchr/testify/require"
+import (
+	"github.com/stretchr/testify/require"
+
+	"github.com/lbcomm/lbcomm/engine"
+)
 
 // A ramp is the numbers first, first+slope, first+2·slope and so on. Ramps are the data of the
 // random rounds, since they are quick to make and to check, and their sums are ramps too.
@@ -39,4 +43,22 @@ func (r *rank) holds(x []int32, want ramp, what any) {
 			require.FailNow(r, "a wrong result was reported as success", "%v: element %d is %d, not %d", what, i, got, want.at(i))
 		}
 	}
+}
+
+// addRamps is an allreduce whose result is checked. Its length goes through several algorithms as the steps go.
+func (r *rank) addRamps(c *engine.Comm, step int) error {
+	x := make([]int32, 1<<(step%4*5))
+	rampOf(step, c.Rank()).fill(x)
+	err := engine.AllReduce(r.ctx, c, x, x, engine.Sum)
+	if err == nil {
+		r.holds(x, sumOfRamps(step, c.Size()), "a sum")
+	}
+	return err
+}
+
+func (r *rank) addUntilFailure(c *engine.Comm) (err error) {
+	for step := 0; err == nil; step++ {
+		err = r.addRamps(c, step)
+	}
+	return err
 }

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"regexp"
 	"slices"
@@ -35,6 +36,13 @@ var (
 		strikes("collectives", newCollectives, 20, blows...),
 		strikes("checkpoints", newCheckpoints, 4, append(blows, kill)...),
 		strikes("pipeline", newStage, 4, blows...),
+		[]scenario{
+			healing("one rank", oneDeath), healing("rank 0", deathOfRank0), healing("several ranks", severalDeaths),
+			healing("death in heal", secondDeath(joining)), healing("death in heal", secondDeath(joining)),
+			healing("death in restore", secondDeath(restoring)), healing("late process", lateProcess),
+			{"heal no replacement", drawUnreplaced},
+			growing("member", true), growing("member", true), growing("newcomer", false),
+		},
 	)
 	layouts = []job{
 		{config: engine.Config{Transport: "shm"}}, {config: engine.Config{Transport: "tcp"}}, {nodes: 2},
@@ -44,7 +52,7 @@ var (
 
 // TestRandomFaults strikes a random rank at a random moment of a random workload.
 // No call may hang or succeed with a wrong result, every rank must blame the
-// victim, and the survivors must be able to go on. With -v it reports how long
+// victim, and the survivors must be able to shrink, heal or grow. With -v it reports how long
 // the last rank took to have its error.
 func TestRandomFaults(t *testing.T) {
 	t.Parallel()
@@ -57,7 +65,7 @@ func TestRandomFaults(t *testing.T) {
 			t.Parallel()
 			random := rand.New(rand.NewPCG(uint64(seed), 0))
 			j.size = 3 + random.IntN(3)
-			if random.IntN(40) == 0 {
+			if random.IntN(100) == 0 { // it costs as much as twenty others
 				j.size = 18
 			}
 			j.args = []string{"-rounds=1", "-seed=" + strconv.Itoa(seed)}
@@ -75,6 +83,12 @@ func TestRandomFaults(t *testing.T) {
 			t.Logf("%s: %d rounds, median %v, longest %v", name, len(d), d[len(d)/2], d[len(d)-1])
 		}
 	})
+}
+
+// randomFuse is about as likely to be of any order of magnitude, from 50 µs to 50 ms. So it
+// can hit any part of a call that takes milliseconds on one machine, and far longer on another.
+func randomFuse(random *rand.Rand) time.Duration {
+	return time.Duration(50e3 * math.Pow(1000, random.Float64()))
 }
 
 var delayLine = regexp.MustCompile(`(?m)^error after (\S+)$`)

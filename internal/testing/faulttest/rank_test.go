@@ -30,6 +30,7 @@ type rank struct {
 	ctx      context.Context
 	world    *engine.Comm
 	me, size int
+	process  int // me for the rank's first process, and size more for each that replaces it
 	config   engine.Config
 	log      *observer.ObservedLogs
 	board    string
@@ -40,8 +41,10 @@ type rank struct {
 // The notes that any test may find.
 const failure = "failure"
 
-func pidOf(rank int) string   { return fmt.Sprint("pid of ", rank) }
-func deathOf(rank int) string { return fmt.Sprint("death of ", rank) }
+func pidOf(process int) string      { return fmt.Sprint("pid of ", process) }
+func deathOf(process int) string    { return fmt.Sprint("death of ", process) }
+func replacementOf(rank int) string { return fmt.Sprint("replacement of ", rank) }
+func thawOf(process int) string     { return fmt.Sprint("thaw of ", process) }
 
 func exists(path string) bool {
 	_, err := os.Lstat(path)
@@ -83,18 +86,55 @@ func (r *rank) meet(excused ...int) {
 	r.post(arrival(r.me), "")
 	for rank := range r.size {
 		if !slices.Contains(excused, rank) {
-			r.until(arrival(rank), func() bool { return r.posted(arrival(rank)) || r.posted(deathOf(rank)) })
+			r.until(arrival(rank), func() bool { return r.posted(arrival(rank)) || r.isDead(rank) })
 		}
 	}
+}
+
+// isDead reports whether a rank's process has died, and none is to replace it.
+func (r *rank) isDead(rank int) bool {
+	return r.posted(deathOf(rank)) && !r.posted(replacementOf(rank))
 }
 
 // die is SIGKILL. The job expects it, unless the test has failed.
 func (r *rank) die() {
 	if !r.Failed() {
-		r.post(deathOf(r.me), "")
+		r.post(deathOf(r.process), "")
 		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 		select {}
 	}
+}
+
+// replaceMe is the output on which the job starts a rank again, with the same environment.
+const replaceMe = "replace me\n"
+
+// beReplaced precedes die or freeze.
+func (r *rank) beReplaced() {
+	if !r.Failed() {
+		r.post(replacementOf(r.me), "")
+		fmt.Print(replaceMe)
+	}
+}
+
+// takeOver finds out which process this is, and waits until the one that it replaces is dead or frozen.
+func (r *rank) takeOver() {
+	r.process = r.me
+	for r.posted(pidOf(r.process)) {
+		r.process += r.size
+	}
+	r.post(pidOf(r.process), strconv.Itoa(os.Getpid()))
+	if r.isReplacement() {
+		pid := r.pid(r.process - r.size)
+		r.until("the earlier process to end", func() bool { return !exists(fmt.Sprint("/proc/", pid)) || allThreadsStopped(pid) })
+	}
+}
+
+func (r *rank) isReplacement() bool { return r.process >= r.size }
+
+func (r *rank) pid(process int) int {
+	pid, err := strconv.Atoi(r.await(pidOf(process)))
+	require.NoError(r, err)
+	return pid
 }
 
 // exit ends the process without closing anything.
@@ -107,19 +147,18 @@ func (r *rank) exit() {
 // freeze returns once another rank has called thaw.
 func (r *rank) freeze() {
 	_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
-	r.await(fmt.Sprint("thaw of ", r.me)) // this thread may be the last to stop
+	r.await(thawOf(r.process)) // this thread may be the last to stop
 }
 
-// frozen waits for a rank to freeze, and returns its thaw, which also runs if the test fails.
+// frozen waits for a rank's first process to freeze, and returns its thaw, which also runs if the test fails.
 func (r *rank) frozen(rank int) (thaw func()) {
 	r.Helper()
-	pid, err := strconv.Atoi(r.await(pidOf(rank)))
-	require.NoError(r, err)
+	pid := r.pid(rank)
 	process, err := os.FindProcess(pid) // a handle, which no later process can inherit
 	require.NoError(r, err)
 	r.until("a rank to freeze", func() bool { return allThreadsStopped(pid) })
 	thaw = func() {
-		r.post(fmt.Sprint("thaw of ", rank), "")
+		r.post(thawOf(rank), "")
 		_ = process.Signal(syscall.SIGCONT)
 	}
 	r.Cleanup(func() {
