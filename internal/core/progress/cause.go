@@ -2,6 +2,7 @@ package progress
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"github.com/lbcomm/lbcomm/internal/fault"
 )
@@ -12,6 +13,8 @@ import (
 type cause struct {
 	first  *fault.Fault // nil if there is none
 	errors uint32       // so far; a call that began before the latest proves no recovery
+	// cleared is set from a recovery until its news has gone out. It needs no lock.
+	cleared atomic.Bool
 }
 
 // noteCause follows the making of an error for f.
@@ -36,5 +39,6 @@ func (e *Endpoint) clearCause() {
 	if e.cause.first != nil {
 		e.cause.first = nil
 		e.monitor.SetCause(nil)
+		e.cause.cleared.Store(true)
 	}
 }

@@ -146,10 +146,10 @@ func (g *Group) explain(f *fault.Fault, op string, seq uint64) error {
 	return g.err
 }
 
-// announced returns err once the other ranks are sure to hear of its cause. It is
-// called without the lock.
+// announced returns err once the other ranks are sure to hear of its cause, or that
+// this rank has recovered from an earlier one. It is called without the lock.
 func (e *Endpoint) announced(err error) error {
-	if err != nil {
+	if err != nil || e.cause.cleared.Load() {
 		e.announce()
 	}
 	return err
@@ -165,6 +165,7 @@ const announceWait = 500 * time.Millisecond
 
 // flushNews is called without the lock.
 func (e *Endpoint) flushNews() {
+	e.cause.cleared.Store(false)
 	ctx, cancel := context.WithTimeout(context.Background(), announceWait)
 	defer cancel()
 	e.monitor.Flush(ctx)

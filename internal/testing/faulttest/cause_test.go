@@ -130,6 +130,22 @@ func TestRankThatWentOnIsBlamedForItsOwnDeparture(t *testing.T) {
 	}
 }
 
+// With one processor, nothing runs on rank 1 between its call and its exit.
+func TestRankThatExitsJustAfterGoingOnIsBlamed(t *testing.T) {
+	job{size: 3, env: func(int) []string { return []string{"GOMAXPROCS=1"} }}.onBoth(t, func(r *rank) {
+		failed, alone := r.dup("failed"), r.keep(r.world.Split(r.ctx, r.me, 0))
+		if r.meet(); r.me == 0 {
+			failed.Abort(nil)
+		}
+		r.blames(failed.Barrier(r.ctx), engine.ErrAborted, 0)
+		if r.me == 1 {
+			require.NoError(r, alone.Barrier(r.ctx))
+			r.exit()
+		}
+		r.blames(r.world.Barrier(r.ctx), engine.ErrPeerLost, 1)
+	})
+}
+
 func TestTimeoutFollowsWaitsAcrossCommunicators(t *testing.T) {
 	job{size: 4, long: true}.onBoth(t, func(r *rank) {
 		for _, tc := range []struct {
