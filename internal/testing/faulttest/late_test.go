@@ -54,8 +54,9 @@ func TestTimeoutTellsFrozenFromLate(t *testing.T) {
 	}
 }
 
+// It runs alone, since a rank that hardly gets a core shows no sign of life.
 func TestRankWithManyComputingGoroutinesIsAlive(t *testing.T) {
-	t.Parallel()
+	testkit.SkipUnlessSlow(t)
 	job{size: 2, hasty: true, env: func(int) []string { return []string{"GOMAXPROCS=1"} }}.run(t, func(r *rank) {
 		c := r.dup("c", engine.WithTimeout(300*time.Millisecond))
 		r.meet()

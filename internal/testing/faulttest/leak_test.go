@@ -151,9 +151,7 @@ func TestRanksHoldNothingThatHasAName(t *testing.T) {
 }
 
 func TestShrinksLeaveNothingBehind(t *testing.T) {
-	if !isRank() {
-		testkit.SkipUnlessSlow(t)
-	}
+	testkit.SkipUnlessSlow(t)
 	t.Parallel()
 	job{size: 2, long: true}.run(t, func(r *rank) {
 		shrink := func(times int) {
