@@ -279,6 +279,22 @@ func TestGrowLosesARankAndTheShrunkCommunicatorGrows(t *testing.T) {
 	assert.NoError(t, errors.Join(job[0].Wait(ctx), job[2].Wait(ctx)))
 }
 
+func TestFailedGrowExcusesNoLaterDeparture(t *testing.T) {
+	t.Parallel()
+	addr := growAddr(t)
+	require.NoError(t, engine.RunLocal(testkit.Context(t), 2, engine.Config{Token: growToken}, func(ctx context.Context, world *engine.Comm) error {
+		brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+		defer cancel()
+		_, err := world.Grow(brief, addr, 1)
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		if world.Rank() == 0 {
+			failure, _ := errors.AsType[*engine.OpError](world.Barrier(ctx))
+			assert.Equal(t, []int{1}, failure.Ranks)
+		}
+		return nil
+	}))
+}
+
 func TestJoinWithoutAGrow(t *testing.T) {
 	_, err := engine.Join(testkit.Context(t), engine.Config{})
 	assert.ErrorIs(t, err, engine.ErrInvalid)

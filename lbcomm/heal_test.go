@@ -14,6 +14,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/bootstrap/socket"
@@ -147,36 +149,28 @@ func TestHealTellsOtherTrainersOfTheLoss(t *testing.T) {
 	assert.Contains(t, job[3].Output(), "aborted true lost true [0]")
 }
 
-// deserted has rank 2 end well and rank 0 crash, before rank 1 heals.
+// deserted has rank 2 end well. Rank 1 heals, with no time to wait, once rank 0 is lost.
 var deserted = procs.Define("deserted", func(ctx context.Context, _ []string) error {
 	m, err := lbcomm.Init(ctx, engine.Config{})
-	if err != nil {
-		return err
+	if err != nil || m.World().Rank() == 2 {
+		return errors.Join(err, m.Close())
 	}
-	defer m.Close()
-	word := make([]byte, 1)
-	switch m.World().Rank() {
-	case 0:
-		_, _ = engine.Recv(ctx, m.World(), word, 1, 0)
-		os.Exit(1)
-	case 1:
-		_, _ = engine.Recv(ctx, m.World(), word, 2, 0) // fails when that rank has closed
-		_ = engine.Send(ctx, m.World(), word, 0, 0)
-		_, _ = engine.Recv(ctx, m.World(), word, 0, 0) // likewise
-		brief, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
-		defer cancel()
-		_, err = m.Heal(brief)
-		if failure, ok := errors.AsType[*engine.OpError](err); ok && errors.Is(err, context.DeadlineExceeded) {
-			fmt.Println("missing", failure.Ranks)
-		}
+	_, _ = engine.Recv(ctx, m.World(), make([]byte, 1), 1-m.World().Rank(), 0) // only a failure ends it
+	expired, cancel := context.WithTimeout(ctx, 0)
+	defer cancel()
+	_, err = m.Heal(expired)
+	if failure, ok := errors.AsType[*engine.OpError](err); ok && errors.Is(err, context.DeadlineExceeded) {
+		fmt.Println("missing", failure.Ranks)
 	}
 	return err
 })
 
 func TestHealWithoutRankZeroNamesAllThatHaveGone(t *testing.T) {
 	t.Parallel()
-	job := procs.Start(t, procs.Spec{Program: deserted, Size: 3})
-	err := job[1].Wait(testkit.Context(t))
+	ctx, job := testkit.Context(t), procs.Start(t, procs.Spec{Program: deserted, Size: 3})
+	require.NoError(t, job[2].Wait(ctx))
+	require.NoError(t, job[0].Process.Kill())
+	err := job[1].Wait(ctx)
 	assert.ErrorContains(t, err, "missing [0 2]")
 	assert.ErrorContains(t, err, "the job had lost rank 0; rank 2 had closed, and so may have finished")
 }
@@ -213,17 +207,20 @@ type healingJob struct {
 	ctx      context.Context
 	addr     string
 	managers []*lbcomm.Manager
+	logger   *zap.Logger
+	logs     *observer.ObservedLogs
 }
 
 func startHealingJob(t *testing.T, size int) *healingJob {
-	j := &healingJob{t, testkit.Context(t), "file:" + filepath.Join(t.TempDir(), "rendezvous"), make([]*lbcomm.Manager, size)}
+	core, logs := observer.New(zap.DebugLevel)
+	j := &healingJob{t, testkit.Context(t), "file:" + filepath.Join(t.TempDir(), "rendezvous"), make([]*lbcomm.Manager, size), zap.New(core), logs}
 	t.Cleanup(func() { j.kill(span(0, size)...) })
 	j.heal(nil)
 	return j
 }
 
 func (j *healingJob) config(rank int) engine.Config {
-	return engine.Config{Rank: rank, Size: len(j.managers), Addr: j.addr, Token: "test"}
+	return engine.Config{Rank: rank, Size: len(j.managers), Addr: j.addr, Token: "test", Logger: j.logger}
 }
 
 func (j *healingJob) each(body func(rank int, m *lbcomm.Manager)) {
@@ -298,20 +295,25 @@ func TestHealWithoutAReplacementLeavesShrinkAndALaterHeal(t *testing.T) {
 		j := startHealingJob(t, 4)
 		j.each(func(_ int, m *lbcomm.Manager) { assert.NoError(t, m.SplitTrainers(j.ctx, 1, 0)) })
 		j.kill(dead...)
-		brief, cancel := context.WithTimeout(j.ctx, 100*time.Millisecond)
+		brief, pass := testkit.DeadlineOnDemand()
+		j.logs.TakeAll()
+		go func() {
+			defer pass()
+			allWait := func() bool { return dead[0] == 0 || j.logs.FilterMessage("registered").Len() == 3 }
+			assert.Eventually(t, allWait, testkit.Deadline, time.Millisecond)
+		}()
 		j.each(func(rank int, m *lbcomm.Manager) {
 			if m == nil {
 				return
 			}
 			defer m.Close()
 			_, err := m.Heal(brief)
-			assert.Subset(t, blamedBy(t, err, context.DeadlineExceeded), dead) // and a survivor that has stalled
+			assert.Equal(t, dead, blamedBy(t, err, context.DeadlineExceeded))
 			j.managers[rank], err = m.Shrink(j.ctx)
 			if assert.NoError(t, err) {
 				assert.Equal(t, 4-len(dead), j.managers[rank].World().Size())
 			}
 		})
-		cancel()
 		j.heal(dead)
 	}
 }

@@ -353,6 +353,7 @@ func TestBroadcastReplacesAddressAndToken(t *testing.T) {
 	})
 	assert.NotEmpty(t, jobs[0].options.Token)
 	assert.Equal(t, jobs[0].options.Token, jobs[1].options.Token)
+	assert.ErrorContains(t, jobs[0].CheckRejoin(), "cannot be replaced")
 }
 
 func TestLogsNameTheRankButNoToken(t *testing.T) {

@@ -54,12 +54,14 @@ func (c *Comm) Grow(ctx context.Context, addr string, n int, option Option) (*Co
 		return nil, err
 	}
 	defer control.Close()
+	control.group.SetExpendable()
 
 	// Whatever ends the meeting for one of c's ranks fails control, and so ends it for all.
 	meeting, abandon := context.WithCancelCause(ctx)
 	defer abandon(nil)
 	defer context.AfterFunc(control.Alive(), func() { abandon(c.asMeetingError(control.Err())) })()
-	world, err := a.grow(meeting, bootstrap.Growth{Newcomers: n, ID: c.member.job.ID.ID() ^ uint32(c.group.ID()) | 1})
+	id := max(1, c.member.job.ID.ID()^uint32(c.group.ID()))
+	world, err := a.grow(meeting, bootstrap.Growth{Newcomers: n, ID: id})
 	if err != nil {
 		return nil, control.group.Fail(c.inWorldRanks(fault.OfError(c.Rank(), err)), growOp)
 	}

@@ -197,7 +197,8 @@ func (c *coordinator) handle(e event) (urgent bool) {
 
 // quitting returns the failure that follows when a client gives up.
 func (c *coordinator) quitting(g *client, reason *failure) *failure {
-	if reason.Kind == fault.TimedOut {
+	// While it only waits for a newcomer too many, nobody is late.
+	if reason.Kind == fault.TimedOut && (c.arrived < c.size || c.planned) {
 		return c.timedOut()
 	}
 	f := failf(reason.Kind, reason.Ranks, "rank %d (%v) gave up: %s", g.Rank, g.entry, reason.Text)

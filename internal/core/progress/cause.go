@@ -20,7 +20,7 @@ type cause struct {
 // noteCause follows the making of an error for f.
 func (g *Group) noteCause(f *fault.Fault) {
 	e := g.e
-	if len(f.Ranks) == 0 || slices.Equal(f.Ranks, g.self()) {
+	if len(f.Ranks) == 0 || slices.Equal(f.Ranks, g.self()) || g.expendable && !e.isLost(f.Ranks[0]) {
 		return
 	}
 	e.cause.errors++
@@ -32,6 +32,13 @@ func (g *Group) noteCause(f *fault.Fault) {
 		e.cause.first = fault.New(f.Kind, f.Ranks, "%v", f.On(g.Name))
 	}
 	e.monitor.SetCause(e.cause.first)
+}
+
+// SetExpendable says that the rank goes on after the group's failure, which is then no cause, unless it is a loss.
+func (g *Group) SetExpendable() {
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	g.expendable = true
 }
 
 // clearCause notes that the rank has gone on.

@@ -13,14 +13,15 @@ import (
 
 // failures is whether and why a group has stopped.
 type failures struct {
-	halted   bool // it moves no more data. Its fault follows once that is known
-	closed   bool
-	pairwise bool // it outlives the loss of a member
-	deferred deferral
-	fault    *fault.Fault
-	err      error           // the fault, explained
-	alive    context.Context // ends with the fault
-	die      context.CancelFunc
+	halted     bool // it moves no more data. Its fault follows once that is known
+	closed     bool
+	pairwise   bool // it outlives the loss of a member
+	expendable bool // see SetExpendable
+	deferred   deferral
+	fault      *fault.Fault
+	err        error           // the fault, explained
+	alive      context.Context // ends with the fault
+	die        context.CancelFunc
 }
 
 // failure returns why the group takes no more calls, or nil.
