@@ -171,6 +171,8 @@ func (c *coordinator) run(ctx context.Context, m Meeting) reply {
 func (c *coordinator) handle(e event) (urgent bool) {
 	g := e.from
 	switch {
+	case g.entry == nil && e.Register != nil && e.Register.Visiting && (!c.healing || c.planned || c.roster[0] == nil):
+		_ = g.conn.Close() // it may be of another job, which must not disturb this one
 	case g.entry == nil:
 		if e.err == nil && e.Register != nil && c.accepts(e.Register) {
 			c.register(g, *e.Register)

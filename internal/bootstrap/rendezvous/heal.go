@@ -2,6 +2,8 @@ package rendezvous
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -43,6 +45,26 @@ func afterExit(exit jobenv.Exit, healing bool) *failure {
 		return failf(fault.TimedOut, []int{exit.Rank}, "%v, so it will not join by any deadline", exit)
 	}
 	return nil
+}
+
+// visitHolder is for a rank 0 that finds the Point taken. If a rank 0 that heals this job has it, the
+// result says whether to meet again, or that this process is one too many. Otherwise it is nil.
+func (m Meeting) visitHolder(ctx context.Context) *Error {
+	m.Self.Visiting, m.Exits = true, nil
+	searching, cancel := context.WithTimeout(ctx, grace)
+	defer cancel()
+	conn, failed := search(searching, m)
+	if failed != nil {
+		return nil
+	}
+	_, failed = m.exchange(ctx, conn)
+	if errors.Is(failed, errUnwelcomed) {
+		return nil
+	}
+	if failed.Kind != fault.Invalid { // the holder has given up, which need not end the job
+		failed.Again = true
+	}
+	return failed
 }
 
 // beginHealing follows the news that the job has run before.

@@ -8,6 +8,9 @@ import (
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/lbcomm/lbcomm/internal/fault"
 	"github.com/lbcomm/lbcomm/internal/jobenv"
@@ -74,6 +77,30 @@ func TestRestartedCoordinatorMeetsAgainAfterALoss(t *testing.T) {
 	err := <-restarted
 	require.NotNil(t, err)
 	assert.Equal(t, []any{fault.PeerLost, []int{1}, true}, []any{err.Kind, err.Ranks, err.Again})
+}
+
+func TestRestartedCoordinatorOutlastsALateOne(t *testing.T) {
+	ctx, point := testkit.Context(t), Named{Name: uuid.NewString()}
+	late, registered := survivor(point, 0, 2), make(chan struct{}, 3)
+	late.Self.Past.Number--
+	core, _ := observer.New(zap.DebugLevel)
+	late.Logger = zap.New(core, zap.Hooks(func(e zapcore.Entry) error {
+		if e.Message == "registered" {
+			registered <- struct{}{}
+		}
+		return nil
+	}))
+	turnedAway := attend(ctx, late)
+	<-registered
+	restarted := attend(ctx, meeting(point, 0, 2))
+	select {
+	case <-registered:
+	case err := <-restarted:
+		t.Fatal(err)
+	}
+	register(t, survivor(point, 1, 2))
+	assert.Equal(t, fault.Invalid, (<-turnedAway).Kind)
+	assert.True(t, (<-restarted).Again)
 }
 
 func TestRestartedRankThatIsCancelledIsOneMoreLoss(t *testing.T) {

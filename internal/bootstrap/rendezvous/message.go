@@ -38,6 +38,8 @@ type Registration struct {
 
 	Healing bool       // it knows that the job has run before
 	Past    Generation // of its world, if it is a survivor
+	// Visiting marks a second rank 0, which has found the Point taken.
+	Visiting bool
 }
 
 // A welcome acknowledges a Registration. It is sent again when it changes.

@@ -97,10 +97,17 @@ func Join(ctx context.Context, m Meeting) (*Table, *Error) {
 
 // host is Join on rank 0.
 func (m Meeting) host(ctx context.Context) (*Table, *Error) {
-	for pauses := (backoff{}); ; {
+	for pauses, start := (backoff{}), time.Now(); ; {
 		conn, wait, err := coordinate(ctx, m)
 		// An earlier rank 0 that has come back to life holds the Point until a survivor turns it away.
-		if socket.InUse(err) && m.Self.Healing && socket.Pause(ctx, pauses.next()) {
+		// A restarted rank 0 has grace to learn from that one that the job is healing.
+		mayWait := socket.InUse(err) && (m.Self.Healing || time.Since(start) < grace)
+		if mayWait && !m.Self.Healing {
+			if failed := m.visitHolder(ctx); failed != nil {
+				return nil, failed
+			}
+		}
+		if mayWait && socket.Pause(ctx, pauses.next()) {
 			continue
 		}
 		if err != nil {
