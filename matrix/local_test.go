@@ -130,6 +130,7 @@ func TestLocalArithmeticDoesNotAllocate(t *testing.T) {
 	testkit.SkipUnlessPoolsKeep(t)
 	a, c := tabulate(70, 70, inexact[float32](0)), tabulate(70, 70, inexact[float32](1))
 	column, half, wide := a.Slice(0, 70, 0, 1), matrix.NewDense[engine.Float16](3, 3, nil), matrix.NewDense[float64](3, 3, nil)
+	packed, diagonal := matrix.NewDense[float32](1, 70*71/2, nil), c.Diagonal()
 	assert.Empty(t, testkit.Allocators(20, func() {
 		check(matrix.LocalGemm(blas.Trans, blas.Trans, 1, a, a, 0, c))
 		check(matrix.LocalSyrk(blas.Trans, 1, a, 0, c))
@@ -138,6 +139,15 @@ func TestLocalArithmeticDoesNotAllocate(t *testing.T) {
 		check(matrix.DivElem(c, c, column))
 		check(matrix.LocalGemm(blas.NoTrans, blas.Trans, 1, a, a, 0, c, matrix.BF16))
 		check(matrix.Convert(half, wide))
+		check(matrix.MulElem(c, c, a))
+		check(matrix.PackUpper(packed, a))
+		check(matrix.UnpackUpper(c, packed))
+		must(matrix.LocalNorm(a))
+		must(matrix.LocalNorm(wide)) // zeros, which are summed again with a scale
+		must(matrix.LocalDot(a, c))
+		check(matrix.Fill(c, 1))
+		check(matrix.Fill(diagonal, 2))
+		check(matrix.CholeskyInverse(c))
 	}))
 }
 

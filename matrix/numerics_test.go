@@ -2,6 +2,7 @@ package matrix_test
 
 import (
 	"math"
+	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -41,6 +42,21 @@ func TestLocalDot(t *testing.T) {
 			r.fails(t, err, engine.ErrInvalid, "must be alike")
 		})
 	})
+}
+
+// Ranks that scale their copies of a gradient by these would otherwise drift apart.
+func TestStridesDoNotChangeNormOrDot(t *testing.T) {
+	const rows, cols = 37, 11
+	random := rand.New(rand.NewPCG(19, 0))
+	plain, padded := matrix.NewDense[float64](rows, cols, nil), matrix.NewDense[float64](rows, cols+1, nil).Slice(0, rows, 0, cols)
+	for range 20 {
+		for i := range rows * cols {
+			plain.Set(i/cols, i%cols, random.NormFloat64())
+		}
+		check(matrix.Convert(padded, plain))
+		assert.Equal(t, must(matrix.LocalNorm(plain)), must(matrix.LocalNorm(padded)))
+		assert.Equal(t, must(matrix.LocalDot(plain, plain)), must(matrix.LocalDot(plain, padded)))
+	}
 }
 
 func TestFillReshapeAndDiagonal(t *testing.T) {

@@ -8,14 +8,14 @@ import (
 )
 
 func (host) Dot(_ context.Context, a, b View) (float64, error) {
-	JoinRows(&a, &b)
 	if a.Type == elem.Float32 {
 		return dot(OnHost[float32](a), OnHost[float32](b)), nil
 	}
 	return dot(OnHost[float64](a), OnHost[float64](b)), nil
 }
 
-// dot has four sums, since each addition to one must wait for the last.
+// dot has four sums, since each addition to one must wait for the last. It goes row by
+// row, so that strides do not change the order.
 func dot[F gemm.Float](a, b gemm.Matrix[F]) float64 {
 	product := func(x, y F) float64 { return float64(float64(x) * float64(y)) } // the conversion keeps arm64 from fusing it
 	var s0, s1, s2, s3 float64
