@@ -3,9 +3,11 @@ package kfac
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer/checkpoint"
 )
@@ -101,8 +103,12 @@ func (p *Preconditioner[T]) resume() {
 	}
 	p.snapshot = nil
 	p.schedule.step, p.schedule.damping = s.step, s.damping
-	if p.err == nil {
-		_ = p.fail(p.restore(context.Background(), s)) // the next Step returns it
+	freed := p.mem.stream != nil && errors.Is(p.err, engine.ErrClosed)
+	if p.failure != nil || freed { // Step and Save both fail
+		return
+	}
+	if err := p.restore(context.Background(), s); err != nil {
+		_ = p.fail(err) // the next Step returns it
 	}
 }
 

@@ -156,6 +156,23 @@ func TestConstantDampingOutranksTheSavedOne(t *testing.T) {
 }
 
 // The step has put its batch in the averages, and has not counted.
+func TestWhatWasLoadedIsSavedAfterClose(t *testing.T) {
+	c, first, second := setup{specs: perceptron}, t.TempDir(), t.TempDir()
+	var unbroken network
+	c.run(t, unsplit, func(ctx context.Context, s *session) error {
+		unbroken = s.net
+		return errors.Join(s.saveAt(ctx, 15, first), s.trainUntil(ctx, steps))
+	})
+	c.run(t, unsplit, func(ctx context.Context, s *session) error {
+		return errors.Join(checkpoint.Load(ctx, s.m.World(), first, s.state()), s.p.Close(ctx), checkpoint.Save(ctx, s.m.World(), second, s.state()))
+	})
+	c.run(t, unsplit, func(ctx context.Context, s *session) error {
+		err := s.finishFrom(ctx, second)
+		s.assertNear(t, unbroken, 0)
+		return err
+	})
+}
+
 func TestFailedStepIsNotSaved(t *testing.T) {
 	for _, cause := range []error{errors.New("no luck"), kfac.ErrNotPositiveDefinite} {
 		dir := t.TempDir()

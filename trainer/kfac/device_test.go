@@ -175,6 +175,29 @@ func TestBadBatchOnDevicesLeavesNoTrace(t *testing.T) {
 	})
 }
 
+func TestFailedStepLeavesTheStreamUsable(t *testing.T) {
+	gputest.UseFake(t)
+	mode{2, lbcomm.SubgridConfig{Primary: 2}}.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
+		return allOnDevices.with(m, func(s matrix.Stream) error {
+			layers := placeLayers(s, twoLayers())
+			good, _ := goodPasses(ctx)
+			good = placeSamples(s, good)
+			p, err := kfac.New(ctx, m, layers, kfac.Config{})
+			if err != nil {
+				return err
+			}
+			err = p.Step(ctx, rate, func(ctx context.Context) (samples, error) {
+				if m.World().Rank() == 0 {
+					return nil, errors.Join(m.World().Barrier(ctx), errors.New("no luck"))
+				}
+				return good, errors.Join(matrix.AllReduce(ctx, m.Trainer(), layers[1].WeightGrad, engine.Sum), m.World().Barrier(context.WithoutCancel(ctx)))
+			})
+			assert.ErrorContains(t, err, "no luck")
+			return errors.Join(p.Close(ctx), s.Sync(ctx))
+		})
+	})
+}
+
 func TestMisplacedMatricesAreRefused(t *testing.T) {
 	gputest.UseFake(t)
 	mode{2, lbcomm.SubgridConfig{Primary: 2}}.run(t, func(ctx context.Context, m *lbcomm.Manager) error {

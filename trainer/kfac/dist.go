@@ -170,7 +170,7 @@ func (p *Preconditioner[T]) dealSamples(ctx context.Context, mem *memory, s Samp
 		if err != nil {
 			return s, err
 		}
-		mem.owned[dealt] = struct{}{}
+		mem.own(dealt)
 		if err := p.redistribute(ctx, dealt, src); err != nil {
 			return s, err
 		}

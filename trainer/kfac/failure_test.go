@@ -7,6 +7,7 @@ import (
 	"math"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -312,6 +313,41 @@ func TestAcrossTrainersNeedsEqualTrainers(t *testing.T) {
 		assert.ErrorContains(t, err, "a trainer split as")
 		return nil
 	}))
+}
+
+func TestAcrossTrainersOnOneTrainerOnly(t *testing.T) {
+	t.Parallel()
+	for _, usesWorld := range []bool{false, true} {
+		gaveUp := make(chan struct{})
+		assert.NoError(t, lbcomm.RunLocal(testkit.Context(t), 2, engine.Config{}, func(ctx context.Context, m *lbcomm.Manager) error {
+			if err := m.SplitTrainers(ctx, 1, 0); err != nil {
+				return err
+			}
+			if m.TrainerIndex() == 0 {
+				p, err := kfac.New(ctx, m, twoLayers(), kfac.Config{})
+				if usesWorld {
+					assert.ErrorIs(t, m.World().Barrier(ctx), engine.ErrMismatch)
+				}
+				<-gaveUp
+				if err != nil {
+					return err
+				}
+				return p.Close(ctx)
+			}
+			defer close(gaveUp)
+			if usesWorld {
+				_, err := kfac.New(ctx, m, twoLayers(), kfac.Config{AcrossTrainers: true})
+				assert.ErrorIs(t, err, engine.ErrMismatch)
+				return nil
+			}
+			ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+			defer cancel()
+			_, err := kfac.New(ctx, m, twoLayers(), kfac.Config{AcrossTrainers: true})
+			assert.ErrorIs(t, err, context.DeadlineExceeded)
+			assert.ErrorContains(t, err, "all trainers must call New and set it")
+			return nil
+		}))
+	}
 }
 
 func TestGradientsAreUntouchedUntilThereAreSamples(t *testing.T) {

@@ -3,6 +3,7 @@ package kfac
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/lbcomm/lbcomm/async"
@@ -51,6 +52,9 @@ func New[T float32 | float64](ctx context.Context, m *lbcomm.Manager, layers []L
 	model, fault := newModel(layers, mem, m.GridType() != lbcomm.SecondaryGrid || m.Subgrid().TwoModels)
 	p := &Preconditioner[T]{model: model, mem: mem}
 	err := p.connect(ctx, m, cfg, cmp.Or(fault, cfg.validate()))
+	if cfg.AcrossTrainers && errors.Is(err, context.DeadlineExceeded) { // a trainer without it never joins World's agreement
+		err = fmt.Errorf("%w; with AcrossTrainers, all trainers must call New and set it", err)
+	}
 	if err == nil {
 		err = p.fail(p.allocate(m, cfg))
 	}

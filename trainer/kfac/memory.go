@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/lbcomm/lbcomm/matrix"
 )
@@ -11,32 +12,35 @@ import (
 // memory makes the matrices of a Preconditioner where its layers are, and frees them together.
 type memory struct {
 	stream matrix.Stream // nil on the host
-	owned  map[freer]struct{}
+	owned  []freer       // in order, so that the stream reuses their memory alike in every run
 }
 
 type freer interface{ Free() error }
 
-func newMemory(s matrix.Stream) *memory { return &memory{stream: s, owned: map[freer]struct{}{}} }
+func newMemory(s matrix.Stream) *memory { return &memory{stream: s} }
+
+func (mem *memory) own(m freer) { mem.owned = append(mem.owned, m) }
 
 // newMatrix returns zeros.
 func newMatrix[F float](mem *memory, s shape) (*matrix.Dense[F], error) {
 	m, err := matrix.NewDenseOn[F](mem.stream, s.rows, s.cols)
 	if err == nil {
-		mem.owned[m] = struct{}{}
+		mem.own(m)
 	}
 	return m, err
 }
 
 func (mem *memory) free(m freer) error {
-	delete(mem.owned, m)
+	mem.owned = slices.DeleteFunc(mem.owned, func(other freer) bool { return other == m })
 	return m.Free()
 }
 
 // freeAll leaves host matrices usable.
 func (mem *memory) freeAll() (err error) {
-	for m := range mem.owned {
-		err = errors.Join(err, mem.free(m))
+	for _, m := range mem.owned {
+		err = errors.Join(err, m.Free())
 	}
+	mem.owned = nil
 	return err
 }
 

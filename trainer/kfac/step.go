@@ -37,7 +37,14 @@ func (p *Preconditioner[T]) Step(ctx context.Context, rate float64, passes Passe
 	}
 	p.snapshot = nil
 	err = errPanicked // unless step returns. The program may recover, and the other ranks must not wait.
-	defer func() { err = p.fail(err) }()
+	defer func() {
+		err = p.fail(err)
+		if p.failure != nil {
+			// The stream would skip all further work, and report this failure again. The calls on it
+			// that this step has queued end now, since their contexts or communicators have.
+			_ = p.mem.wait(context.WithoutCancel(ctx))
+		}
+	}()
 	return p.step(ctx, rate, passes)
 }
 
@@ -101,7 +108,11 @@ func (p *Preconditioner[T]) stepSecondary(ctx context.Context, passes Passes[T])
 func (p *Preconditioner[T]) guard(ctx context.Context, f func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(p.all.Context(), cancel)()
+	defer context.AfterFunc(p.all.Context(), func() {
+		// The peers must hear of the cause before they see a collective of f cancelled.
+		_ = p.peers.Fail(op, p.all.Err())
+		cancel()
+	})()
 	defer context.AfterFunc(p.peers.Context(), cancel)()
 	err := f(ctx)
 	if err == nil {
