@@ -26,6 +26,7 @@ var errHealing = errors.New("the Manager is healing")
 //
 // It is [engine.ErrInvalid], and fails nothing, on a Manager from [New] or [RunLocal],
 // with the MPI back end, and in a job that has met through its launcher's PMI.
+// In a process that the job has replaced, both Heal and Shrink are ErrInvalid.
 func (m *Manager) Heal(ctx context.Context) (*Manager, error) {
 	if err := m.checkHeal(ctx); err != nil {
 		return nil, err

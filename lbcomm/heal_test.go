@@ -335,42 +335,20 @@ func TestHealRefusesARankWithOtherSettings(t *testing.T) {
 	j.heal([]int{1})
 }
 
-func TestProcessOfAnEarlierGenerationCannotJoin(t *testing.T) {
+func TestReplacedProcessNeitherJoinsNorGoesOnAlone(t *testing.T) {
 	for hung := range 2 {
 		j := startHealingJob(t, 3)
 		late := j.managers[hung]
 		j.managers[hung] = nil
 		j.heal([]int{hung})
-		j.barrier()
-		j.kill(2)
 
-		// The meeting stays open for rank 2 until the late process has had its answer.
-		// A late rank 0 must be first, to have the rendezvous.
-		var calls sync.WaitGroup
-		var refusal error
-		refused := make(chan struct{})
-		calls.Go(func() {
-			defer close(refused)
-			_, refusal = late.Heal(j.ctx)
-		})
-		j.each(func(rank int, m *lbcomm.Manager) {
-			var err error
-			if rank == 2 || rank == hung {
-				<-refused
-			}
-			if m == nil {
-				j.managers[rank], err = lbcomm.Init(j.ctx, j.config(rank))
-			} else {
-				j.managers[rank], err = m.Heal(j.ctx)
-			}
-			if assert.NoError(t, err) {
-				assert.Equal(t, []int{2}, j.managers[rank].Replaced())
-			}
-		})
-		calls.Wait()
-		assert.Equal(t, []int{hung}, blamedBy(t, refusal, engine.ErrInvalid))
-		assert.ErrorContains(t, refusal, "is of generation 0, and the job has gone on to generation 1")
+		_, err := late.Heal(j.ctx)
+		assert.Equal(t, []int{hung}, blamedBy(t, err, engine.ErrInvalid))
+		assert.ErrorContains(t, err, "is of generation 0, and the job has gone on")
+		_, err = late.Shrink(j.ctx)
+		assert.Equal(t, []int{hung}, blamedBy(t, err, engine.ErrInvalid))
 		assert.NoError(t, late.Close())
+		j.barrier()
 	}
 }
 

@@ -1,6 +1,7 @@
 package comm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -21,7 +22,7 @@ func (c *Comm) Generation() int { return c.member.job.Generation.Number }
 func (c *Comm) CheckHeal() error { return c.member.job.CheckRejoin() }
 
 // Heal returns the next generation of c's world, which came from Init. The other survivors call it
-// too, and the restarted ranks call Init, all with the same setUp. It leaves the old world as it is.
+// too, and the restarted ranks call Init, all with the same setUp. The old world stays open, but cannot shrink.
 func (c *Comm) Heal(ctx context.Context, setUp SetUp) (*Comm, error) {
 	m := c.member
 	m.healing.Lock()
@@ -31,13 +32,41 @@ func (c *Comm) Heal(ctx context.Context, setUp SetUp) (*Comm, error) {
 	}
 	ctx, cancel := limit(ctx, m.config.Timeout)
 	defer cancel()
-	job, err := m.job.Rejoin(ctx, m.job.Generation)
+	job, err := m.rejoin(ctx)
 	if err != nil {
-		return nil, m.explainAbsence(startError(HealOp, err))
+		return nil, err
 	}
 	world, err := m.onward(HealOp).enterGeneration(ctx, job, m.job.Generation, setUp)
-	m.healed = err == nil
-	return world, err
+	if err != nil {
+		return nil, err
+	}
+	m.healed = true
+	m.endpoint.AnnounceHealed()
+	return world, nil
+}
+
+// rejoin meets the job's ranks again, unless it learns that they have healed without this process.
+func (m *member) rejoin(ctx context.Context) (*bootstrap.Job, error) {
+	if err := m.checkCurrent(HealOp); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(m.endpoint.Healed(), cancel)()
+	job, err := m.job.Rejoin(ctx, m.job.Generation)
+	if err != nil {
+		return nil, cmp.Or(m.checkCurrent(HealOp), m.explainAbsence(startError(HealOp, err)))
+	}
+	return job, nil
+}
+
+// checkCurrent refuses a recovery in a world that has been healed, which would split the job in two.
+func (m *member) checkCurrent(op string) error {
+	if m.endpoint.Healed().Err() == nil {
+		return nil
+	}
+	const text = "rank %d is of generation %d, and the job has gone on to a later one"
+	return fault.New(fault.Invalid, []int{m.rank}, text, m.rank, m.job.Generation.Number).In(op, 0).On("")
 }
 
 // enterGeneration is enter for a job that may be healing, whose ranks meet again if they lose one.
@@ -80,7 +109,7 @@ func (m *member) explainAbsence(err error) error {
 		text += "; the job had lost " + fault.RankList(lost)
 	}
 	if len(left) > 0 {
-		text += "; " + fault.RankList(left) + " had closed, and so may have finished, or healed without this process"
+		text += "; " + fault.RankList(left) + " had closed, and so may have finished"
 	}
 	return fault.New(f.Kind, missing, "%s", text).Because(f.Cause).In(HealOp, 0).On("")
 }

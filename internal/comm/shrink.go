@@ -22,6 +22,10 @@ func (c *Comm) Shrink(ctx context.Context, option Option) (*Comm, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := c.member.checkCurrent(op); err != nil {
+		_ = group.Release() // it has sent nothing
+		return nil, err
+	}
 	var living roster
 	var transports []transportChoice
 	for _, s := range survivors {

@@ -70,6 +70,26 @@ func TestSurvivorKeepsItsRankFromADuplicate(t *testing.T) {
 	}
 }
 
+func TestSurvivorOfAnEarlierGenerationIsTurnedAway(t *testing.T) {
+	for late := range 2 {
+		ctx, cancel := context.WithCancel(testkit.Context(t))
+		point := Named{Name: uuid.NewString()}
+		meetings := []Meeting{survivor(point, 0, 3), survivor(point, 1, 3)}
+		meetings[late].Self.Past.Number--
+		outcomes := []<-chan *Error{attend(ctx, meetings[0]), attend(ctx, meetings[1])}
+		if late == 0 { // whose meeting ends, so that the others can have theirs
+			assert.True(t, (<-outcomes[1]).Again)
+		}
+		refusal := <-outcomes[late]
+		assert.Equal(t, []any{fault.Invalid, []int{late}}, []any{refusal.Kind, refusal.Ranks})
+		assert.ErrorContains(t, refusal, "is of generation 3, and the job has gone on to generation 4")
+		cancel()
+		if late == 1 {
+			assert.Equal(t, fault.Aborted, (<-outcomes[0]).Kind)
+		}
+	}
+}
+
 func TestRestartedCoordinatorMeetsAgainAfterALoss(t *testing.T) {
 	ctx, point := testkit.Context(t), Named{Name: uuid.NewString()}
 	restarted := attend(ctx, meeting(point, 0, 3))

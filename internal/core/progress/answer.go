@@ -15,6 +15,10 @@ import (
 type healthHandler Endpoint
 
 func (h *healthHandler) Failed(comm uint64, f *fault.Fault) {
+	if comm == healedID {
+		h.noteHealed()
+		return
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if g := h.groupsByID[comm]; g != nil {

@@ -46,6 +46,8 @@ type Endpoint struct {
 	stopStatus func()
 	backoff    backoff.Backoff
 	tracer     *trace.Recorder // nil unless the job is traced; set before the user's first call
+	healed     context.Context
+	noteHealed context.CancelFunc
 
 	mu          sync.Mutex
 	groups      map[uint32]*Group // by context
@@ -80,6 +82,7 @@ const (
 func New(job *bootstrap.Job, options Options) (*Endpoint, *Group) {
 	e := &Endpoint{job: job, groups: make(map[uint32]*Group), groupsByID: make(map[uint64]*Group), dropped: make(drops)}
 	e.wakeWaiter, e.wakeBackground = make(chan struct{}, 1), make(chan struct{}, 1)
+	e.healed, e.noteHealed = context.WithCancel(context.Background())
 	e.takeOver = time.NewTimer(takeOverAfter)
 	e.links = link.NewTable(job, (*linkOwner)(e), options.Logger)
 	e.monitor = health.New(job.Rank, len(job.Peers), e.links.DialHealth, (*healthHandler)(e))
