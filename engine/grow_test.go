@@ -279,6 +279,31 @@ func TestGrowLosesARankAndTheShrunkCommunicatorGrows(t *testing.T) {
 	assert.NoError(t, errors.Join(job[0].Wait(ctx), job[2].Wait(ctx)))
 }
 
+func TestGrowThatIsCancelledInTheMeetingSaysSo(t *testing.T) {
+	t.Parallel()
+	ctx, addr := testkit.Context(t), growAddr(t)
+	logger, arrived := arrivals()
+	cancelled, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		for range 3 {
+			<-arrived
+		}
+	}()
+	require.NoError(t, engine.RunLocal(ctx, 3, engine.Config{Token: growToken, Logger: logger}, func(ctx context.Context, world *engine.Comm) error {
+		own := ctx
+		if world.Rank() == 1 {
+			own = cancelled
+		}
+		_, err := world.Grow(own, addr, 1)
+		assert.ErrorIs(t, err, engine.ErrAborted)
+		if world.Rank() == 1 {
+			assert.ErrorIs(t, err, context.Canceled)
+		}
+		return world.Barrier(ctx)
+	}))
+}
+
 func TestFailedGrowExcusesNoLaterDeparture(t *testing.T) {
 	t.Parallel()
 	addr := growAddr(t)

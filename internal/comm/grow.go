@@ -62,10 +62,15 @@ func (c *Comm) Grow(ctx context.Context, addr string, n int, option Option) (*Co
 	defer context.AfterFunc(control.Alive(), func() { abandon(c.asMeetingError(control.Err())) })()
 	id := max(1, c.member.job.ID.ID()^uint32(c.group.ID()))
 	world, err := a.grow(meeting, bootstrap.Growth{Newcomers: n, ID: id})
-	if err != nil {
-		return nil, control.group.Fail(c.inWorldRanks(fault.OfError(c.Rank(), err)), growOp)
+	if err == nil {
+		return world, nil
 	}
-	return world, nil
+	err = control.group.Fail(c.inWorldRanks(fault.OfError(c.Rank(), err)), growOp)
+	// A peer's account of this rank's cancellation may have come first, and has lost the cause.
+	if f := fault.OfError(c.member.rank, err); f.Kind == fault.Aborted && errors.Is(ctx.Err(), context.Canceled) {
+		err = f.Because(context.Canceled).In(growOp, 0).On(c.settings.name)
+	}
+	return nil, err
 }
 
 // beginGrow checks the arguments, and returns a duplicate of c that may fail in c's stead.
