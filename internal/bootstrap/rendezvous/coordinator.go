@@ -69,13 +69,21 @@ func coordinate(ctx context.Context, m Meeting) (own net.Conn, wait func(), err 
 	c.newcomers.first = c.size - m.Newcomers
 	// Connections outlive ctx by grace, to carry the news of its end.
 	live, hangUp := context.WithCancel(context.WithoutCancel(ctx))
+	// Rank 0 registers first. Otherwise the others could end the meeting, and it would not hear why.
+	hosted := make(chan struct{})
 	id := m.Point.id()
 	c.gate = &socket.Gate{
 		Token: m.Token,
 		Expected: func(claim handshake.Claim) bool {
 			return claim.Job == id && claim.Purpose == m.purpose() && (claim.To == m.Instance || claim.To == 0 || m.Instance == 0)
 		},
-		Admit:  func(conn net.Conn, _ handshake.Claim) { c.readRequests(live, conn) },
+		Admit: func(conn net.Conn, _ handshake.Claim) {
+			select {
+			case <-hosted:
+			case <-live.Done():
+			}
+			c.readRequests(live, conn)
+		},
 		Logger: m.Logger, HandshakeLimit: m.HandshakeLimit,
 	}
 	closeListeners, err := m.Point.open(func(l net.Listener) {
@@ -99,6 +107,8 @@ func coordinate(ctx context.Context, m Meeting) (own net.Conn, wait func(), err 
 	})
 	c.group.Go(func() {
 		defer hangUp()
+		c.handle(<-c.events)
+		close(hosted)
 		outcome := c.run(live, m)
 		close(c.decided)
 		c.closeListeners()
@@ -125,13 +135,10 @@ func (c *coordinator) readRequests(ctx context.Context, conn net.Conn) {
 }
 
 func (c *coordinator) run(ctx context.Context, m Meeting) reply {
-	warnTimer := m.warningTimer()
-	var warning, graceEnds, surplusDue <-chan time.Time
+	warning := m.warningTimer()
+	var graceEnds, surplusDue <-chan time.Time
 	awaitSurplus := m.Newcomers > 0
 	for c.contacts < c.size {
-		if c.roster[0] != nil { // or this rank would warn of itself
-			warning = warnTimer
-		}
 		select {
 		case e := <-c.events:
 			urgent := c.handle(e)
@@ -171,7 +178,7 @@ func (c *coordinator) run(ctx context.Context, m Meeting) reply {
 func (c *coordinator) handle(e event) (urgent bool) {
 	g := e.from
 	switch {
-	case g.entry == nil && e.Register != nil && e.Register.Visiting && (!c.healing || c.planned || c.roster[0] == nil):
+	case g.entry == nil && e.Register != nil && e.Register.Visiting && (!c.healing || c.planned):
 		_ = g.conn.Close() // it may be of another job, which must not disturb this one
 	case g.entry == nil:
 		if e.err == nil && e.Register != nil && c.accepts(e.Register) {

@@ -123,6 +123,22 @@ func TestRestartedCoordinatorOutlastsALateOne(t *testing.T) {
 	assert.True(t, (<-restarted).Again)
 }
 
+func TestCoordinatorHearsOfAFailureThatPrecedesItsRegistration(t *testing.T) {
+	ctx, point := testkit.Context(t), Named{Name: uuid.NewString()}
+	host, other := survivor(point, 0, 3), survivor(point, 1, 3)
+	own, wait, err := coordinate(ctx, host)
+	require.NoError(t, err)
+	defer wait()
+	conn, failed := search(ctx, other)
+	require.Nil(t, failed)
+	_, err = conn.Write(encode(request{Register: &other.Self}))
+	require.NoError(t, err)
+	conn.Close()
+	_, failed = host.exchange(ctx, own)
+	require.NotNil(t, failed)
+	assert.Equal(t, []any{[]int{1}, true}, []any{failed.Ranks, failed.Again})
+}
+
 func TestRestartedRankThatIsCancelledIsOneMoreLoss(t *testing.T) {
 	ctx, point := testkit.Context(t), Named{Name: uuid.NewString()}
 	first := attend(ctx, survivor(point, 0, 4))
