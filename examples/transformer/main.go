@@ -10,7 +10,8 @@
 //
 //	go run ./cmd/lbcomm run -n 4 --restarts 1 ./examples/transformer -kill 2
 //
-// The model is in block.go, layers.go and model.go, and a training step in session.go.
+// The model is in block.go, layers.go and model.go, a training step in session.go, and the
+// recovery in runAs and restore.go.
 package main
 
 import (

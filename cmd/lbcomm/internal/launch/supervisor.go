@@ -101,7 +101,7 @@ func supervise(p plan, signals <-chan os.Signal) (status int) {
 	}
 	defer budget.close()
 	s := &supervisor{job: p.Job, executable: executable, signals: signals, asking: make(chan struct{}, 1), budget: budget, decisions: make(chan decision)}
-	s.processes.apart = p.Job.Restarts > 0
+	s.processes.apart = p.Restarts > 0
 	s.restarting, s.stopRestarting = context.WithCancel(context.Background())
 	defer s.stopRestarting()
 	startErr := s.startRanks()
