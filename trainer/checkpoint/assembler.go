@@ -229,11 +229,7 @@ func (a *assembler) compareCopies() error {
 			if !a.spares[t] {
 				continue
 			}
-			var sum checksum
-			err := a.readAll(t.mine, &a.sent, func(_ interval, data []byte) error {
-				sum.add(data)
-				return nil
-			})
+			sum, err := a.checksumOf(t.mine, &a.sent)
 			if err != nil {
 				return err
 			}

@@ -82,6 +82,13 @@ func (c *collective) setWhole(entries []*entry, whole bool) {
 	}
 }
 
+// share records that all holders of t mean the same by its name, whichever trainers they are in.
+func (c *collective) share(t *tensor) {
+	if t.mine != nil {
+		c.validity().Share(t.Name, len(t.holders.ranks))
+	}
+}
+
 // fillEntries is a transfer in which write writes the entries. Their variables change only
 // once that has succeeded on all ranks.
 func (c *collective) fillEntries(entries []*entry, write func() error) error {
@@ -149,6 +156,15 @@ func (c *collective) readAll(e *entry, b *buffer, use func(in interval, data []b
 		}
 	}
 	return nil
+}
+
+// checksumOf returns the checksum of all that this rank holds of an entry.
+func (c *collective) checksumOf(e *entry, b *buffer) (sum checksum, err error) {
+	err = c.readAll(e, b, func(_ interval, data []byte) error {
+		sum.add(data)
+		return nil
+	})
+	return sum, err
 }
 
 // exchange sends out[r] to each rank r of c.data, and returns what each has sent. T holds no pointers.

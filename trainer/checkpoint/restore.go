@@ -25,7 +25,15 @@ const restoreOp = "checkpoint.Restore"
 // apart. Restore takes the latest step of which the survivors hold everything, and fills the ranks
 // at other steps too. So ranks that must stand at one step pass a count under one name, and a rank
 // whose state is halfway between two steps passes a [Torn] mark. Copies of one step that differ
-// are never used: the error is then [engine.ErrMismatch] as well as [ErrNoCopy].
+// are never used: the error is then [engine.ErrMismatch] as well as [ErrNoCopy]. What differs from
+// rank to rank, such as a seed, needs a name for each rank.
+//
+// Trainers that stand at one step with different content are each restored from their own ranks.
+// A whole trainer at another step is overwritten only if a [Save] on m.World() has shown that the
+// trainers are replicas. Those with models of their own should put their index in all names.
+//
+// Restore takes the survivors' entries as they are. For entries that they have made anew since
+// Heal, such as an optimizer, use [RestoreFrom].
 //
 // If another rank dies during Restore or Load, heal and restore again. A rank that has not been
 // filled completely is filled then, though Replaced no longer lists it.
@@ -87,18 +95,39 @@ func (r *restorer) run(s, old State) error {
 	if err := r.checkComparable(); err != nil {
 		return err
 	}
+	if err := r.checkValues(); err != nil {
+		return err
+	}
 	var first error
 	for sources := range candidates(r.standings) {
-		copies, err := r.verify(sources)
-		if err == nil {
-			return r.fill(copies, sources[r.comm.Rank()])
-		}
-		if !errors.Is(err, ErrNoCopy) {
+		err := r.takeFrom(sources)
+		// After copies that differ, those of an earlier step might only be too few to show it.
+		if !errors.Is(err, ErrNoCopy) || errors.Is(err, engine.ErrMismatch) {
 			return err
 		}
 		first = cmp.Or(first, err)
 	}
 	return cmp.Or(first, r.noCopy(nil, "no rank has a whole state"))
+}
+
+// takeFrom fills the ranks from the sources, or returns ErrNoCopy and changes nothing.
+func (r *restorer) takeFrom(sources []bool) error {
+	apart := r.mayHaveOwnModels()
+	if apart {
+		if err := r.checkTrainers(sources); err != nil {
+			return err
+		}
+	}
+	copies, err := r.verify(sources)
+	if err == nil {
+		return r.fill(copies, sources[r.comm.Rank()])
+	}
+	if apart && errors.Is(err, ErrNoCopy) && errors.Is(err, engine.ErrMismatch) {
+		if err := r.takeWithinTrainers(sources); !errors.Is(err, ErrNoCopy) {
+			return err
+		}
+	}
+	return err
 }
 
 // survey finds what the ranks want, and where each stands.
@@ -109,7 +138,7 @@ func (r *restorer) survey(kept contents) (err error) {
 	}
 	wanted := byName(r.names)
 	held := slices.DeleteFunc(slices.Clone(kept.entries), func(e *entry) bool { return wanted[e.Name] == nil })
-	own := standing{Trainer: r.trainer, Unfit: r.unfitness(held, kept.torn)}
+	own := standing{Trainer: r.trainer, Shared: r.namesAreShared(), Unfit: r.unfitness(held, kept.torn)}
 	if own.Unfit == "" {
 		r.held, own.Counts = held, countsOf(held)
 	}
@@ -117,6 +146,11 @@ func (r *restorer) survey(kept contents) (err error) {
 		return err
 	}
 	r.standings, err = lbcomm.AllGather(r.ctx, r.comm, own)
+	if err == nil && r.areReplicas() { // the new ranks may outlive those that know it
+		for _, t := range r.names {
+			r.share(t)
+		}
+	}
 	return err
 }
 

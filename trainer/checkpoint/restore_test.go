@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,6 +55,16 @@ func replicaAt(step int) *replica {
 // state has the step under a name that all stages share.
 func (p *replica) state(stage int) State {
 	return State{"step": &p.step, fmt.Sprint("stage", stage): State{"weight": p.weight, "history": &p.history}}
+}
+
+// replacedOf returns the ranks that are at step 0.
+func replacedOf(steps []int) (replaced []int) {
+	for rank, step := range steps {
+		if step == 0 {
+			replaced = append(replaced, rank)
+		}
+	}
+	return replaced
 }
 
 // testRestoreAmongLayouts has the ranks that hold the old state be some of those that get the new.
@@ -140,15 +151,9 @@ func TestRestoreTakesTheLatestStepThatIsWhole(t *testing.T) {
 		{[6]int{4, 4, 4, 0, 0, 0}, none},
 		{[6]int{0, 0, 0, 0, 0, 0}, none},
 	} {
-		var replaced []int
-		for rank, step := range c.steps {
-			if step == 0 {
-				replaced = append(replaced, rank)
-			}
-		}
 		onRanks(t, len(c.steps), func(r *rank) {
 			p, want := replicaAt(c.steps[r.me]), c.want
-			err := r.restore(p.state(r.me/3), replaced...)
+			err := r.restore(p.state(r.me/3), replacedOf(c.steps[:])...)
 			if want == none {
 				r.refused(err, ErrNoCopy, "no copy of the state has survived")
 				assert.NotErrorIs(r, err, engine.ErrPeerLost, "a program would heal again and again")
@@ -189,6 +194,82 @@ func TestRestoreRefusesCopiesThatDiffer(t *testing.T) {
 			assert.ErrorIs(r, err, engine.ErrMismatch)
 		})
 	}
+}
+
+// An integer that belongs to the rank must not pass for a count of steps. Rank 3 is replaced.
+func TestRestoreRefusesValuesThatDifferByRank(t *testing.T) {
+	onRanks(t, 4, func(r *rank) {
+		for _, steps := range [][4]int{{4, 4, 4, 0}, {5, 4, 4, 0}, {5, 5, 4, 0}} {
+			p, seed, text := replicaAt(steps[r.me]), 100+r.me, fmt.Sprint(r.me)
+			for _, s := range []State{
+				{"model": p.state(0), "own": &seed},
+				{"model": p.state(0), "own": &text},
+				{"step": &p.step, "history": &p.history, "own": &seed},
+			} {
+				err := r.restore(s, 3)
+				r.refused(err, ErrNoCopy, `"own"`)
+				assert.ErrorIs(r, err, engine.ErrMismatch)
+			}
+			assert.Equal(r, []any{replicaAt(steps[r.me]), 100 + r.me, fmt.Sprint(r.me)}, []any{p, seed, text})
+		}
+	})
+}
+
+// Two trainers of two ranks use the same names. Step 0 marks a rank that is replaced.
+func TestRestoreKeepsTrainersApart(t *testing.T) {
+	onRanks(t, 4, func(r *rank) {
+		for _, c := range []struct {
+			steps    [4]int
+			replicas bool
+			want     int
+			refusal  string
+		}{
+			{steps: [4]int{4, 4, 4, 0}, want: 4},
+			{steps: [4]int{0, 4, 0, 4}, want: 4},
+			{steps: [4]int{5, 4, 4, 0}, want: 4},
+			{steps: [4]int{5, 5, 4, 0}, refusal: "trainer 1 is not at the others' step"},
+			{steps: [4]int{4, 5, 0, 0}, replicas: true, want: 5},
+		} {
+			at := func(step int) *replica {
+				p := replicaAt(step)
+				if !c.replicas {
+					p.weight.Set(0, 0, float32(r.me/2))
+				}
+				return p
+			}
+			p, restorer := at(c.steps[r.me]), r.heal(replacedOf(c.steps[:])...)
+			restorer.trainer = r.me / 2
+			err := restorer.run(p.state(0), nil)
+			if c.refusal == "" {
+				require.NoError(r, err)
+			} else {
+				r.refused(err, ErrNoCopy, c.refusal)
+			}
+			assert.Equal(r, at(cmp.Or(c.want, c.steps[r.me])), p, c.steps)
+		}
+
+		// Rank 3's rows are left only in the other trainer, whose model is another.
+		trainer, err := r.comm.Split(r.ctx, r.me/2, 0)
+		require.NoError(r, err)
+		g := (&rank{t, r.ctx, trainer, trainer.Rank()}).grid(2)
+		restorer := r.heal(3)
+		restorer.trainer = r.me / 2
+		r.refused(restorer.run(State{"stage0.weight": r.dist(g, 4, 3, byRows, r.me/2)}, nil), ErrNoCopy, "different copies")
+	})
+}
+
+// Each rank is a trainer. In the end none is left of those that have saved.
+func TestSaveShowsThatTrainersAreReplicas(t *testing.T) {
+	dir := t.TempDir()
+	onRanks(t, 3, func(r *rank) {
+		require.NoError(r, r.save(dir, replicaAt(1).state(0)))
+		for _, steps := range [][3]int{{0, 2, 3}, {4, 0, 0}, {0, 6, 5}} {
+			p, restorer := replicaAt(steps[r.me]), r.heal(replacedOf(steps[:])...)
+			restorer.trainer = r.me
+			require.NoError(r, restorer.run(p.state(0), nil))
+			assert.Equal(r, replicaAt(slices.Max(steps[:])), p)
+		}
+	})
 }
 
 func TestTornStateIsNeitherCopiedNorSaved(t *testing.T) {

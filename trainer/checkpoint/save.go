@@ -38,6 +38,11 @@ func save(ctx context.Context, comm *engine.Comm, dir string, s State, fsys file
 			return err
 		}
 		c.setWhole(own.entries, true) // also in a replacement that the program has filled by itself
+		for _, tasks := range plan {
+			for _, t := range tasks {
+				c.share(t.tensor)
+			}
+		}
 		return nil
 	})
 }

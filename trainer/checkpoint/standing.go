@@ -14,15 +14,18 @@ import (
 // A standing is what a rank tells the others at the start of a Restore.
 type standing struct {
 	Trainer int
+	Shared  bool             // all holders of its names are known to mean the same by them
 	Unfit   string           // why the rank has no copies to give; empty if it has
 	Counts  map[string]int64 // the integers of its state, which tell one step from another
 }
+
+func (e *entry) isCount() bool { return e.value != nil && e.value.codec == nil && !e.Type.IsFloat() }
 
 func countsOf(entries []*entry) map[string]int64 {
 	counts := map[string]int64{}
 	for _, e := range entries {
 		switch v := e.value; {
-		case v == nil || v.codec != nil || e.Type.IsFloat():
+		case !e.isCount():
 		case v.variable.CanInt():
 			counts[e.Name] = v.variable.Int()
 		default:
