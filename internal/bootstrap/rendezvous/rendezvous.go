@@ -89,9 +89,10 @@ func Join(ctx context.Context, m Meeting) (*Table, *Error) {
 		}
 		table, err := m.exchange(ctx, conn)
 		// A rank that was not welcomed cannot tell whether the job is healing. It has just come too late.
-		if err == nil || !errors.Is(err, errUnwelcomed) || !socket.Pause(ctx, pauses.next()) {
+		if err == nil || !errors.Is(err, errUnwelcomed) {
 			return table, err
 		}
+		socket.Pause(ctx, pauses.next()) // if ctx ends, search says so
 	}
 }
 

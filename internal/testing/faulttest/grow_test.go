@@ -17,6 +17,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/jobenv"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 // A growth is a round in which a process dies while the job grows, or just after. The
@@ -66,8 +67,7 @@ func (g growth) play(r *rank) {
 	r.meet()
 	g.checkBlame(r, err, grown != nil)
 
-	members := r.allBut(g.victim)
-	members = slices.DeleteFunc(members, func(rank int) bool { return rank >= g.members })
+	members := slices.DeleteFunc(r.allBut(g.victim), func(rank int) bool { return rank >= g.members })
 	if old != nil && g.victim < g.members {
 		r.blames(old.Barrier(r.ctx), engine.ErrPeerLost, g.victim)
 		old = r.keep(old.Shrink(r.ctx))
@@ -84,7 +84,11 @@ func failedGrow(member int) string { return fmt.Sprint("Grow has failed on ", me
 // attempt calls Grow or Join. A newcomer cannot know that it has missed the meeting, so it is called off then.
 func (g growth) attempt(r *rank, old *engine.Comm) (*engine.Comm, error) {
 	if old != nil {
-		ctx, cancel := context.WithTimeout(r.ctx, meetingTimeout)
+		timeout := r.meetingTimeout()
+		if g.victim < g.members { // whose death must end the meeting
+			timeout = testkit.Deadline
+		}
+		ctx, cancel := context.WithTimeout(r.ctx, timeout)
 		defer cancel()
 		grown, err := old.Grow(ctx, r.config.Addr, r.size-g.members)
 		if err != nil {

@@ -353,8 +353,8 @@ func (h *healer) healLate() {
 	require.ErrorAs(h, err, new(*engine.OpError))
 }
 
-// meetingTimeout ends a meeting to which a process never comes.
-const meetingTimeout = 2 * time.Second
+// meetingTimeout ends a meeting to which a process never comes. The others must have come by then.
+func (r *rank) meetingTimeout() time.Duration { return time.Duration(r.size) * 700 * time.Millisecond }
 
 // drawUnreplaced kills a rank for good, so that Heal must time out, and the survivors shrink.
 func drawUnreplaced(j *job, random *rand.Rand) func(*rank) {
@@ -372,7 +372,7 @@ func drawUnreplaced(j *job, random *rand.Rand) func(*rank) {
 		r.blames(r.addUntilFailure(m.World()), engine.ErrPeerLost, victim)
 		r.meet()
 
-		ctx, cancel := context.WithTimeout(r.ctx, meetingTimeout)
+		ctx, cancel := context.WithTimeout(r.ctx, r.meetingTimeout())
 		defer cancel()
 		_, err = m.Heal(ctx)
 		r.blames(err, context.DeadlineExceeded, victim)
