@@ -19,6 +19,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch._C._distributed_c10d import PrefixStore, TCPStore  # as torch.distributed has them, but with types
 
 LAYERS, WIDTH, HEADS, CONTEXT, BATCH, VOCABULARY = 4, 64, 4, 32, 32, 86
 STEPS, SAVE_EVERY = 20, 5
@@ -54,8 +55,8 @@ def die() -> None:
 def join(restarts: int) -> None:
     """The agent's store outlives a restart, so a prefix keeps the ranks from reading their predecessors' addresses."""
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), size)
-    dist.init_process_group("gloo", store=dist.PrefixStore(f"restart {restarts}", store), rank=rank, world_size=size)
+    store = TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), size)
+    dist.init_process_group("gloo", store=PrefixStore(f"restart {restarts}", store), rank=rank, world_size=size)
 
 
 def train(checkpoint: Path, victim: int) -> None:
