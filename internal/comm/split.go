@@ -3,6 +3,7 @@ package comm
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -65,6 +66,9 @@ func (c *Comm) split(ctx context.Context, op, suffix string, color, key int, opt
 		if f != nil {
 			err = c.group.Fail(f, op)
 		}
+	}
+	if err != nil && color != NoColor && !errors.Is(err, fault.ErrClosed) {
+		group.FailElsewhere(fault.OfError(c.member.rank, err))
 	}
 	if err != nil || color == NoColor {
 		_ = group.Release() // it has sent nothing

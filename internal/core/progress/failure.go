@@ -113,6 +113,13 @@ func (g *Group) Abort(f *fault.Fault) {
 	g.e.announce()
 }
 
+// FailElsewhere is Abort for a reserved group whose split has failed on this rank. It may have
+// succeeded on others, which would otherwise blame this rank for having closed the group.
+func (g *Group) FailElsewhere(f *fault.Fault) {
+	g.e.monitor.Announce(g.ID(), f)
+	g.e.flushNews()
+}
+
 // Fail is Abort, and returns the group's error as that of the named operation.
 func (g *Group) Fail(f *fault.Fault, op string) error {
 	g.e.mu.Lock()

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/trainer/checkpoint"
 )
 
@@ -78,6 +80,29 @@ func TestFirstCausePassesDownAPipeline(t *testing.T) {
 		if r.me > 1 {
 			assert.ErrorIs(r, err, engine.ErrPeerLost)
 		}
+	})
+}
+
+// A Dup that is cut short may yet succeed on some ranks, whose new communicator then lacks the others.
+func TestBrokenSplitFailsWhatItHasMade(t *testing.T) {
+	job{size: 5}.onBoth(t, func(r *rank) {
+		for round := range slices.Max(testkit.Cases([]int{10}, 100)) {
+			c := r.dup("c")
+			if r.me == 2 {
+				time.AfterFunc(time.Duration(round%10)*100*time.Microsecond, func() { c.Abort(nil) })
+			}
+			var err error
+			for err == nil {
+				var child *engine.Comm
+				child, err = c.Dup(r.ctx)
+				if err == nil {
+					err = r.keep(child, nil).Barrier(r.ctx)
+				}
+			}
+			r.blames(err, engine.ErrAborted, 2)
+			assert.NotErrorIs(r, err, engine.ErrPeerLost)
+		}
+		r.meet()
 	})
 }
 
