@@ -32,6 +32,8 @@ type stream interface {
 	// how many the peer is not known to have, those included.
 	Backlog() (unsent, unacknowledged int)
 	Shutdown() bool
+	// StopWriting makes the next answer of Backlog final.
+	StopWriting()
 	Close()
 }
 
@@ -249,6 +251,7 @@ func (l *Link) Shutdown() bool { return l.Flush() && (l.broken || l.stream.Shutd
 
 // Close implements transport.Link.
 func (l *Link) Close() {
+	l.stream.StopWriting()
 	l.Progress()
 	l.closed = true
 	l.stream.Close()

@@ -50,6 +50,7 @@ func (s *trickle) Write(head, body []byte) (int, error) {
 func (s *trickle) Arm(bool)            {}
 func (s *trickle) Backlog() (_, _ int) { return 0, 0 }
 func (s *trickle) Shutdown() bool      { s.ended = true; return true }
+func (s *trickle) StopWriting()        {}
 func (s *trickle) Close()              {}
 
 func randomFrames(seed uint64, count int) []transport.Frame {

@@ -37,8 +37,14 @@ func (n *Network) Open(conn net.Conn) (*Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newLink(socket), nil
+	return newLink(bareStream{socket}), nil
 }
+
+// A bareStream is a socket that the rank reads and writes itself.
+type bareStream struct{ *sys.Socket }
+
+// StopWriting has nothing to do, since no write outlasts its call.
+func (bareStream) StopWriting() {}
 
 // Close releases the Network, after its links.
 func (n *Network) Close() {

@@ -6,6 +6,7 @@ import (
 	"math"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/lbcomm/lbcomm/internal/core/link/transport"
 	"github.com/lbcomm/lbcomm/internal/sys"
@@ -76,6 +77,7 @@ func (p *pump) transmit() {
 			p.mu.Lock()
 			p.writing, p.writeErr = p.writing-n, err
 		}
+		p.changed.Broadcast()
 	}
 	p.notifyLocked()
 	p.mu.Unlock()
@@ -152,6 +154,18 @@ func (p *pump) Shutdown() bool {
 	p.ending = true
 	p.changed.Broadcast()
 	return p.readErr != nil && p.out.Len() == 0 || p.writeErr != nil
+}
+
+// StopWriting waits for a write under way to be counted. The peer may have had its bytes, and closed, before that.
+func (p *pump) StopWriting() {
+	if p.bare().SetWriteDeadline(time.Now()) != nil {
+		return // the connection is closed
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.writing > 0 && p.writeErr == nil {
+		p.changed.Wait()
+	}
 }
 
 func (p *pump) Close() {

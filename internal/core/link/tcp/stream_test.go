@@ -117,6 +117,46 @@ func TestShutdownIsUnfinishedWhileThePeerDoesNotRead(t *testing.T) {
 	})
 }
 
+// A lateWriter returns from a Write that has succeeded only when something interrupts it.
+type lateWriter struct {
+	*net.TCPConn
+	interrupted context.Context
+	interrupt   func()
+}
+
+func (w lateWriter) Write(b []byte) (int, error) {
+	n, err := w.TCPConn.Write(b)
+	<-w.interrupted.Done()
+	return n, err
+}
+
+func (w lateWriter) SetWriteDeadline(t time.Time) error {
+	w.interrupt()
+	return w.TCPConn.SetWriteDeadline(t)
+}
+
+func (w lateWriter) Close() error {
+	w.interrupt()
+	return w.TCPConn.Close()
+}
+
+func TestWhatThePeerHasReadCountsAsSentOnceTheLinkHasClosed(t *testing.T) {
+	network, conns := NewNetwork(func() {}), connectedPair(t)
+	defer network.Close()
+	defer conns[1].Close()
+	interrupted, interrupt := context.WithCancel(testkit.Context(t))
+	defer interrupt()
+	l, err := network.Open(lateWriter{conns[0].(*net.TCPConn), interrupted, interrupt})
+	require.NoError(t, err)
+	require.True(t, l.Send(&transport.Frame{Header: transport.Header{Len: 100}, Payload: make([]byte, 100)}))
+	_, err = io.ReadFull(conns[1], make([]byte, l.Accepted()))
+	require.NoError(t, err)
+
+	l.Close()
+	sent, _ := l.Progress()
+	assert.Equal(t, l.Accepted(), sent)
+}
+
 func pause(ctx context.Context, t *testing.T) {
 	require.NoError(t, ctx.Err())
 	time.Sleep(100 * time.Microsecond)
