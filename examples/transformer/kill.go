@@ -12,12 +12,13 @@ import (
 )
 
 // fatalStep returns after how many more steps -kill ends this process, or -1 if it does not.
+// That is in the first half of the run, so that steps remain for the healed job.
 func (s *session[F]) fatalStep(m *lbcomm.Manager) int {
 	left := s.steps - s.optimizer.Steps()
 	if s.kill == nil || *s.kill != m.World().Rank() || m.Replaced() != nil || left < 2 {
 		return -1
 	}
-	return 1 + rand.IntN(left-1)
+	return 1 + rand.IntN(left/2)
 }
 
 // dieWithin kills this process at a random moment, with no chance to say goodbye to its peers.
