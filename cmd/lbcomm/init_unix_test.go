@@ -36,6 +36,7 @@ func TestRankThatNeverJoinsFailsInit(t *testing.T) {
 }
 
 func TestStatusOfARankInInit(t *testing.T) {
+	testkit.SkipUnlessSlow(t)
 	t.Parallel()
 	cmd := shell(t, "-n 2", "[ $LBCOMM_RANK = 1 ] && exec sleep 600; exec "+joiner(t))
 	cmd.Env = append(cmd.Env, "LBCOMM_WARN_AFTER=10ms")

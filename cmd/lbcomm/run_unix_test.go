@@ -179,6 +179,7 @@ until [ -s "$f" ] && ! kill -0 $(cat "$f") 2>/dev/null; do sleep 0.02; done
 }
 
 func TestFirstFailureStopsTheJob(t *testing.T) {
+	testkit.SkipUnlessSlow(t)
 	t.Parallel()
 	job := start(t, shell(t, "-n 4", afterRankOne(t, "exit 7")+`case $LBCOMM_RANK in
 0) echo $$; exit 9;;
@@ -198,6 +199,7 @@ func TestKilledRank(t *testing.T) {
 }
 
 func TestKeepGoing(t *testing.T) {
+	testkit.SkipUnlessSlow(t)
 	t.Parallel()
 	// Without the flag, the job would be stopped after two seconds.
 	got := finish(t, shell(t, "-n 2 --keep-going", afterRankOne(t, "exit 7")+"sleep 3; echo finished"))
@@ -227,6 +229,7 @@ func TestSecondInterruptKills(t *testing.T) {
 }
 
 func TestStatusAndKilledLauncher(t *testing.T) {
+	testkit.SkipUnlessSlow(t)
 	t.Parallel()
 	temp := t.TempDir()
 	cmd := tool(t, "run", "-n", "4", "./testdata/rank")
