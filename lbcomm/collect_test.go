@@ -12,6 +12,7 @@ import (
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/grid"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/lbcomm"
 )
 
@@ -47,6 +48,7 @@ func TestWhatNobodyCanReachIsFreed(t *testing.T) {
 
 // Rank 0 drops each communicator as it starts its last call on it.
 func TestCallsOutliveTheirLastHandle(t *testing.T) {
+	testkit.SkipUnlessSlow(t)
 	t.Parallel()
 	run(t, 2, func(r rank) {
 		dup := func() *engine.Comm {

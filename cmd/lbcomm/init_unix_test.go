@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 // joiner is a shell command that calls Init and uses the job.

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lbcomm/lbcomm/internal/cores"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 func TestNoDescendantIsLeft(t *testing.T) {
@@ -38,6 +39,7 @@ func TestNoDescendantIsLeft(t *testing.T) {
 }
 
 func TestUserSignalsReachHandlersAndKillNobody(t *testing.T) {
+	testkit.SkipUnlessSlow(t)
 	t.Parallel()
 	rank := filepath.Join(t.TempDir(), "rank")
 	const handler = "#!/bin/sh\nsleep 600 & trap 'echo saved; exit' USR1 USR2; echo $$; wait"

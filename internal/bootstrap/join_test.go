@@ -234,6 +234,7 @@ func TestBadOptionsFailAtOnce(t *testing.T) {
 }
 
 func TestSecondJobAtOneAddressFailsAndSparesTheFirst(t *testing.T) {
+	testkit.SkipUnlessSlow(t)
 	addrs := []string{freeAddr(t, "127.0.0.1")}
 	if socket.HasAbstract {
 		addrs = append(addrs, ranksOf(t, 1)[0].Addr)

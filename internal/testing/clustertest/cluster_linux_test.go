@@ -41,6 +41,9 @@ exec ip netns exec "$host" unshare --uts sh -c '
 `
 
 func newCluster(t *testing.T, hosts ...string) *cluster {
+	if !testkit.Race { // which CI runs without the slow cases
+		testkit.SkipUnlessSlow(t)
+	}
 	t.Parallel()
 	needs(t, "ip", "nsenter", "unshare")
 	c := &cluster{t: t, ctx: testkit.Context(t), dir: t.TempDir()}

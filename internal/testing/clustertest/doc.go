@@ -9,7 +9,7 @@
 //	LBCOMM_TEST_MPICH     MPICH's mpiexec; default mpiexec.hydra
 //	LBCOMM_TEST_SLURM     srun; slurmctld, slurmd and munged must be on the PATH; no default
 //	LBCOMM_TEST_TORCHRUN  torchrun; no default
-//	LBCOMM_TEST_SLOW      any value runs the tests that take several seconds
+//	LBCOMM_TEST_SLOW      must be set, to any value, unless the race detector is on
 //
 // The delayed link needs vde_switch and wirefilter, and the firewall nft.
 package clustertest

@@ -3,6 +3,7 @@
 package faulttest
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"maps"
@@ -16,10 +17,11 @@ import (
 	"time"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 var (
-	rounds    = flag.Int("rounds", len(scenarios), "how many rounds TestRandomFaults plays")
+	rounds    = flag.Int("rounds", 0, "how many rounds TestRandomFaults plays; by default, one of each scenario or a sample of those")
 	firstSeed = flag.Int("seed", 0, "the seed of its first round")
 )
 
@@ -58,7 +60,11 @@ func TestRandomFaults(t *testing.T) {
 	t.Parallel()
 	var mu sync.Mutex
 	delays := make(map[string][]time.Duration)
-	for seed := *firstSeed; seed < *firstSeed+*rounds; seed++ {
+	stride := 1
+	if *rounds == 0 && !testkit.Slow() && !testkit.Race {
+		stride = 5
+	}
+	for seed := *firstSeed; seed < *firstSeed+cmp.Or(*rounds, len(scenarios)); seed += stride {
 		turn, which := seed/len(scenarios), seed%len(scenarios)
 		s, j := scenarios[which], layouts[(turn+which)%len(layouts)]
 		t.Run(fmt.Sprint(seed, " ", s.name), func(t *testing.T) {
