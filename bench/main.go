@@ -21,13 +21,12 @@ import (
 	"io/fs"
 	"log"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 
+	"github.com/lbcomm/lbcomm/bench/internal/harness"
 	"github.com/lbcomm/lbcomm/internal/bytesize"
 )
 
@@ -48,16 +47,13 @@ type options struct {
 }
 
 func main() {
-	log.SetFlags(0)
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	o, err := parseFlags(os.Args[1:])
-	if err == nil {
-		err = run(ctx, o)
-	}
-	stop()
-	if err != nil {
-		log.Fatal("bench: ", err)
-	}
+	harness.Main("bench", func(ctx context.Context) error {
+		o, err := parseFlags(os.Args[1:])
+		if err != nil {
+			return err
+		}
+		return run(ctx, o)
+	})
 }
 
 func parseFlags(args []string) (options, error) {

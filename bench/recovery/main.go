@@ -18,14 +18,12 @@ import (
 	"fmt"
 	"log"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/lbcomm/lbcomm/bench/internal/harness"
@@ -74,14 +72,8 @@ func contenders() []contender {
 }
 
 func main() {
-	log.SetFlags(0)
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx)
-	stop()
-	if err != nil {
-		log.Fatal("recovery: ", err)
-	}
+	harness.Main("recovery", run)
 }
 
 func run(ctx context.Context) error {

@@ -25,13 +25,12 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"log"
 	"os"
-	"os/signal"
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
+
+	"github.com/lbcomm/lbcomm/bench/internal/harness"
 )
 
 const (
@@ -47,14 +46,8 @@ var (
 )
 
 func main() {
-	log.SetFlags(0)
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx)
-	stop()
-	if err != nil {
-		log.Fatal("training: ", err)
-	}
+	harness.Main("training", run)
 }
 
 func run(ctx context.Context) error {
