@@ -76,17 +76,30 @@ func (v *inverter[T]) traces(ctx context.Context) ([]float64, error) {
 		return traces, nil
 	}
 	for _, k := range v.packing.ownedBy(v.peers.Rank()) {
-		f, err := v.unpackAverage(k)
-		if err != nil {
-			return nil, err
-		}
-		diagonal, err := download(ctx, f.Matrix.Diagonal())
+		diagonal, err := v.diagonal(ctx, k)
 		if err != nil {
 			return nil, err
 		}
 		traces[k] = floats.Sum(diagonal)
 	}
 	return traces, engine.AllReduce(ctx, v.peers, traces, traces, engine.Sum)
+}
+
+// diagonal returns that of an average. No view can pick it from a packed triangle, so a device
+// unpacks the factor, which moves far less to the host than a download of the triangle would.
+func (v *inverter[T]) diagonal(ctx context.Context, k int) (diagonal []float64, _ error) {
+	if v.mem.stream != nil {
+		f, err := v.unpackAverage(k)
+		if err != nil {
+			return nil, err
+		}
+		return download(ctx, f.Matrix.Diagonal())
+	}
+	triangle, _ := v.average(k).Raw()
+	for rowLen := v.model[k/2].orders()[k%2]; rowLen > 0; rowLen-- {
+		diagonal, triangle = append(diagonal, triangle[0]), triangle[rowLen:]
+	}
+	return diagonal, nil
 }
 
 // unpackAverage returns factor k as Method.Decompose gets it, but for the damping.
