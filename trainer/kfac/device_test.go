@@ -13,6 +13,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
+	"github.com/lbcomm/lbcomm/internal/testing/fakegpu"
 	"github.com/lbcomm/lbcomm/internal/testing/gputest"
 	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
@@ -269,6 +270,31 @@ func TestDeviceMemoryIsGivenBackAndItsLackReachesAll(t *testing.T) {
 				}
 				inUse = machine.Counts().BytesInUse
 				assert.ErrorContains(t, checkpoint.Save(ctx, m.World(), dir, checkpoint.State{"kfac": p}), "has been freed")
+			}
+			return nil
+		})
+	})
+}
+
+func TestLackOfMemoryForADistLayerIsNoInvalidArgument(t *testing.T) {
+	gputest.UseFake(t)
+	const rows = 2048
+	const cols = fakegpu.Capacity * 3 / 8 / (4 * rows) // the weights and their gradient fit, and the whole copy does not
+	mode{2, lbcomm.SubgridConfig{Primary: 1}}.run(t, func(ctx context.Context, m *lbcomm.Manager) error {
+		return secondaryOnHost.with(m, func(s matrix.Stream) error {
+			layout := matrix.Layout{Rows: matrix.MC, Cols: matrix.MR}
+			weights, errWeights := matrix.NewDistOn[float32](s, m.TrainerGrid(), rows, cols, layout)
+			grad, errGrad := matrix.NewDistOn[float32](s, m.TrainerGrid(), rows, cols, layout)
+			if err := errors.Join(errWeights, errGrad); err != nil {
+				return err
+			}
+			layers := []kfac.Layer[float32]{{Name: "wide", Dist: &kfac.DistLayer[float32]{Weights: weights, WeightGrad: grad}}}
+			_, err := kfac.New(ctx, m, layers, kfac.Config{})
+			assert.NotErrorIs(t, err, engine.ErrInvalid)
+			assert.ErrorContains(t, err, `layer 0 "wide"`)
+			assert.ErrorContains(t, err, "out of memory")
+			if s != nil {
+				assert.ErrorIs(t, err, cuda.ErrOutOfMemory)
 			}
 			return nil
 		})

@@ -1,7 +1,6 @@
 package kfac
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,40 +29,43 @@ func distShape[T float](d *matrix.Dist[T]) (s shape) {
 	return s
 }
 
-// makeWhole gives a model-parallel layer whole matrices, through which the rest of this
-// package sees it. Weights and gradients share them, as they are never needed at once.
-func (l *Layer[T]) makeWhole(mem *memory, runsPasses bool) (err error) {
-	d := l.Dist
+// checkDist checks what only a model-parallel layer can get wrong.
+func (l Layer[T]) checkDist(stream matrix.Stream, runsPasses bool) error {
 	if len(l.weights())+len(l.grads()) > 0 {
 		return errors.New("it has both Dist and matrices of its own; want one or the other")
 	}
-	for _, part := range append(d.weights(), d.grads()...) {
+	for _, part := range append(l.Dist.weights(), l.Dist.grads()...) {
 		switch s := distShape(part); {
 		case max(s.rows, s.cols) > maxWidth:
 			return fmt.Errorf("its Dist has a matrix of %v; want at most %d rows and columns", s, maxWidth)
-		case elsewhere(mem.stream, part.Local()):
-			return fmt.Errorf("its Dist is not all %s, where the first weights are", describePlace(mem.stream))
+		case elsewhere(stream, part.Local()):
+			return fmt.Errorf("its Dist is not all %s, where the first weights are", describePlace(stream))
 		case part.Grid() == nil || runsPasses && !part.Grid().Member():
 			return errors.New("this rank is no member of the grid of Dist")
 		}
 	}
-	whole := func(value, grad *matrix.Dist[T]) (_, _ *matrix.Dense[T]) {
-		s, t := distShape(value), distShape(grad)
-		if value == nil && grad == nil {
-			return nil, nil
+	return nil
+}
+
+// makeWhole gives a valid model's model-parallel layers whole matrices, through which the rest of
+// this package sees them. Weights and gradients share them, as they are never needed at once.
+func (m model[T]) makeWhole(mem *memory) (err error) {
+	for i := range m {
+		l := &m[i]
+		if l.Dist == nil {
+			continue
 		}
-		m, errValue := newMatrix[T](mem, s)
-		err = cmp.Or(err, errValue)
-		if s != t { // for validate to refuse
-			other, errGrad := newMatrix[T](mem, t)
-			err = cmp.Or(err, errGrad)
-			return m, other
+		s := l.shapes()
+		l.Weights, err = newMatrix[T](mem, s.weights)
+		if err == nil && s.hasBias {
+			l.Bias, err = newMatrix[T](mem, s.bias)
 		}
-		return m, m
+		if err != nil {
+			return fmt.Errorf("%s: %w", m.label(i), err)
+		}
+		l.WeightGrad, l.BiasGrad = l.Weights, l.Bias
 	}
-	l.Weights, l.WeightGrad = whole(d.Weights, d.WeightGrad)
-	l.Bias, l.BiasGrad = whole(d.Bias, d.BiasGrad)
-	return err
+	return nil
 }
 
 // eachDist calls f with the weights, or the gradients, of the model-parallel layers, and with

@@ -49,7 +49,7 @@ func New[T float32 | float64](ctx context.Context, m *lbcomm.Manager, layers []L
 	}
 	cfg = cfg.withDefaults()
 	mem := newMemory(streamOf(layers))
-	model, fault := newModel(layers, mem, m.GridType() != lbcomm.SecondaryGrid || m.Subgrid().TwoModels)
+	model, fault := newModel(layers, mem.stream, m.GridType() != lbcomm.SecondaryGrid || m.Subgrid().TwoModels)
 	p := &Preconditioner[T]{model: model, mem: mem}
 	err := p.connect(ctx, m, cfg, cmp.Or(fault, cfg.validate()))
 	if cfg.AcrossTrainers && errors.Is(err, context.DeadlineExceeded) { // a trainer without it never joins World's agreement
@@ -106,6 +106,9 @@ func (p *Preconditioner[T]) connect(ctx context.Context, m *lbcomm.Manager, cfg 
 }
 
 func (p *Preconditioner[T]) allocate(m *lbcomm.Manager, cfg Config) (err error) {
+	if err := p.model.makeWhole(p.mem); err != nil {
+		return err
+	}
 	role, inverters := m.GridType(), p.peers.Size()
 	if role != lbcomm.NoGrid {
 		p.transfers = &transfers[T]{

@@ -59,6 +59,20 @@ func (s Samples[T]) checkPositions(rows int) error {
 	return nil
 }
 
+// layerShapes describes the matrices that the caller has given.
+type layerShapes struct {
+	weights, weightGrad, bias, biasGrad shape
+	hasBias                             bool // or its gradient
+}
+
+// shapes also serves a layer with Dist that has no whole matrices yet, as gradShape does not.
+func (l Layer[T]) shapes() layerShapes {
+	if d := l.Dist; d != nil {
+		return layerShapes{distShape(d.Weights), distShape(d.WeightGrad), distShape(d.Bias), distShape(d.BiasGrad), d.Bias != nil || d.BiasGrad != nil}
+	}
+	return layerShapes{shapeOf(l.Weights), shapeOf(l.WeightGrad), shapeOf(l.Bias), shapeOf(l.BiasGrad), l.Bias != nil || l.BiasGrad != nil}
+}
+
 // sampleCols returns the columns of the layer's inputs and errors.
 func (l Layer[T]) sampleCols() [2]int {
 	in, out := l.Weights.Dims()
@@ -148,7 +162,7 @@ func streamOf[T float](layers []Layer[T]) matrix.Stream {
 type model[T float] []Layer[T]
 
 // newModel returns a copy of the layers, with their defaults. It can be described even if it is invalid.
-func newModel[T float](layers []Layer[T], mem *memory, runsPasses bool) (model[T], error) {
+func newModel[T float](layers []Layer[T], stream matrix.Stream, runsPasses bool) (model[T], error) {
 	m := model[T](slices.Clone(layers))
 	for i := range m {
 		l := &m[i]
@@ -158,11 +172,11 @@ func newModel[T float](layers []Layer[T], mem *memory, runsPasses bool) (model[T
 		if l.Dist == nil {
 			continue
 		}
-		if err := l.makeWhole(mem, runsPasses); err != nil {
+		if err := l.checkDist(stream, runsPasses); err != nil {
 			return m, fmt.Errorf("%s: %w", m.label(i), err)
 		}
 	}
-	return m, m.validate(mem.stream)
+	return m, m.validate(stream)
 }
 
 func (m model[T]) label(i int) string { return fmt.Sprintf("layer %d %q", i, m[i].Name) }
@@ -172,19 +186,18 @@ func (m model[T]) validate(stream matrix.Stream) error {
 		return errors.New("no layers; want one or more")
 	}
 	for i, l := range m {
-		weights := shapeOf(l.Weights)
-		bias := shape{1, weights.cols}
+		s := l.shapes()
+		weights, bias := s.weights, shape{1, s.weights.cols}
 		switch {
 		case min(weights.rows, weights.cols) < 1 || max(weights.rows, weights.cols) > maxWidth:
 			return fmt.Errorf("%s: Weights is %v; want 1 to %d rows and columns", m.label(i), weights, maxWidth)
 		case elsewhere(stream, l.Weights, l.WeightGrad, l.Bias, l.BiasGrad):
 			return fmt.Errorf("%s is not all %s, where the first weights are", m.label(i), describePlace(stream))
-		case shapeOf(l.WeightGrad) != weights:
-			return fmt.Errorf("%s: WeightGrad is %v; want %v like Weights", m.label(i), shapeOf(l.WeightGrad), weights)
-		case (l.Bias != nil || l.BiasGrad != nil) && (shapeOf(l.Bias) != bias || shapeOf(l.BiasGrad) != bias):
-			return fmt.Errorf("%s: Bias is %v and BiasGrad %v; want both %v or both nil",
-				m.label(i), shapeOf(l.Bias), shapeOf(l.BiasGrad), bias)
-		case l.Normalization && (weights.rows != 1 || l.gradShape().cols > maxWidth):
+		case s.weightGrad != weights:
+			return fmt.Errorf("%s: WeightGrad is %v; want %v like Weights", m.label(i), s.weightGrad, weights)
+		case s.hasBias && (s.bias != bias || s.biasGrad != bias):
+			return fmt.Errorf("%s: Bias is %v and BiasGrad %v; want both %v or both nil", m.label(i), s.bias, s.biasGrad, bias)
+		case l.Normalization && (weights.rows != 1 || weights.cols+s.bias.cols > maxWidth):
 			return fmt.Errorf("%s: Weights is %v; a normalization layer has one row, and up to %d weights and biases", m.label(i), weights, maxWidth)
 		case l.Normalization && l.kind() != choleskyKind:
 			return fmt.Errorf("%s has a Method; a normalization layer takes none", m.label(i))
@@ -217,8 +230,9 @@ func (m model[T]) checkOverlap() error {
 func (m model[T]) String() string {
 	text := fmt.Sprintf("%T", T(0))
 	for _, l := range m {
-		text += fmt.Sprintf(" %v", shapeOf(l.Weights))
-		if l.Bias != nil {
+		s := l.shapes()
+		text += fmt.Sprintf(" %v", s.weights)
+		if s.hasBias {
 			text += "+bias"
 		}
 		if l.Dist != nil {
