@@ -1,4 +1,4 @@
-// Package cuda runs the verbs of package engine on the memory of NVIDIA GPUs. It
+// Package cuda runs most verbs of package engine on the memory of NVIDIA GPUs. It
 // needs no C compiler: the driver is loaded at run time, on Linux. Elsewhere, and
 // without a GPU, [Count], [Open] and [OpenFor] return [ErrUnavailable].
 //
