@@ -33,7 +33,7 @@ var (
 	rate   = cli.Positive("rate", 0.003, "learning rate")
 )
 
-func main() { cli.Main("gomlx", run) }
+func main() { cli.RunOnFashion("gomlx", run) }
 
 func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 	world, err := engine.Init(ctx, engine.Config{})

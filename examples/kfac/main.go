@@ -42,7 +42,7 @@ var (
 	adamRate  = cli.Positive("adam-rate", 0.01, "peak learning rate of Adam")
 	kfacRate  = cli.Positive("kfac-rate", 0.01, "peak learning rate of K-FAC")
 	damping   = cli.Positive("damping", 0.03, "K-FAC's damping")
-	klClip    = cli.Positive("kl-clip", 0.0, "K-FAC's KL clip, which replaces its limit on each layer's step")
+	klClip    = cli.Positive("kl-clip", 0.0, "K-FAC's KL clip, which replaces its limit on each layer's step (default: none)")
 	interval  = cli.Positive("interval", 10, "steps between K-FAC's compute steps")
 	plotFile  = flag.String("plot", "kfac.png", "`file` for the plot: .png, .svg or .pdf, with a .csv beside it; empty for neither")
 	useGPU    = flag.Bool("gpu", false, "keep the matrices on a GPU")
@@ -55,7 +55,7 @@ func main() {
 	flag.BoolVar(&subgrid.TwoModels, "two-models", false, "send weights to the secondary grid, not activations and errors")
 	flag.BoolVar(&subgrid.Async, "async", false, "transfer between the grids in the background")
 	flag.BoolVar(&subgrid.TopologyAware, "topology-aware", false, "interleave the ranks of the two grids")
-	cli.Main("kfac", run)
+	cli.RunOnFashion("kfac", run)
 }
 
 func run(ctx context.Context, trainSet, testSet fashion.Set) error {

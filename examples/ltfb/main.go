@@ -34,7 +34,7 @@ var (
 	victim      = cli.Int("kill", -1, "`rank` that kills itself halfway through; run with --keep-going")
 )
 
-func main() { cli.Main("ltfb", run) }
+func main() { cli.RunOnFashion("ltfb", run) }
 
 func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 	m, err := lbcomm.Init(ctx, engine.Config{})

@@ -25,7 +25,7 @@ var (
 	height = cli.Int("height", 0, "rows of the process grid (default: near the square root of its size)")
 )
 
-func main() { cli.Main("modelparallel", run) }
+func main() { cli.RunOnFashion("modelparallel", run) }
 
 func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 	m, err := lbcomm.Init(ctx, engine.Config{})

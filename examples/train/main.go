@@ -37,7 +37,7 @@ var (
 	trainerSize = cli.Int("trainer-size", 0, "ranks in a trainer (default 2, or all if their number is odd)")
 )
 
-func main() { cli.Main("train", run) }
+func main() { cli.RunOnFashion("train", run) }
 
 func run(ctx context.Context, trainSet, testSet fashion.Set) error {
 	m, err := lbcomm.Init(ctx, engine.Config{})

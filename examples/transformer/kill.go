@@ -1,6 +1,6 @@
 package main
 
-// This file is only for the show. A real job needs none of it.
+// This file only stages the death that -kill asks for. A real job needs none of it.
 
 import (
 	"fmt"

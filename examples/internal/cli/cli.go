@@ -34,8 +34,8 @@ func Run(name string, run func(ctx context.Context) error) {
 	}
 }
 
-// Main is Run for an example that learns Fashion-MNIST.
-func Main(name string, run func(ctx context.Context, train, test fashion.Set) error) {
+// RunOnFashion is Run for an example that learns Fashion-MNIST.
+func RunOnFashion(name string, run func(ctx context.Context, train, test fashion.Set) error) {
 	dir := flag.String("data", "", "`folder` with Fashion-MNIST's four IDX files (default: an embedded sample)")
 	Run(name, func(ctx context.Context) error {
 		train, test, err := fashion.Load(*dir)
@@ -60,9 +60,17 @@ func Choice[T any](name, initial, usage string, options map[string]T) *T {
 	return &value
 }
 
+// withDefault adds a default above zero to a flag's usage. Any other stands for a rule, which usage explains.
+func withDefault[T int | float64](usage string, value T) string {
+	if value <= 0 {
+		return usage
+	}
+	return fmt.Sprintf("%s (default %v)", usage, value)
+}
+
 // Positive defines a flag for a number above zero.
 func Positive[T int | float64](name string, value T, usage string) *T {
-	flag.Func(name, fmt.Sprintf("%s (default %v)", usage, value), func(text string) error {
+	flag.Func(name, withDefault(usage, value), func(text string) error {
 		x, err := strconv.ParseFloat(text, 64)
 		if err != nil || !(x > 0 && x <= limit) {
 			return fmt.Errorf("want a number above 0 and up to %d", limit)
@@ -78,7 +86,7 @@ func Positive[T int | float64](name string, value T, usage string) *T {
 
 // Count defines a flag for a whole number that may be zero.
 func Count(name string, value int, usage string) *int {
-	flag.Func(name, fmt.Sprintf("%s (default %d)", usage, value), func(text string) error {
+	flag.Func(name, withDefault(usage, value), func(text string) error {
 		n, err := strconv.Atoi(text)
 		if err != nil || n < 0 || n > limit {
 			return fmt.Errorf("want a whole number from 0 to %d", limit)
@@ -98,10 +106,7 @@ func Int(name string, value int, usage string) *int {
 // IntVar is to Int as flag.IntVar is to flag.Int.
 func IntVar(p *int, name string, value int, usage string) {
 	*p = value
-	if value > 0 { // other defaults stand for a rule, which usage explains
-		usage = fmt.Sprintf("%s (default %d)", usage, value)
-	}
-	flag.Func(name, usage, func(text string) (err error) {
+	flag.Func(name, withDefault(usage, value), func(text string) (err error) {
 		if *p, err = strconv.Atoi(text); err != nil {
 			return errors.New("want a whole decimal number")
 		}

@@ -31,8 +31,8 @@ func InitialWeights[T Float](random *rand.Rand, inputs, outputs int) []T {
 // Brightness converts a pixel to a value from 0 to 1.
 func Brightness[T Float](pixel byte) T { return T(pixel) * (1.0 / 255) }
 
-// Brightnesses converts pixels by a table, which is quicker than arithmetic.
-func Brightnesses(x []float32, pixels []byte) {
+// setBrightnesses converts pixels by a table, which is quicker than arithmetic.
+func setBrightnesses(x []float32, pixels []byte) {
 	x = x[:len(pixels)]
 	for i, pixel := range pixels {
 		x[i] = brightnesses[pixel]

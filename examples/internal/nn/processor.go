@@ -49,7 +49,7 @@ func (h *host) Select(x *Matrix, first int) error {
 	h.batch = h.loaded.Slice(first, first+samples)
 	data, stride := x.Raw()
 	for i := range samples {
-		Brightnesses(data[i*stride:], h.batch.Images[i*fashion.Pixels:][:fashion.Pixels])
+		setBrightnesses(data[i*stride:], h.batch.Images[i*fashion.Pixels:][:fashion.Pixels])
 	}
 	return nil
 }

@@ -135,7 +135,7 @@ func (c *Channel) ownsStep(h *transport.Header) bool {
 
 func (c *Channel) nextStepBehindOthers() *transport.Header {
 	l := c.Link
-	l.pump()
+	l.dispatchFrames()
 	if l.state != up {
 		return nil
 	}

@@ -31,7 +31,7 @@ func (w *Window) Admits(payload int) bool { return w.sent-w.acked+cost(payload) 
 // AwaitCredit looks on the link for returned credit, and reports whether w then admits
 // a payload. That may send frames, so it precedes NewFrame.
 func (c *Channel) AwaitCredit(w *Window, payload int) bool {
-	c.Link.pump()
+	c.Link.dispatchFrames()
 	return w.Admits(payload) && !c.stopped
 }
 

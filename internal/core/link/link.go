@@ -96,8 +96,8 @@ func (l *Link) Unlisten() {
 	l.table.listeners--
 }
 
-// pump hands the link's frames to their channels' receivers, in order, until one says to stop.
-func (l *Link) pump() {
+// dispatchFrames hands the link's frames to their channels' receivers, in order, until one says to stop.
+func (l *Link) dispatchFrames() {
 	for more := true; more && l.state == up; {
 		h := l.conn.Peek()
 		if h == nil {

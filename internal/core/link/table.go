@@ -133,7 +133,7 @@ func (t *Table) Poll() {
 	}
 	for i := len(t.polled) - 1; i >= 0; i-- {
 		if l := t.polled[i]; l.listeners > 0 {
-			l.pump()
+			l.dispatchFrames()
 		} else {
 			l.polled, t.polled = false, list.DropAt(t.polled, i)
 		}
@@ -142,8 +142,8 @@ func (t *Table) Poll() {
 
 // Drain hands on the frames of every link, so that no sender waits for room on this rank.
 func (t *Table) Drain() {
-	for i := len(t.open) - 1; i >= 0; i-- { // pump may retire the link
-		t.open[i].pump()
+	for i := len(t.open) - 1; i >= 0; i-- { // dispatchFrames may retire the link
+		t.open[i].dispatchFrames()
 	}
 }
 

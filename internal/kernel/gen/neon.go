@@ -198,7 +198,7 @@ func (n neon) copyStrips(symbol string, bytes int) {
 // transposer takes a square of one vector's width at a time.
 func (n neon) transposer() (string, int) {
 	name, lanes := symbol("neon", n.float, "Transpose"), neonBytes/n.size
-	n.function(name, fmt.Sprintf(transposeParams, n.float.name), transposeBytes)
+	n.function(name, fmt.Sprintf(transposeParams, n.float.name), transposeArgBytes)
 	n.op("MOVD dst_base+0(FP), R4")
 	n.op("MOVD src_base+24(FP), R0")
 	n.loadStep("dstStep+48(FP)", "R5")

@@ -23,10 +23,10 @@ func (f float) argBeta() string  { return fmt.Sprintf("t_beta+%d(FP)", scalarsAt
 
 // The parameters of a gemm.stripCopier and a gemm.transposer.
 const (
-	copyParams      = "dst, src []%s, srcStep, dstNext, rows, strips int"
-	copyArgBytes    = 80
-	transposeParams = "dst, src []%s, dstStep, srcStep, cols int"
-	transposeBytes  = 72
+	copyParams        = "dst, src []%s, srcStep, dstNext, rows, strips int"
+	copyArgBytes      = 80
+	transposeParams   = "dst, src []%s, dstStep, srcStep, cols int"
+	transposeArgBytes = 72
 )
 
 // shape is a tile of C, all of which is held in vector registers.

@@ -49,7 +49,7 @@ func (x x86) transposer() (string, int) {
 	if x.avx512 {
 		return name, 2 * half
 	}
-	x.function(name, fmt.Sprintf(transposeParams, x.float.name), transposeBytes)
+	x.function(name, fmt.Sprintf(transposeParams, x.float.name), transposeArgBytes)
 	x.op("MOVQ dst_base+0(FP), DI")
 	x.op("MOVQ src_base+24(FP), SI")
 	x.loadStep("dstStep+48(FP)", "DX")

@@ -15,7 +15,7 @@ typedef intptr_t lb_comm;
 typedef struct {
     MPI_Request send, receive;
     uint64_t out[2], in[2];
-    int done; // the verdict of the latest lb_test
+    int done; // the result of the latest lb_test
 } lb_slot;
 
 void lb_save_handlers(void);

@@ -203,9 +203,9 @@ func (b *budget) announce(gone jobenv.Exit) {
 	})
 }
 
-// linger follows the end of this node's ranks. Node 0 serves the others until they have ended
+// awaitPeers follows the end of this node's ranks. Node 0 serves the others until they have ended
 // too, and another node waits until its news has gone out.
-func (b *budget) linger(ctx context.Context) {
+func (b *budget) awaitPeers(ctx context.Context) {
 	switch {
 	case !b.job.sharesBudget():
 	case b.job.NodeRank == 0:

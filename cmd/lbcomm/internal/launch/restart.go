@@ -49,7 +49,7 @@ func (s *supervisor) awaitNodes() {
 	defer stop()
 	go func() {
 		defer stop()
-		s.budget.linger(ctx)
+		s.budget.awaitPeers(ctx)
 	}()
 	for {
 		select {
