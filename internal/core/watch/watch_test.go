@@ -114,6 +114,19 @@ func TestLargeCommunicatorFollowsTheWaitsAndAsksFewRanks(t *testing.T) {
 	})
 }
 
+func TestRankDoesNotSuspectItselfOnAnothersWord(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		frozen, earlier := diagnosis.Suspect{Rank: 7, Why: diagnosis.NotResponding}, in(broadcastOf(1))
+		earlier.Suspects = []diagnosis.Suspect{
+			{Rank: 0, Why: "is alive but has not entered call #5"},
+			{Rank: 3, Why: "is alive but has not entered call #5: that waits for rank 0", Behind: []int{0}},
+			frozen,
+		}
+		w := (&ranks{reports: map[int]diagnosis.Report{1: earlier}}).watcher(t, 20)
+		assert.Equal(t, []diagnosis.Suspect{frozen}, w.Suspects(5, w.Survey(health.Question{Seq: 5}, []int{1})))
+	})
+}
+
 func TestMismatchCountsTheCallOfARankThatHasClosed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		job := &ranks{reports: map[int]diagnosis.Report{0: in(broadcastOf(1)), 1: in(broadcastOf(2)), 2: {Presence: diagnosis.Departed}}}

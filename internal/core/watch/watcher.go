@@ -119,6 +119,10 @@ func (w *Watcher) ask(rank int, q health.Question) diagnosis.Report {
 	if r.Fault != nil {
 		w.Subject.Adopt(r.Fault)
 	}
+	// The rank passes on what it last found, which may be from before this one made the call.
+	r.Suspects = slices.DeleteFunc(slices.Clone(r.Suspects), func(s diagnosis.Suspect) bool {
+		return s.Rank == w.Rank || slices.Contains(s.Behind, w.Rank)
+	})
 	return r
 }
 

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -172,29 +171,26 @@ func TestRankThatExitsJustAfterGoingOnIsBlamed(t *testing.T) {
 }
 
 func TestTimeoutFollowsWaitsAcrossCommunicators(t *testing.T) {
-	job{size: 4, long: true}.onBoth(t, func(r *rank) {
+	job{size: 4, config: warnsSoon, long: true}.onBoth(t, func(r *rank) {
 		for _, tc := range []struct {
 			while func(int, func())
 			want  string
 		}{{r.whileFrozen, "is not responding"}, {r.whileIdle, "is alive but in no call"}} {
-			trainer, inter := r.crossed(engine.WithTimeout(2 * time.Second))
+			trainer, inter := r.crossed(brief)
 			r.works(inter, r.me%2, r.me%2+2)
-			ended := make(chan error, 1)
+			wait := func() error { return inter.Barrier(r.ctx) }
 			tc.while(1, func() {
-				switch r.me {
-				case 3:
-					go func() { ended <- inter.Barrier(r.ctx) }()
-				case 2:
+				if r.me == 3 {
+					wait = r.enter(wait)
+				}
+				if r.meet(1); r.me == 2 {
 					err := trainer.Barrier(r.ctx)
 					r.blames(err, context.DeadlineExceeded, 1)
 					assert.Regexp(r, `rank 3 is alive but .* on "inter".*: that waits for rank 1, which `+tc.want+"$", err.Error())
 				}
 			})
-			switch r.me {
-			case 1:
-				assert.NoError(r, inter.Barrier(r.ctx))
-			case 3:
-				assert.NoError(r, <-ended)
+			if r.me%2 == 1 {
+				assert.NoError(r, wait())
 			}
 		}
 	})
@@ -204,49 +200,57 @@ func TestTimeoutFollowsWaitsAcrossCommunicators(t *testing.T) {
 // that it does not wait for, and a goroutine that listens to rank 4, which is not at fault.
 func TestTimeoutFollowsMessagesToTheLateRank(t *testing.T) {
 	t.Parallel()
-	job{size: 5, long: true}.run(t, func(r *rank) {
-		c, large := r.dup("c", engine.WithTimeout(2*time.Second)), make([]byte, 1<<20)
+	job{size: 5, config: warnsSoon, long: true}.run(t, func(r *rank) {
+		c, large := r.dup("c"), make([]byte, 1<<20)
 		ctx, cancel := context.WithCancel(r.ctx)
-		var waiter sync.WaitGroup
+		wait := func() error { return nil }
 		switch r.me {
-		case 1:
-			waiter.Go(func() { _, _ = engine.Recv(ctx, r.world, large, 2, 0) })
-		case 2:
-			waiter.Go(func() { _ = engine.Send(ctx, r.world, large, 3, 0) })
-		case 3:
-			engine.IRecv(ctx, r.world, make([]byte, 1), 4, 0, nil)
-			waiter.Go(func() { _, _ = engine.Recv(ctx, r.world, large, 4, 1) })
-			poll, stop := context.WithTimeout(ctx, aWhile)
-			defer stop()
-			_, _ = r.world.Probe(poll, 4, 2) // until the listener waits
-			require.NoError(r, engine.Send(ctx, r.world, []byte{1}, 0, 0))
 		case 0:
-			_, err := engine.Recv(ctx, r.world, large, 3, 0)
-			require.NoError(r, err)
-			_, err = engine.Recv(ctx, c, large, 1, 0)
+			require.NoError(r, errorOf(engine.Recv(ctx, r.world, large, 3, 0)))
+		case 1:
+			wait = r.enter(func() error { return errorOf(engine.Recv(ctx, r.world, large, 2, 0)) })
+		case 2:
+			wait = r.enter(func() error { return engine.Send(ctx, r.world, large, 3, 0) })
+		case 3:
+			wait = r.enter(func() error { return errorOf(engine.Recv(ctx, r.world, large, 4, 1)) })
+			engine.IRecv(ctx, r.world, make([]byte, 1), 4, 0, nil)
+			require.NoError(r, engine.Send(ctx, r.world, []byte{1}, 0, 0))
+		}
+		if r.meet(); r.me == 0 {
+			err := r.expire(func(ctx context.Context) error { return errorOf(engine.Recv(ctx, c, large, 1, 0)) })
 			r.blames(err, context.DeadlineExceeded, 3)
 			assert.ErrorContains(r, err, "that waits for rank 3, which is alive but in no call")
-			r.blames(engine.Send(ctx, c, large, 1, 0), context.DeadlineExceeded, 3)
+			r.blames(r.expire(func(ctx context.Context) error { return engine.Send(ctx, c, large, 1, 0) }), context.DeadlineExceeded, 3)
 		}
 		r.meet()
 		cancel()
-		waiter.Wait()
+		_ = wait() // its own cancellation, or another rank's
 	})
 }
 
+// Rank 0 closes the cycle, and is the one to time out.
 func TestCycleOfSendsIsShown(t *testing.T) {
 	t.Parallel()
 	for size, cycle := range map[int]string{2: "0 → 1 → 0", 5: "0 → 1 → 2 → 3 → 4 → 0"} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
-			job{size: size, config: engine.Config{WarnAfter: time.Second}, long: true}.onBoth(t, func(r *rank) {
-				c := r.dup("c", engine.WithTimeout(5*time.Second))
-				r.log.TakeAll()
-				err := engine.Send(r.ctx, c, make([]byte, 2*mebi), (r.me+1)%size, 0)
-				r.blames(err, context.DeadlineExceeded, r.allBut()...)
+			job{size: size, config: warnsSoon, long: true}.onBoth(t, func(r *rank) {
 				want := "the sends of ranks " + cycle + " form a cycle, in which no rank receives; use SendRecv"
+				send := func(ctx context.Context) error {
+					return engine.Send(ctx, r.world, make([]byte, 2*mebi), (r.me+1)%size, 0)
+				}
+				var err error
+				if r.me == 0 {
+					r.meet()
+					err = r.expire(send)
+					require.Len(r, r.warnings(), 1)
+					assert.Contains(r, r.warnings()[0], want)
+				} else {
+					wait := r.enter(func() error { return send(r.ctx) })
+					r.meet()
+					err = wait()
+				}
+				r.blames(err, context.DeadlineExceeded, r.allBut()...)
 				assert.ErrorContains(r, err, want)
-				require.Len(r, r.warnings(), 1)
-				assert.Contains(r, r.warnings()[0], want)
 				r.meet()
 			})
 		})

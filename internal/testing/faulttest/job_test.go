@@ -160,6 +160,7 @@ func (j job) play(t *testing.T, body func(r *rank)) {
 	}
 	core, log := observer.New(zap.WarnLevel)
 	r := &rank{T: t, ctx: testkit.Context(t), me: me, size: j.size, config: j.config, board: os.Getenv(boardVariable), log: log}
+	r.meetings = make(map[string]int)
 	r.config.Logger = zap.New(core)
 	if j.nodes > 0 {
 		r.config.HostID = fmt.Sprint("node ", me*j.nodes/j.size)

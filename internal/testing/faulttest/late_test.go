@@ -17,7 +17,7 @@ import (
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
-var brief = engine.WithTimeout(1500 * time.Millisecond)
+var brief, unlimited = engine.WithTimeout(1500 * time.Millisecond), engine.WithTimeout(-1)
 
 // whileIdle keeps a rank out of the library until all the others have run body.
 func (r *rank) whileIdle(idle int, body func()) {
@@ -41,10 +41,19 @@ func TestTimeoutTellsFrozenFromLate(t *testing.T) {
 					{r.whileFrozen, `barrier #1 on "c": timed out after 1.5s: rank 1 is not responding`},
 					{r.whileIdle, `barrier #1 on "c": timed out after 1.5s: rank 1 is alive but has not entered call #1`},
 				} {
-					c := r.dup("c", brief)
+					c := r.dup("c", pick(r, 0, brief, unlimited))
 					require.NoError(r, r.world.Barrier(r.ctx)) // makes the links
 					r.meet()
-					tc.while(1, func() { assert.EqualError(r, c.Barrier(r.ctx), tc.want) })
+					tc.while(1, func() {
+						if r.me == 0 {
+							r.meet(1)
+							assert.EqualError(r, c.Barrier(r.ctx), tc.want)
+							return
+						}
+						req := c.IBarrier(r.ctx)
+						r.meet(1)
+						assert.EqualError(r, req.Wait(), tc.want)
+					})
 					r.until("the failure", func() bool { return c.Err() != nil })
 					r.blames(c.Err(), context.DeadlineExceeded, 1)
 				}
@@ -98,35 +107,44 @@ func TestDeadlineFollowsTheChainOfWaits(t *testing.T) {
 	})
 }
 
+// Rank 2 enters first, so it has suspected rank 0 when that one asks it.
 func TestPauseGetsOneWarningAndNoError(t *testing.T) {
-	job{size: 3, config: engine.Config{WarnAfter: time.Second}, long: true}.onBoth(t, func(r *rank) {
+	job{size: 3, config: warnsSoon, long: true}.onBoth(t, func(r *rank) {
 		barrier, site := func() error { return r.world.Barrier(r.ctx) }, here()
 		for i, tc := range []struct {
 			while func(int, func())
-			why   string
-		}{{r.whileFrozen, "is not responding"}, {r.whileIdle, "is alive but has not entered call #2"}} {
+			why   map[int]string // by the rank that warns
+		}{
+			{r.whileFrozen, map[int]string{
+				2: "rank 0 is alive but has not entered call #1; rank 1 is not responding",
+				0: "rank 1 is not responding",
+			}},
+			{r.whileIdle, map[int]string{
+				2: "each of ranks 0,1 is alive but has not entered call #2",
+				0: "rank 1 is alive but has not entered call #2",
+			}},
+		} {
 			r.meet()
-			r.log.TakeAll()
-			ended := make(chan error)
-			start := func() { go func() { ended <- barrier() }() }
+			wait := barrier
 			tc.while(1, func() {
-				start()
-				r.until("a warning", func() bool { return r.log.Len() > 0 })
+				for _, next := range []int{2, 0} {
+					if r.me == next {
+						wait = r.enter(barrier)
+					}
+					r.meet(1)
+				}
 				time.Sleep(2 * aWhile)
 			})
-			if r.me == 1 {
-				start()
-			}
-			require.NoError(r, <-ended)
+			require.NoError(r, wait())
 			if r.me != 1 {
-				assert.Equal(r, []string{fmt.Sprintf(`barrier #%d on "world" (%s) is still waiting: rank 1 %s`, i+1, site, tc.why)}, r.warnings())
+				assert.Equal(r, []string{fmt.Sprintf(`barrier #%d on "world" (%s) is still waiting: %s`, i+1, site, tc.why[r.me])}, r.warnings())
 			}
 		}
 	})
 }
 
 func TestEachWaitingReceiveGetsItsOwnWarning(t *testing.T) {
-	job{size: 3, config: engine.Config{WarnAfter: 300 * time.Millisecond}, long: true}.onBoth(t, func(r *rank) {
+	job{size: 3, config: warnsSoon, long: true}.onBoth(t, func(r *rank) {
 		if r.me == 0 {
 			r.log.TakeAll()
 			ctx, cancel := context.WithCancel(r.ctx)
@@ -146,15 +164,21 @@ func TestEachWaitingReceiveGetsItsOwnWarning(t *testing.T) {
 }
 
 func TestReceiveTimesOutAlone(t *testing.T) {
-	job{size: 3, long: true}.onBoth(t, func(r *rank) {
-		c := r.dup("c", engine.WithTimeout(3*time.Second))
+	job{size: 3, config: warnsSoon, long: true}.onBoth(t, func(r *rank) {
+		c, limited := r.dup("c"), r.dup("limited", engine.WithTimeout(time.Millisecond))
 		r.whileFrozen(1, func() {
-			if r.me == 0 {
-				_, err := engine.Recv(r.ctx, c, make([]int, 1), engine.AnySource, 0)
-				r.blames(err, context.DeadlineExceeded, 1, 2)
-				assert.EqualError(r, err,
-					`recv on "c": timed out after 3s: rank 1 is not responding; rank 2 is alive but has not made the matching call`)
+			if r.me != 0 {
+				return
 			}
+			err := r.expire(func(ctx context.Context) error { return errorOf(engine.Recv(ctx, c, []int{0}, engine.AnySource, 0)) })
+			r.blames(err, context.DeadlineExceeded, 1, 2)
+			assert.EqualError(r, err,
+				`recv on "c": the context's deadline passed: rank 1 is not responding; rank 2 is alive but has not made the matching call`)
+
+			_, err = engine.Recv(r.ctx, limited, []int{0}, 2, 0)
+			r.blames(err, context.DeadlineExceeded, 2)
+			assert.ErrorContains(r, err, `recv on "limited": timed out after 1ms`)
+			assert.NoError(r, limited.Err())
 		})
 		r.meet()
 		r.works(c, 0, 1, 2)
@@ -162,15 +186,17 @@ func TestReceiveTimesOutAlone(t *testing.T) {
 }
 
 func TestBlockingCallsInOppositeOrderTimeOutNamingBoth(t *testing.T) {
-	job{size: 2, long: true}.onBoth(t, func(r *rank) {
+	job{size: 2, config: warnsSoon, long: true}.onBoth(t, func(r *rank) {
 		a, b := r.dup("A", brief), r.dup("B")
-		err, site := pick(r, 0, a, b).Barrier(r.ctx), here()
-		if r.me == 0 {
-			assert.EqualError(r, err, `barrier #1 on "A": timed out after 1.5s: `+
-				`rank 1 is alive but has not entered call #1 (it is in barrier #1 on "B" (`+site+`))`)
-			err = b.Barrier(r.ctx)
+		onB, site := func() error { return b.Barrier(r.ctx) }, here()
+		if r.me == 1 {
+			onB = r.enter(onB)
 		}
-		assert.NoError(r, err)
+		if r.meet(); r.me == 0 {
+			assert.EqualError(r, a.Barrier(r.ctx), `barrier #1 on "A": timed out after 1.5s: `+
+				`rank 1 is alive but has not entered call #1 (it is in barrier #1 on "B" (`+site+`))`)
+		}
+		assert.NoError(r, onB())
 		r.until("the failure", func() bool { return a.Err() != nil })
 	})
 }

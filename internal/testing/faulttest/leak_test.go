@@ -199,8 +199,7 @@ func TestHealsLeaveNothingBehind(t *testing.T) {
 			} else if generation == heals || r.me == victim {
 				check()
 			}
-			r.meetings = generation // which a replacement has missed
-			r.meet()
+			r.meetAt(fmt.Sprint("generation ", generation))
 			if generation == heals {
 				break
 			}

@@ -34,7 +34,7 @@ type rank struct {
 	config   engine.Config
 	log      *observer.ObservedLogs
 	board    string
-	meetings int
+	meetings map[string]int // how many it has been to, by the ranks that were excused
 	comms    []*engine.Comm
 }
 
@@ -78,11 +78,19 @@ func (r *rank) until(what string, holds func() bool) {
 	}
 }
 
-// meet waits for all living ranks but the excused, which call it too.
+// meet waits for all living ranks but the excused, which do not call it. Ranks may leave
+// a meeting seconds apart, so a test that depends on who makes a call first must order them.
 func (r *rank) meet(excused ...int) {
 	r.Helper()
-	r.meetings++
-	arrival := func(rank int) string { return fmt.Sprintf("rank %d at meeting %d", rank, r.meetings) }
+	without := fmt.Sprint(excused)
+	r.meetings[without]++
+	r.meetAt(fmt.Sprintf("meeting %d without %s", r.meetings[without], without), excused...)
+}
+
+// meetAt is meet for processes that have not all been to the same meetings.
+func (r *rank) meetAt(meeting string, excused ...int) {
+	r.Helper()
+	arrival := func(rank int) string { return fmt.Sprintf("rank %d at %s", rank, meeting) }
 	r.post(arrival(r.me), "")
 	for rank := range r.size {
 		if !slices.Contains(excused, rank) {
@@ -185,7 +193,6 @@ func (r *rank) whileFrozen(frozen int, body func()) {
 	r.meet()
 	if r.me == frozen {
 		r.freeze()
-		r.meetings++
 		return
 	}
 	thaw := r.frozen(frozen)
@@ -254,13 +261,6 @@ func (r *rank) allBut(gone ...int) (ranks []int) {
 	return ranks
 }
 
-func (r *rank) warnings() (texts []string) {
-	for _, entry := range r.log.All() {
-		texts = append(texts, entry.Message)
-	}
-	return texts
-}
-
 // guarded returns n elements, and a function after which any access to them is a crash.
 func (r *rank) guarded(n int) (buf []float32, revoke func()) {
 	memory, err := syscall.Mmap(-1, 0, 4*n, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_PRIVATE)
@@ -273,6 +273,8 @@ func here() string {
 	_, file, line, _ := runtime.Caller(1)
 	return fmt.Sprintf("%s:%d", filepath.Base(file), line)
 }
+
+func errorOf[T any](_ T, err error) error { return err }
 
 // pick returns odd on one rank, and usual on the others.
 func pick[T any](r *rank, rank int, odd, usual T) T {

@@ -20,7 +20,7 @@ import (
 func (r *rank) shrinkPatiently(c *engine.Comm) *engine.Comm {
 	r.Helper()
 	for {
-		if shrunk, err := c.Shrink(r.ctx, engine.WithTimeout(-1)); !errors.Is(err, context.DeadlineExceeded) || r.ctx.Err() != nil {
+		if shrunk, err := c.Shrink(r.ctx, unlimited); !errors.Is(err, context.DeadlineExceeded) || r.ctx.Err() != nil {
 			return r.keep(shrunk, err)
 		}
 	}
@@ -97,15 +97,18 @@ func TestShrinkKeepsOrderAndDropsOnlyTheClosed(t *testing.T) {
 
 // Were those that gave up left out, the late rank would go on as a job of its own.
 func TestShrinkWaitsForAFrozenRankAndCanBeRepeated(t *testing.T) {
-	job{size: 4, config: engine.Config{WarnAfter: 500 * time.Millisecond}, long: true}.onBoth(t, func(r *rank) {
+	job{size: 4, config: warnsSoon, long: true}.onBoth(t, func(r *rank) {
 		c := r.dup("c", brief)
 		r.whileFrozen(2, func() {
-			r.log.TakeAll()
-			_, err := c.Shrink(r.ctx)
-			r.blames(err, context.DeadlineExceeded, 2)
-			assert.EqualError(r, err, `shrink on "c": timed out after 1.5s: rank 2 is not responding`)
-			require.Len(r, r.warnings(), 1)
-			assert.Regexp(r, `^shrink on "c" is still waiting: .*rank 2 is not responding`, r.warnings()[0]) // another may be late too
+			if r.me != 0 { // these may find each other late
+				assert.ErrorContains(r, errorOf(c.Shrink(r.ctx)), "rank 2 is not responding")
+			}
+			if r.meet(2); r.me == 0 {
+				err := r.enter(func() error { return errorOf(c.Shrink(r.ctx)) })()
+				r.blames(err, context.DeadlineExceeded, 2)
+				assert.EqualError(r, err, `shrink on "c": timed out after 1.5s: rank 2 is not responding`)
+				assert.Equal(r, []string{`shrink on "c" is still waiting: rank 2 is not responding`}, r.warnings())
+			}
 		})
 		if r.me == 2 {
 			_, err := c.Shrink(r.ctx)

@@ -119,8 +119,6 @@ func (p round) play(r *rank) {
 		if r.meet(p.victim); thawer {
 			r.frozen(p.victim)()
 		}
-	} else if p.blow == freeze {
-		r.meetings++
 	}
 
 	helpers.Wait()
