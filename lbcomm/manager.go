@@ -23,12 +23,14 @@ type Manager struct {
 	replaced    []int
 
 	partition atomic.Pointer[partition]
-	packed    sync.Map                       // group size → *engine.Comm
 	inherited atomic.Pointer[stats.Snapshot] // what was counted before a Shrink or Heal
 	closed    atomic.Bool
 	restarted atomic.Bool // the process has replaced another; see isNew
 
 	splitting sync.Mutex // held while partition or packed is being changed
+
+	packedMu sync.Mutex           // guards packed, so that a look at it waits for no split
+	packed   map[int]*engine.Comm // by size
 }
 
 // Init joins the job that a launcher started, or else makes a world of one rank,

@@ -177,13 +177,13 @@ func (m *Manager) BlamedTrainers(err error) []int {
 // communicator, which is the Manager's to close.
 func (m *Manager) PackedGroup(ctx context.Context, size int) (*engine.Comm, error) {
 	const op = "packed group"
-	if group, ok := m.packed.Load(size); ok {
-		return group.(*engine.Comm), nil
+	if group := m.packedGroup(size); group != nil {
+		return group, nil
 	}
 	m.splitting.Lock()
 	defer m.splitting.Unlock()
-	if group, ok := m.packed.Load(size); ok {
-		return group.(*engine.Comm), nil
+	if group := m.packedGroup(size); group != nil {
+		return group, nil
 	}
 	var cause error
 	if worldSize := m.world.Size(); size <= 0 || worldSize%size != 0 {
@@ -197,6 +197,18 @@ func (m *Manager) PackedGroup(ctx context.Context, size int) (*engine.Comm, erro
 	if err := (*comm.Comm)(m.world).Conclude(ctx, op, err); err != nil {
 		return nil, err
 	}
-	m.packed.Store(size, group)
+	m.packedMu.Lock()
+	defer m.packedMu.Unlock()
+	if m.packed == nil {
+		m.packed = map[int]*engine.Comm{}
+	}
+	m.packed[size] = group
 	return group, nil
+}
+
+// packedGroup returns nil for a size that has no group yet.
+func (m *Manager) packedGroup(size int) *engine.Comm {
+	m.packedMu.Lock()
+	defer m.packedMu.Unlock()
+	return m.packed[size]
 }

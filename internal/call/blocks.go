@@ -139,21 +139,22 @@ func checkDisjoint(b Blocks) error {
 // keepBlocks replaces the caller's blocks, which a request may outlive, by copies.
 func (v *Valid) keepBlocks() {
 	v.blocks = slices.Grow(v.blocks, 2*(len(v.Send.Counts)+len(v.Recv.Counts)))
-	v.Send, v.Recv = v.keep(v.Send), v.keep(v.Recv)
+	v.Send, v.Recv = copyBlocks(&v.blocks, v.Send), copyBlocks(&v.blocks, v.Recv)
 }
 
-func (v *Valid) keep(b Blocks) Blocks {
+// copyBlocks appends b to room, and returns the copy, which always has offsets.
+func copyBlocks(room *[]int, b Blocks) Blocks {
 	n := len(b.Counts)
 	if n == 0 {
 		return Blocks{}
 	}
-	start := len(v.blocks)
-	v.blocks = append(append(v.blocks, b.Counts...), b.Offsets...)
+	start := len(*room)
+	*room = append(append(*room, b.Counts...), b.Offsets...)
 	if b.Offsets == nil {
 		offset := 0
 		for _, count := range b.Counts {
-			v.blocks, offset = append(v.blocks, offset), offset+count
+			*room, offset = append(*room, offset), offset+count
 		}
 	}
-	return Blocks{Counts: v.blocks[start:][:n], Offsets: v.blocks[start+n:][:n]}
+	return Blocks{Counts: (*room)[start:][:n], Offsets: (*room)[start+n:][:n]}
 }

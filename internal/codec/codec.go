@@ -42,24 +42,31 @@ var (
 )
 
 // Codec encodes and decodes values of type V. It is safe for concurrent use.
-type Codec[V any] struct {
+type Codec[V any] compiled
+
+// compiled is a Codec without its type parameter.
+type compiled struct {
 	root      *node
 	signature string
 }
 
-var codecs sync.Map // reflect.Type of V → *Codec[V]
+var codecs sync.Map // reflect.Type → *compiled
 
 // For returns V's Codec, or an error that names the part of V that cannot travel.
 func For[V any]() (*Codec[V], error) {
-	t := reflect.TypeFor[V]()
+	c, err := forType(reflect.TypeFor[V]())
+	return (*Codec[V])(c), err
+}
+
+func forType(t reflect.Type) (*compiled, error) {
 	if cached, ok := codecs.Load(t); ok {
-		return cached.(*Codec[V]), nil
+		return cached.(*compiled), nil
 	}
 	root, err := compile(t)
 	if err != nil {
 		return nil, err
 	}
-	c := &Codec[V]{root: root, signature: signature(t)}
+	c := &compiled{root: root, signature: signature(t)}
 	codecs.Store(t, c)
 	return c, nil
 }

@@ -49,7 +49,8 @@ type Context struct {
 	mappings *ipc.Cache
 	peers    peers
 
-	warned sync.Map // the topics of WarnOnce
+	warnedMu sync.Mutex // guards warned
+	warned   []string   // the texts of WarnOnce
 }
 
 type contextKey struct {
@@ -169,7 +170,13 @@ func (c *Context) Visible() int {
 
 // WarnOnce logs a warning, unless it has logged the same text before.
 func (c *Context) WarnOnce(log *zap.Logger, text string, fields ...zap.Field) {
-	if _, again := c.warned.LoadOrStore(text, nil); !again {
+	c.warnedMu.Lock()
+	again := slices.Contains(c.warned, text)
+	if !again {
+		c.warned = append(c.warned, text)
+	}
+	c.warnedMu.Unlock()
+	if !again {
 		log.Warn(text, fields...)
 	}
 }

@@ -20,9 +20,20 @@ const probeBytes = 64 << 10
 
 // peers is what a Context knows of access to other GPUs.
 type peers struct {
-	once     sync.Once
-	probe    *Allocation // nil if it could not be made
-	verified sync.Map    // of a peer's Context id to the error of its verification, or nil
+	once  sync.Once
+	probe *Allocation // nil if it could not be made
+
+	mu       sync.Mutex          // guards verified
+	verified map[uuid.UUID]error // by the id of a peer's Context: the error of its verification, or nil
+}
+
+func (p *peers) setVerified(id uuid.UUID, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.verified == nil {
+		p.verified = map[uuid.UUID]error{}
+	}
+	p.verified[id] = err
 }
 
 func (p *peers) close() error {
@@ -61,13 +72,15 @@ func (c *Context) probe() Address {
 
 // verifyPeer makes sure, once, that kernels here can read the memory of a peer on another GPU.
 func (c *Context) verifyPeer(peer *Descriptor, keepWaiting func() bool) error {
-	if known, found := c.peers.verified.Load(peer.Context); found {
-		err, _ := known.(error)
+	c.peers.mu.Lock()
+	err, found := c.peers.verified[peer.Context]
+	c.peers.mu.Unlock()
+	if found {
 		return err
 	}
-	err := c.readProbe(peer, keepWaiting)
+	err = c.readProbe(peer, keepWaiting)
 	if err == nil || errors.Is(err, ErrUnreachable) {
-		c.peers.verified.Store(peer.Context, err)
+		c.peers.setVerified(peer.Context, err)
 	}
 	return err
 }

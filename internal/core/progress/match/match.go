@@ -3,11 +3,7 @@
 // however long a queue is and wherever the match lies in it.
 package match
 
-import (
-	"math"
-
-	"github.com/lbcomm/lbcomm/internal/call"
-)
+import "github.com/lbcomm/lbcomm/internal/call"
 
 // Key is what matching compares. A receive's may hold call.AnySource and call.AnyTag.
 type Key struct {
@@ -20,14 +16,6 @@ func (receive Key) takes(message Key) bool {
 		(receive.Tag == message.Tag || receive.Tag == call.AnyTag) && receive.Library == message.Library
 }
 
-// takers returns the keys of all receives that take a message.
-func takers(message Key) [4]Key {
-	return [...]Key{
-		message, {call.AnySource, message.Tag, message.Library},
-		{message.Source, call.AnyTag, message.Library}, {call.AnySource, call.AnyTag, message.Library},
-	}
-}
-
 // An Item is the part of a T that lets it stand in one Queue at a time, without allocating.
 type Item[T any] struct {
 	Key   Key
@@ -35,14 +23,7 @@ type Item[T any] struct {
 
 	queue      *Queue[T]
 	prev, next *Item[T]
-	indexed    *indexed[T] // meaningful only while the queue has an index
-}
-
-// indexed is an Item as the index lists it. It is emptied when the Item is removed, and
-// dropped from a list once it has come to the front.
-type indexed[T any] struct {
-	value *T
-	order int
+	indexed    *indexed // meaningful only while the queue has an index
 }
 
 // Most matches are among the first few items. A search that passes maxScan builds an
@@ -53,10 +34,7 @@ const maxScan = 16
 type Queue[T any] struct {
 	head, tail *Item[T]
 	length     int
-
-	index         map[Key][]*indexed[T] // by the key of a receive
-	holdsMessages bool                  // so each is indexed under all its takers
-	added         int                   // to the index
+	index      *index // nil until a search needs one
 }
 
 // Len returns the number of items.
@@ -81,7 +59,7 @@ func (q *Queue[T]) Push(item *Item[T]) {
 	q.tail = item
 	q.length++
 	if q.index != nil {
-		q.addToIndex(item)
+		item.indexed = q.index.add(item.Key, item.Value)
 	}
 }
 
@@ -107,7 +85,7 @@ func (item *Item[T]) Remove() {
 		return
 	}
 	item.indexed.value = nil
-	if q.added > 2*q.length {
+	if q.index.added > 2*q.length {
 		q.index = nil
 	}
 }
@@ -144,35 +122,11 @@ func (q *Queue[T]) FindMessage(receive Key) *T {
 // lookUp returns the oldest value that the index lists under any of the keys, or nil.
 func (q *Queue[T]) lookUp(keys []Key, holdsMessages bool) *T {
 	if q.index == nil {
-		q.index, q.holdsMessages, q.added = make(map[Key][]*indexed[T]), holdsMessages, 0
+		q.index = newIndex(holdsMessages)
 		for item := q.head; item != nil; item = item.next {
-			q.addToIndex(item)
+			item.indexed = q.index.add(item.Key, item.Value)
 		}
 	}
-	oldest := &indexed[T]{order: math.MaxInt}
-	for _, key := range keys {
-		listed := q.index[key]
-		if len(listed) == 0 {
-			continue
-		}
-		for len(listed) > 0 && listed[0].value == nil {
-			listed = listed[1:]
-		}
-		q.index[key] = listed
-		if len(listed) > 0 && listed[0].order < oldest.order {
-			oldest = listed[0]
-		}
-	}
-	return oldest.value
-}
-
-func (q *Queue[T]) addToIndex(item *Item[T]) {
-	item.indexed = &indexed[T]{item.Value, q.added}
-	q.added++
-	keys := takers(item.Key)
-	for i, key := range keys {
-		if i == 0 || q.holdsMessages {
-			q.index[key] = append(q.index[key], item.indexed)
-		}
-	}
+	value, _ := q.index.oldest(keys).(*T)
+	return value
 }
