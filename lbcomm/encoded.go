@@ -17,19 +17,22 @@ import (
 // unless the type fixes them, and then their bytes. Encoding and decoding are part
 // of the call, so its deadline bounds them and a marshaler's panic fails it.
 // A Send or Recv uses only its encoding and decoding.
-type encodedCall[V any] struct {
+//
+// It knows the values only by their encodings, so that it is not compiled again for each type.
+type encodedCall struct {
 	ctx    context.Context
 	comm   *engine.Comm
 	nested call.Runner
 	spec   call.Spec
-	codec  *codec.Codec[V]
+	size   int // of every encoding, if fixed
+	fixed  bool
 
 	out     []byte  // the encodings of this rank's values, end to end
 	lengths []int64 // one for each of those
 }
 
 // runEncoded encodes this rank's values, and lets body do the rest of the call.
-func runEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec, values []V, body func(*encodedCall[V]) error) error {
+func runEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec, values []V, body func(*encodedCall, *codec.Codec[V]) error) error {
 	core := (*comm.Comm)(c)
 	forV, err := codec.For[V]()
 	if err != nil {
@@ -37,18 +40,19 @@ func runEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec, valu
 	}
 	spec.Detail = forV.Signature()
 	return core.Exclusive(ctx, spec, func(ctx context.Context, nested call.Runner) error {
-		e := &encodedCall[V]{ctx: ctx, comm: c, nested: nested, spec: spec, codec: forV}
-		if err := e.encode(values); err != nil {
+		e := &encodedCall{ctx: ctx, comm: c, nested: nested, spec: spec}
+		e.size, e.fixed = forV.FixedSize()
+		if err := encode(e, forV, values); err != nil {
 			return err
 		}
-		return body(e)
+		return body(e, forV)
 	})
 }
 
-func (e *encodedCall[V]) encode(values []V) (err error) {
+func encode[V any](e *encodedCall, forV *codec.Codec[V], values []V) (err error) {
 	for i := range values {
 		start := len(e.out)
-		if e.out, err = e.codec.Append(e.out, &values[i], e.stopEncoding); err != nil {
+		if e.out, err = forV.Append(e.out, &values[i], e.stopEncoding); err != nil {
 			return e.codecError("encoding", e.stopEncoding, err)
 		}
 		e.lengths = append(e.lengths, int64(len(e.out)-start))
@@ -56,15 +60,15 @@ func (e *encodedCall[V]) encode(values []V) (err error) {
 	return nil
 }
 
-func (e *encodedCall[V]) decode(data []byte) (V, error) {
-	v, err := e.codec.Decode(data, e.stopDecoding)
+func decode[V any](e *encodedCall, forV *codec.Codec[V], data []byte) (V, error) {
+	v, err := forV.Decode(data, e.stopDecoding)
 	if err != nil {
 		return v, e.codecError("decoding", e.stopDecoding, err)
 	}
 	return v, nil
 }
 
-func (e *encodedCall[V]) stopEncoding() error {
+func (e *encodedCall) stopEncoding() error {
 	if e.comm.Context().Err() != nil {
 		return e.comm.Err()
 	}
@@ -72,7 +76,7 @@ func (e *encodedCall[V]) stopEncoding() error {
 }
 
 // stopDecoding lets a rank that has all its bytes finish, even if a peer fails meanwhile.
-func (e *encodedCall[V]) stopDecoding() error {
+func (e *encodedCall) stopDecoding() error {
 	if err := e.stopEncoding(); errors.Is(err, context.DeadlineExceeded) || errors.Is(err, engine.ErrClosed) {
 		return err
 	}
@@ -80,7 +84,7 @@ func (e *encodedCall[V]) stopDecoding() error {
 }
 
 // codecError tells a value that was interrupted from one that is invalid.
-func (e *encodedCall[V]) codecError(activity string, stop codec.Stop, err error) error {
+func (e *encodedCall) codecError(activity string, stop codec.Stop, err error) error {
 	if cause := stop(); cause != nil {
 		return fmt.Errorf("%s the value: %w", activity, cause)
 	}
@@ -89,11 +93,11 @@ func (e *encodedCall[V]) codecError(activity string, stop codec.Stop, err error)
 
 // expect returns the lengths of the count encodings that this rank is to hold,
 // and room for them.
-func (e *encodedCall[V]) expect(count int) (lengths []int, room []byte, err error) {
+func (e *encodedCall) expect(count int) (lengths []int, room []byte, err error) {
 	announced := make([]int64, count)
-	if size, fixed := e.codec.FixedSize(); fixed {
+	if e.fixed {
 		for i := range announced {
-			announced[i] = int64(size)
+			announced[i] = int64(e.size)
 		}
 	} else {
 		step := call.Spec{Verb: e.spec.Verb, Type: elem.Int64, Root: e.spec.Root, Dst: elem.Bytes(announced)}
@@ -122,7 +126,7 @@ func (e *encodedCall[V]) expect(count int) (lengths []int, room []byte, err erro
 
 // exchange runs both steps, the second as described by data, and returns the
 // count encodings that this rank then holds.
-func (e *encodedCall[V]) exchange(count int, data call.Spec) (in [][]byte, err error) {
+func (e *encodedCall) exchange(count int, data call.Spec) (in [][]byte, err error) {
 	lengths, room, err := e.expect(count)
 	if err != nil {
 		return nil, err
@@ -138,7 +142,7 @@ func (e *encodedCall[V]) exchange(count int, data call.Spec) (in [][]byte, err e
 	return in, err
 }
 
-func (e *encodedCall[V]) count(sent, received int) {
+func (e *encodedCall) count(sent, received int) {
 	(*comm.Comm)(e.comm).Count(e.spec, int64(sent), int64(received))
 }
 
@@ -148,14 +152,14 @@ func broadcastEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec
 	if c.Rank() == spec.Root {
 		mine = []V{v}
 	}
-	err = runEncoded(ctx, c, spec, mine, func(e *encodedCall[V]) error {
+	err = runEncoded(ctx, c, spec, mine, func(e *encodedCall, forV *codec.Codec[V]) error {
 		in, err := e.exchange(1, call.Spec{Verb: call.Broadcast})
 		if err != nil {
 			return err
 		}
 		if mine != nil {
 			e.count(len(e.out), 0)
-		} else if got, err = e.decode(in[0]); err == nil {
+		} else if got, err = decode(e, forV, in[0]); err == nil {
 			e.count(0, len(in[0]))
 		}
 		return err
@@ -168,7 +172,7 @@ func gatherEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec, v
 	if receives(c, spec) {
 		all = make([]V, c.Size())
 	}
-	err := runEncoded(ctx, c, spec, []V{v}, func(e *encodedCall[V]) error {
+	err := runEncoded(ctx, c, spec, []V{v}, func(e *encodedCall, forV *codec.Codec[V]) error {
 		data, sent := call.Spec{Verb: call.AllGatherV, Src: e.out}, len(e.out)
 		if spec.Verb == call.Gather {
 			data.Verb = call.GatherV
@@ -182,7 +186,7 @@ func gatherEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec, v
 		}
 		received := 0
 		for rank, encoding := range in {
-			if all[rank], err = e.decode(encoding); err != nil {
+			if all[rank], err = decode(e, forV, encoding); err != nil {
 				return err
 			}
 			if rank != c.Rank() {
@@ -200,7 +204,7 @@ func gatherEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec, v
 
 // scatterEncoded takes vs on the root only.
 func scatterEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec, vs []V) (got V, err error) {
-	err = runEncoded(ctx, c, spec, vs, func(e *encodedCall[V]) error {
+	err = runEncoded(ctx, c, spec, vs, func(e *encodedCall, forV *codec.Codec[V]) error {
 		data := call.Spec{Verb: call.ScatterV, Src: e.out}
 		for _, n := range e.lengths {
 			data.Send.Counts = append(data.Send.Counts, int(n))
@@ -209,7 +213,7 @@ func scatterEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec, 
 		if err != nil {
 			return err
 		}
-		if got, err = e.decode(in[0]); err != nil {
+		if got, err = decode(e, forV, in[0]); err != nil {
 			return err
 		}
 		if vs != nil {

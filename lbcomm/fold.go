@@ -6,6 +6,7 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/internal/call"
+	"github.com/lbcomm/lbcomm/internal/codec"
 	"github.com/lbcomm/lbcomm/internal/comm"
 )
 
@@ -18,13 +19,13 @@ func AllReduceFunc[V any](ctx context.Context, c *engine.Comm, v V, f func(a, b 
 	if f == nil {
 		return zero, (*comm.Comm)(c).Refuse(spec, errors.New("f is nil"))
 	}
-	err := runEncoded(ctx, c, spec, []V{v}, func(e *encodedCall[V]) error {
+	err := runEncoded(ctx, c, spec, []V{v}, func(e *encodedCall, forV *codec.Codec[V]) error {
 		sent := len(e.out)
-		encoding, err := e.reduce(v, f)
+		encoding, err := reduceEncoded(e, forV, v, f)
 		if err != nil {
 			return err
 		}
-		result, err = e.decode(encoding)
+		result, err = decode(e, forV, encoding)
 		if err == nil {
 			e.count(sent, len(encoding)*(c.Size()-1))
 		}
@@ -36,25 +37,25 @@ func AllReduceFunc[V any](ctx context.Context, c *engine.Comm, v V, f func(a, b 
 	return result, nil
 }
 
-// reduce returns the encoding of the reduction of all ranks' acc, which e has encoded.
-func (e *encodedCall[V]) reduce(acc V, f func(a, b V) V) ([]byte, error) {
+// reduceEncoded returns the encoding of the reduction of all ranks' acc, which e has encoded.
+func reduceEncoded[V any](e *encodedCall, forV *codec.Codec[V], acc V, f func(a, b V) V) ([]byte, error) {
 	current := func() (_ []byte, err error) {
 		if e.lengths == nil {
-			err = e.encode([]V{acc})
+			err = encode(e, forV, []V{acc})
 		}
 		return e.out, err
 	}
 	forget := func() { e.out, e.lengths = e.out[:0], nil }
 	folding := comm.Accumulator{Bytes: current, Add: func(encoding []byte) error {
-		next, err := e.decode(encoding)
+		next, err := decode(e, forV, encoding)
 		if err == nil {
 			acc = f(acc, next)
 			forget()
 		}
 		return err
 	}}
-	if size, fixed := e.codec.FixedSize(); fixed {
-		folding.Size = size
+	if e.fixed {
+		folding.Size = e.size
 	}
 	if err := (*comm.Comm)(e.comm).NewFolder(e.nested).Fold(e.ctx, folding); err != nil {
 		return nil, err

@@ -60,25 +60,25 @@ func recvScalar[V any](ctx context.Context, c *engine.Comm, spec call.Spec) (got
 }
 
 // newEncodedMessage is for a Send or Recv of a value that is no number.
-func newEncodedMessage[V any](ctx context.Context, c *engine.Comm, spec call.Spec) (*encodedCall[V], error) {
+func newEncodedMessage[V any](ctx context.Context, c *engine.Comm, spec call.Spec) (*encodedCall, *codec.Codec[V], error) {
 	forV, err := codec.For[V]()
 	if ctx == nil {
 		err = fault.ErrNilContext
 	}
 	if err != nil {
-		return nil, (*comm.Comm)(c).Refuse(spec, err)
+		return nil, nil, (*comm.Comm)(c).Refuse(spec, err)
 	}
 	spec.Type, spec.Encoded, spec.Detail = elem.Uint8, true, forV.Signature()
-	return &encodedCall[V]{ctx: ctx, comm: c, spec: spec, codec: forV}, nil
+	return &encodedCall{ctx: ctx, comm: c, spec: spec}, forV, nil
 }
 
 func sendEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec, v V) error {
-	e, err := newEncodedMessage[V](ctx, c, spec)
+	e, forV, err := newEncodedMessage[V](ctx, c, spec)
 	if err != nil {
 		return err
 	}
 	core := (*comm.Comm)(c)
-	e.spec.Src, err = e.codec.Append(nil, &v, e.stopEncoding)
+	e.spec.Src, err = forV.Append(nil, &v, e.stopEncoding)
 	switch {
 	case err == nil:
 		_, err = core.Run(ctx, e.spec)
@@ -93,7 +93,7 @@ func sendEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec, v V
 var errDecodingPanicked = errors.New("decoding the value panicked")
 
 func recvEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec) (got V, _ call.Status, err error) {
-	e, err := newEncodedMessage[V](ctx, c, spec)
+	e, forV, err := newEncodedMessage[V](ctx, c, spec)
 	if err != nil {
 		return got, call.Status{}, err
 	}
@@ -108,6 +108,6 @@ func recvEncoded[V any](ctx context.Context, c *engine.Comm, spec call.Spec) (go
 			err = core.Fail(spec.Operation(), outcome)
 		}
 	}()
-	got, outcome = e.decode(encoding)
+	got, outcome = decode(e, forV, encoding)
 	return got, status, nil
 }

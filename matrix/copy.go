@@ -1,6 +1,7 @@
 package matrix
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,14 +15,16 @@ import (
 // reused, and a host dst is filled, when Copy returns. Between two streams of one GPU
 // the copy is ordered on both, and the host does not wait for it.
 func Copy[T engine.Number](ctx context.Context, dst, src Matrix[T]) error {
-	to, err := locate(dst)
-	if err != nil {
-		return invalid("copy", err)
-	}
-	from, err := locate(src)
+	to, errDst := locate(dst)
+	from, errSrc := locate(src)
+	return copyLocal(ctx, to, from, cmp.Or(errDst, errSrc))
+}
+
+// copyLocal is the part of Copy that is the same for all types. bad is what is wrong so far.
+func copyLocal(ctx context.Context, to, from located, bad error) error {
 	switch {
-	case err != nil:
-		return invalid("copy", err)
+	case bad != nil:
+		return invalid("copy", bad)
 	case to.Rows != from.Rows || to.Cols != from.Cols:
 		return invalid("copy", fmt.Errorf("dst is %d×%d and src %d×%d; they must be alike", to.Rows, to.Cols, from.Rows, from.Cols))
 	case to.Empty():

@@ -39,8 +39,8 @@ func checkSigns(rows, cols int) error {
 	return nil
 }
 
-func checkDims[T engine.Number](rows, cols int) error {
-	if t := elem.TypeOf[T](); rows > 0 && int64(cols) > maxBytes/int64(t.Size())/int64(rows) {
+func checkDims(t elem.Type, rows, cols int) error {
+	if rows > 0 && int64(cols) > maxBytes/int64(t.Size())/int64(rows) {
 		return fmt.Errorf("a %d×%d matrix of %v; one rank holds %d GiB at most", rows, cols, t, maxBytes>>30)
 	}
 	return checkSigns(rows, cols)
@@ -58,7 +58,7 @@ func failure(op string, err error) error { return device.Failure(op, err) }
 // nil. Like gonum's, it panics if a dimension is negative or data has not
 // rows×cols elements; unlike gonum's, it may be empty.
 func NewDense[T engine.Number](rows, cols int, data []T) *Dense[T] {
-	if err := checkDims[T](rows, cols); err != nil {
+	if err := checkDims(elem.TypeOf[T](), rows, cols); err != nil {
 		panic(invalid("matrix", err))
 	}
 	if data == nil {
@@ -153,7 +153,7 @@ func (m *Dense[T]) Slice(i, k, j, l int) *Dense[T] {
 // number differs, or if m's rows have gaps between them, as those of a Slice may.
 func (m *Dense[T]) Reshape(rows, cols int) *Dense[T] {
 	n := m.rows * m.cols
-	if checkDims[T](rows, cols) != nil || rows*cols != n || span(m.rows, m.cols, m.stride) != n {
+	if checkDims(elem.TypeOf[T](), rows, cols) != nil || rows*cols != n || span(m.rows, m.cols, m.stride) != n {
 		panic(fmt.Errorf("matrix: reshape to %d×%d of a %d×%d matrix with stride %d", rows, cols, m.rows, m.cols, m.stride))
 	}
 	return m.view(0, rows, cols, cols)

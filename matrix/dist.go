@@ -10,6 +10,7 @@ import (
 	"github.com/lbcomm/lbcomm/grid"
 	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/dist"
+	"github.com/lbcomm/lbcomm/internal/elem"
 )
 
 // Dist is a matrix dealt over a grid. Its methods are local.
@@ -60,13 +61,22 @@ func WrapDist[T engine.Number](g *grid.Grid, rows, cols int, l Layout, local *De
 }
 
 func unallocated[T engine.Number](g *grid.Grid, rows, cols int, l Layout) (*Dist[T], error) {
+	mine, err := shareOf(g, rows, cols, l)
+	if err != nil {
+		return nil, err
+	}
+	return &Dist[T]{grid: g, layout: l, rows: rows, cols: cols, mine: mine}, nil
+}
+
+// shareOf returns what this rank holds of a matrix, or why there is no such matrix.
+func shareOf(g *grid.Grid, rows, cols int, l Layout) (dist.Share, error) {
 	if g == nil || g.Height() == 0 {
-		return nil, invalid("matrix", errors.New("the grid is nil, or does not come from package grid's constructors"))
+		return dist.Share{}, invalid("matrix", errors.New("the grid is nil, or does not come from package grid's constructors"))
 	}
 	if err := errors.Join(l.internal().Check(), checkSigns(rows, cols)); err != nil {
-		return nil, invalid("matrix", err)
+		return dist.Share{}, invalid("matrix", err)
 	}
-	return &Dist[T]{grid: g, layout: l, rows: rows, cols: cols, mine: (*dist.Grid)(g).Share(l.internal())}, nil
+	return (*dist.Grid)(g).Share(l.internal()), nil
 }
 
 // whole describes d, apart from its local part.
@@ -111,7 +121,7 @@ func (d *Dist[T]) allocate(s Stream) (err error) {
 // no room, the calls that use d return that error until it is resized again.
 func (d *Dist[T]) Resize(rows, cols int) {
 	localRows, localCols := d.mine.Dims(rows, cols)
-	if err := errors.Join(checkSigns(rows, cols), checkDims[T](localRows, localCols)); err != nil {
+	if err := errors.Join(checkSigns(rows, cols), checkDims(elem.TypeOf[T](), localRows, localCols)); err != nil {
 		panic(invalid("resize", err))
 	}
 	if _, err := locate(d); err == nil && rows == d.rows && cols == d.cols {

@@ -25,14 +25,17 @@ func (m *Dense[T]) MarshalBinary() ([]byte, error) {
 	if m.remote != nil {
 		return nil, invalid("marshal", errOnDevice)
 	}
-	t := elem.TypeOf[T]()
-	header := marshalHeader{marshalMagic, uint32(t), uint64(m.rows), uint64(m.cols)}
-	data, err := binary.Append(make([]byte, 0, binary.Size(header)+m.rows*m.cols*t.Size()), binary.NativeEndian, header)
-	if err != nil || m.cols == 0 {
+	return marshal(elem.TypeOf[T](), m.rows, m.cols, m.stride, elem.Bytes(m.data))
+}
+
+func marshal(t elem.Type, rows, cols, stride int, elements []byte) ([]byte, error) {
+	header := marshalHeader{marshalMagic, uint32(t), uint64(rows), uint64(cols)}
+	data, err := binary.Append(make([]byte, 0, binary.Size(header)+rows*cols*t.Size()), binary.NativeEndian, header)
+	if err != nil || cols == 0 {
 		return data, err
 	}
-	for i := range m.rows {
-		data = append(data, elem.Bytes(m.data[i*m.stride:][:m.cols])...)
+	for i := range rows {
+		data = append(data, elements[i*stride*t.Size():][:cols*t.Size()]...)
 	}
 	return data, nil
 }
@@ -44,22 +47,31 @@ func (m *Dense[T]) UnmarshalBinary(data []byte) error {
 	if m.remote != nil {
 		return invalid(op, errOnDevice)
 	}
-	var header marshalHeader
-	n, err := binary.Decode(data, binary.NativeEndian, &header)
-	if err != nil || header.Magic != marshalMagic || header.Type >= uint32(elem.NumTypes) || max(header.Rows, header.Cols) > math.MaxInt {
-		return invalid(op, errors.New("the data is not a matrix from MarshalBinary"))
-	}
-	t, rows, cols, elements := elem.TypeOf[T](), int(header.Rows), int(header.Cols), data[n:]
-	if found := elem.Type(header.Type); found != t {
-		return invalid(op, fmt.Errorf("the data is a matrix of %v, and this is one of %v", found, t))
-	}
-	if err := checkDims[T](rows, cols); err != nil {
+	rows, cols, elements, err := unmarshal(elem.TypeOf[T](), data)
+	if err != nil {
 		return invalid(op, err)
-	}
-	if want := rows * cols * t.Size(); len(elements) != want {
-		return invalid(op, fmt.Errorf("%d bytes for a %d×%d matrix of %v, which has %d", len(elements), rows, cols, t, want))
 	}
 	*m = *NewDense[T](rows, cols, nil)
 	copy(elem.Bytes(m.data), elements)
 	return nil
+}
+
+// unmarshal checks that data is a matrix of type t, and takes it apart.
+func unmarshal(t elem.Type, data []byte) (rows, cols int, elements []byte, err error) {
+	var header marshalHeader
+	n, err := binary.Decode(data, binary.NativeEndian, &header)
+	if err != nil || header.Magic != marshalMagic || header.Type >= uint32(elem.NumTypes) || max(header.Rows, header.Cols) > math.MaxInt {
+		return 0, 0, nil, errors.New("the data is not a matrix from MarshalBinary")
+	}
+	rows, cols, elements = int(header.Rows), int(header.Cols), data[n:]
+	if found := elem.Type(header.Type); found != t {
+		return 0, 0, nil, fmt.Errorf("the data is a matrix of %v, and this is one of %v", found, t)
+	}
+	if err := checkDims(t, rows, cols); err != nil {
+		return 0, 0, nil, err
+	}
+	if want := rows * cols * t.Size(); len(elements) != want {
+		return 0, 0, nil, fmt.Errorf("%d bytes for a %d×%d matrix of %v, which has %d", len(elements), rows, cols, t, want)
+	}
+	return rows, cols, elements, nil
 }

@@ -1,12 +1,14 @@
 package matrix
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/device"
 	"github.com/lbcomm/lbcomm/internal/dist"
 	"github.com/lbcomm/lbcomm/internal/elem"
 )
@@ -28,10 +30,12 @@ func ReduceCols[T engine.Number](ctx context.Context, dst *Dense[T], a *Dist[T],
 
 func reduce[T engine.Number](ctx context.Context, name string, dst *Dense[T], a *Dist[T], op elem.Op) error {
 	ms, space, err := distributed(make([]dist.Matrix, 0, 1), a)
-	var to located
-	if err == nil {
-		to, err = locate(dst)
-	}
+	to, errDst := locate(dst)
+	return reduceLocated(ctx, name, space, to, ms, op, cmp.Or(err, errDst))
+}
+
+// reduceLocated is the part of reduce that is the same for all types. err is what is wrong so far.
+func reduceLocated(ctx context.Context, name string, space device.Space, to located, ms []dist.Matrix, op elem.Op, err error) error {
 	switch {
 	case err != nil:
 	case to.space != space:

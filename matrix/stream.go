@@ -39,17 +39,29 @@ var errFreed = errors.New("the matrix has been freed")
 
 // NewDenseOn returns a matrix of zeros on the device of s. Release it with Free.
 func NewDenseOn[T engine.Number](s Stream, rows, cols int) (*Dense[T], error) {
+	r, err := newRemote(s, elem.TypeOf[T](), rows, cols)
+	if err != nil {
+		return nil, err
+	}
+	if r == nil {
+		return NewDense[T](rows, cols, nil), nil
+	}
+	return &Dense[T]{rows: rows, cols: cols, stride: cols, remote: r, addr: r.memory.Addr, owner: true}, nil
+}
+
+// newRemote returns zeroed memory for a matrix on the device of s, or nil if s stands for the host.
+func newRemote(s Stream, t elem.Type, rows, cols int) (*remote, error) {
 	space, err := spaceOf(s)
 	if err == nil {
-		err = checkDims[T](rows, cols)
+		err = checkDims(t, rows, cols)
 	}
 	if err != nil {
 		return nil, invalid("matrix", err)
 	}
 	if space == device.Host {
-		return NewDense[T](rows, cols, nil), nil
+		return nil, nil
 	}
-	memory, err := device.Alloc(space, rows*cols*elem.TypeOf[T]().Size())
+	memory, err := device.Alloc(space, rows*cols*t.Size())
 	if err == nil && memory.Len > 0 {
 		err = space.Zero(memory)
 	}
@@ -57,8 +69,7 @@ func NewDenseOn[T engine.Number](s Stream, rows, cols int) (*Dense[T], error) {
 		device.Free(space, memory, &err)
 		return nil, failure("matrix", err)
 	}
-	r := &remote{stream: s, space: space, memory: memory}
-	return &Dense[T]{rows: rows, cols: cols, stride: cols, remote: r, addr: memory.Addr, owner: true}, nil
+	return &remote{stream: s, space: space, memory: memory}, nil
 }
 
 // WrapDense returns a matrix in device memory that the caller keeps alive: element
@@ -75,8 +86,8 @@ func WrapDense[T engine.Number](s Stream, ptr uintptr, rows, cols, stride int) (
 	case ptr == 0 && rows > 0 && cols > 0, ptr%uintptr(t.Size()) != 0:
 		err = fmt.Errorf("address %#x for %v; it must be a multiple of %d, and not 0", ptr, t, t.Size())
 	default:
-		if err = checkDims[T](rows, cols); err == nil {
-			err = checkDims[T](rows, stride)
+		if err = checkDims(t, rows, cols); err == nil {
+			err = checkDims(t, rows, stride)
 		}
 	}
 	if err != nil {

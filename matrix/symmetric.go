@@ -8,7 +8,6 @@ import (
 	"gonum.org/v1/gonum/blas"
 
 	"github.com/lbcomm/lbcomm/internal/device"
-	"github.com/lbcomm/lbcomm/internal/kernel/gemm"
 )
 
 // LocalSyrk is the symmetric rank-k update of one rank's local parts: it sets the
@@ -28,9 +27,7 @@ func LocalSyrk[F float32 | float64](t blas.Transpose, alpha F, a Matrix[F], beta
 	if space != device.Host {
 		return failure(name, device.Gemm(space, p))
 	}
-	result := device.OnHost[F](p.C)
-	gemm.Product[F](gemm.Installed[F]).Syrk(gemm.Upper, alpha, device.OnHost[F](p.A).Op(t), beta, result)
-	gemm.Mirror(gemm.Upper, result)
+	device.SyrkOnHost(&p)
 	return nil
 }
 

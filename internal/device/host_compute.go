@@ -38,6 +38,21 @@ func multiply[F gemm.Float](p *Product) {
 	gemm.Installed(F(p.Alpha), OnHost[F](p.A).Op(p.TransA), OnHost[F](p.B).Op(p.TransB), F(p.Beta), OnHost[F](p.C))
 }
 
+// SyrkOnHost computes a product whose B is the transpose of its A, and whose C is symmetric.
+func SyrkOnHost(p *Product) {
+	if p.C.Type == elem.Float32 {
+		syrk[float32](p)
+	} else {
+		syrk[float64](p)
+	}
+}
+
+func syrk[F gemm.Float](p *Product) {
+	c := OnHost[F](p.C)
+	gemm.Product[F](gemm.Installed[F]).Syrk(gemm.Upper, F(p.Alpha), OnHost[F](p.A).Op(p.TransA), F(p.Beta), c)
+	gemm.Mirror(gemm.Upper, c)
+}
+
 // chunkLen is how many elements that are not adjacent get gathered for one vector loop.
 const chunkLen = 256
 
