@@ -84,6 +84,7 @@ func TestCollectivesOnAllocatedMemory(t *testing.T) {
 // A root that gives up a broadcast may reuse its buffer, so a peer that comes
 // late must never take what is there by then for the result.
 func TestRevokedZeroCopySendIsNoResult(t *testing.T) {
+	t.Parallel()
 	scribbled := make(chan struct{})
 	err := engine.RunLocal(testkit.Context(t), 2, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
 		dup, err := c.Dup(ctx)

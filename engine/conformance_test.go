@@ -116,6 +116,7 @@ func TestReproducibleScansAndOwnOperators(t *testing.T) {
 }
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	for _, l := range affordable(testkit.Cases([]layout{
 		{"a", "shm", false},
 		{"aaa", "shm", true},
@@ -161,6 +162,7 @@ var conformanceRank = procs.Define("conformance", func(ctx context.Context, args
 })
 
 func TestConformanceBetweenProcesses(t *testing.T) {
+	t.Parallel()
 	layouts := testkit.Cases([]layout{{"aa", "shm", false}}, layout{"aaaa", "shm", true}, layout{"aaa", "tcp", false}, layout{"aabab", "auto", false})
 	for _, l := range affordable(layouts, 3) {
 		t.Run(l.String(), func(t *testing.T) {
@@ -210,6 +212,7 @@ func TestCollectiveProperties(t *testing.T) {
 var bothTransports = []string{"shm", "tcp"}
 
 func TestUnevenAllToAll(t *testing.T) {
+	t.Parallel()
 	// Each job stays well within a test's deadline.
 	jobs, matrices := uint64(1), 2
 	switch {

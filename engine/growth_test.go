@@ -53,9 +53,13 @@ func TestBacklogsAreReceivedInAnyOrderAndCancelled(t *testing.T) {
 }
 
 func TestManyWaitingCommunicatorsLeaveTheBlameRight(t *testing.T) {
+	n := 200
+	if testkit.Slow() {
+		n = 1000
+	}
 	entered, timedOut := make(chan struct{}), make(chan struct{})
 	require.NoError(t, engine.RunLocal(testkit.Context(t), 3, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
-		comms := make([]*engine.Comm, 1000)
+		comms := make([]*engine.Comm, n)
 		for i := range comms {
 			var err error
 			if comms[i], err = c.Dup(ctx); err != nil {

@@ -11,7 +11,7 @@ import (
 func TestMain(m *testing.M) {
 	procs.Serve()
 	if !testkit.Slow() {
-		_ = flag.Set("rapid.checks", "15") // the command line overrides it
+		_ = flag.Set("rapid.checks", "10") // the command line overrides it
 	}
 	testkit.Main(m)
 }

@@ -109,6 +109,7 @@ func TestShrinkOfTheOnlyTrainerLeavesNothing(t *testing.T) {
 // TestShrinkAfterKills kills rank 0 of three trainers of two, and rank 3 while
 // the others recover. The pause between the two only varies where that lands.
 func TestShrinkAfterKills(t *testing.T) {
+	t.Parallel()
 	for i, pause := range []time.Duration{0, 2 * time.Millisecond, 6 * time.Millisecond, 20 * time.Millisecond} {
 		ctx := testkit.Context(t)
 		job := procs.Start(t, procs.Spec{Program: survivor, Size: 6, Args: []string{[]string{"auto", "tcp"}[i%2]}})

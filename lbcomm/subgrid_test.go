@@ -33,6 +33,7 @@ func (r rank) assertColumn(g *grid.Grid, ranks []int) {
 }
 
 func TestSubgridLayouts(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		procs, asked               int
 		topologyAware              bool

@@ -1,6 +1,7 @@
 package matrix_test
 
 import (
+	"encoding"
 	"math"
 	"testing"
 
@@ -41,6 +42,22 @@ func TestMarshalingRefusals(t *testing.T) {
 		assert.ErrorIs(t, err, engine.ErrInvalid)
 		assert.ErrorContains(t, err, text)
 	}
+}
+
+// A checkpoint stores a matrix within a value as it marshals itself, so the code of each type is part of that format.
+func TestMarshalingKeepsItsTypeCodes(t *testing.T) {
+	var codes []byte
+	for _, m := range []encoding.BinaryMarshaler{
+		new(matrix.Dense[int8]), new(matrix.Dense[int16]), new(matrix.Dense[int32]), new(matrix.Dense[int64]),
+		new(matrix.Dense[uint8]), new(matrix.Dense[uint16]), new(matrix.Dense[uint32]), new(matrix.Dense[uint64]),
+		new(matrix.Dense[engine.Float16]), new(matrix.Dense[engine.BFloat16]), new(matrix.Dense[float32]), new(matrix.Dense[float64]),
+		new(matrix.Dense[complex64]), new(matrix.Dense[complex128]),
+	} {
+		data, err := m.MarshalBinary()
+		require.NoError(t, err)
+		codes = append(codes, data[4])
+	}
+	assert.Equal(t, []byte{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14}, codes)
 }
 
 func FuzzUnmarshalBinary(f *testing.F) {

@@ -327,6 +327,7 @@ func TestEitherGridBeingClosedEndsTheCall(t *testing.T) {
 }
 
 func TestAGridOutlivesAFailedCallToAnother(t *testing.T) {
+	t.Parallel()
 	site{testkit.Context(t), onHost}.run(t, 3, func(r *rank) {
 		staying, leaving := r.gridOf(0, 0, 1), r.gridOf(0, 2)
 		if r.Rank() == 2 {
@@ -379,6 +380,7 @@ func TestOneRanksTroubleEndsTheCallOnAll(t *testing.T) {
 
 // The first call has set up the communicator of the two grids, under a context that then ends.
 func TestLaterCallsOnTheSameGrids(t *testing.T) {
+	t.Parallel()
 	for closed := range 2 {
 		site{testkit.Context(t), onHost}.run(t, 3, func(r *rank) {
 			grids := []*grid.Grid{r.gridOf(0, 0), r.gridOf(0, 1, 2)}

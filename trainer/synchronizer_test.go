@@ -155,6 +155,7 @@ var configs = []trainer.SyncConfig{
 }
 
 func TestWeightedMean(t *testing.T) {
+	t.Parallel()
 	for _, cfg := range configs {
 		t.Run(fmt.Sprintf("%+v", cfg), func(t *testing.T) { checkWeightedMean(t, host, cfg) })
 	}
@@ -330,6 +331,7 @@ func TestMisuseIsRefusedAndHarmless(t *testing.T) {
 }
 
 func TestPeerLeavesDuringAStep(t *testing.T) {
+	t.Parallel()
 	withSync(t, trainer.SyncConfig{BucketBytes: 1}, [][2]int{{100, 100}, {100, 100}},
 		func(ctx context.Context, c *engine.Comm, s *trainer.Synchronizer[float32], grads []*dense) error {
 			_, err := s.Begin(ctx, 1)

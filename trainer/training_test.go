@@ -84,6 +84,7 @@ func (r *regression) train(rank, ranks int, gradients func(samples []int) error)
 }
 
 func TestDataParallelTrainingMatchesSerial(t *testing.T) {
+	t.Parallel()
 	serial, steps := newRegression(), 0
 	require.NoError(t, serial.train(0, 1, func(samples []int) error {
 		steps++

@@ -1,4 +1,4 @@
-package nccl
+package nccl_test
 
 import (
 	"context"
@@ -15,6 +15,7 @@ import (
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
+	_ "github.com/lbcomm/lbcomm/engine/nccl"
 	"github.com/lbcomm/lbcomm/internal/gpu/libnccl"
 	"github.com/lbcomm/lbcomm/internal/testing/fakegpu"
 	"github.com/lbcomm/lbcomm/internal/testing/gputest"

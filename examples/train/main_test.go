@@ -12,11 +12,12 @@ import (
 
 	"github.com/lbcomm/lbcomm/engine/cuda"
 	"github.com/lbcomm/lbcomm/internal/testing/launch"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
 func TestMain(m *testing.M) { launch.Main(m, main) }
 
-func TestFourRanksLearnTheSameEveryTime(t *testing.T) {
+func TestFourRanksLearn(t *testing.T) {
 	output, err := launch.Job(t, 4)
 	require.NoError(t, err, output)
 	assert.GreaterOrEqual(t, launch.Accuracy(t, output), 0.79)
@@ -24,8 +25,16 @@ func TestFourRanksLearnTheSameEveryTime(t *testing.T) {
 	for _, name := range []string{"world", "trainer", "inter-trainer"} {
 		assert.Regexp(t, `(?m)^`+name+` +[1-9]\d+ +[1-9]\d+ +\d+$`, output)
 	}
+}
 
-	again, err := launch.Job(t, 4)
+func TestFourRanksLearnTheSameEveryTime(t *testing.T) {
+	var args []string
+	if !testkit.Slow() {
+		args = []string{"-epochs", "1"}
+	}
+	output, err := launch.Job(t, 4, args...)
+	require.NoError(t, err, output)
+	again, err := launch.Job(t, 4, args...)
 	require.NoError(t, err, again)
 	clock := regexp.MustCompile(`trained in .*`)
 	assert.Equal(t, clock.ReplaceAllString(output, ""), clock.ReplaceAllString(again, ""))

@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"encoding"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -59,22 +58,6 @@ func TestVersion1(t *testing.T) {
 		require.NoError(r, Load(r.ctx, r.comm, filepath.Join("testdata", "v1"), s))
 		assert.Equal(r, sample(1), s)
 	})
-}
-
-// A matrix within a value is stored as it marshals itself, so its code for each type is part of the format.
-func TestMatrixWithinAValueKeepsItsTypeCode(t *testing.T) {
-	var codes []byte
-	for _, m := range []encoding.BinaryMarshaler{
-		new(matrix.Dense[int8]), new(matrix.Dense[int16]), new(matrix.Dense[int32]), new(matrix.Dense[int64]),
-		new(matrix.Dense[uint8]), new(matrix.Dense[uint16]), new(matrix.Dense[uint32]), new(matrix.Dense[uint64]),
-		new(matrix.Dense[engine.Float16]), new(matrix.Dense[engine.BFloat16]), new(matrix.Dense[float32]), new(matrix.Dense[float64]),
-		new(matrix.Dense[complex64]), new(matrix.Dense[complex128]),
-	} {
-		data, err := m.MarshalBinary()
-		require.NoError(t, err)
-		codes = append(codes, data[4])
-	}
-	assert.Equal(t, []byte{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14}, codes)
 }
 
 func TestPyTorch(t *testing.T) {

@@ -149,6 +149,7 @@ func TestLinkThatLeadsNowhere(t *testing.T) {
 
 // A changed bit in a tensor file is always noticed. One in the index is, unless it does no harm.
 func TestEveryByteIsChecked(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	onRanks(t, 2, func(r *rank) {
 		g := r.grid(0)

@@ -175,6 +175,7 @@ func testAnyLayoutLoadsAnyOther(t *testing.T, onDevice bool, count int, jobs [][
 }
 
 func TestAnyLayoutLoadsAnyOther(t *testing.T) {
+	t.Parallel()
 	testAnyLayoutLoadsAnyOther(t, false, 120, testkit.Cases([][2]int{{1, 7}, {4, 1}, {6, 4}}, [2]int{7, 6}, [2]int{2, 3}, [2]int{8, 2}))
 }
 

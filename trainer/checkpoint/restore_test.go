@@ -316,6 +316,7 @@ func TestRankWhoseFillingWasCutShortGivesNoCopies(t *testing.T) {
 
 // Rank 1 is replaced, and rank 0 goes before it has passed on the state.
 func TestReplacementThatNeverRestoredGivesNoCopies(t *testing.T) {
+	t.Parallel()
 	ctx, addr := testkit.Context(t), "file:"+filepath.Join(t.TempDir(), "job")
 	process := func(rank, heals int, last func(*lbcomm.Manager)) error {
 		m, err := lbcomm.Init(ctx, engine.Config{Rank: rank, Size: 2, Addr: addr, Token: "secret"})

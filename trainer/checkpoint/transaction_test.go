@@ -135,6 +135,7 @@ func TestEveryMomentOfASave(t *testing.T) {
 }
 
 func TestEveryOperationMayFail(t *testing.T) {
+	t.Parallel()
 	for _, lasting := range []bool{false, true} {
 		dir := t.TempDir()
 		var countdown int

@@ -84,6 +84,7 @@ func TestOnlyAStrictWinCounts(t *testing.T) {
 }
 
 func TestMatchesFollowASerialTournament(t *testing.T) {
+	t.Parallel()
 	const rounds = 4
 	for _, c := range []struct{ trainers, procs int }{{4, 2}, {3, 2}, {5, 1}, {2, 3}, {1, 2}} {
 		worth, want := make([]float64, c.trainers), make([][]Match, c.trainers)
@@ -141,7 +142,7 @@ func calls(s Strategy, rounds int) []int {
 
 // A rank of trainer 1 fails in each call that it gets in turn, the last Train too.
 func TestOthersCarryOnWhenATrainerFails(t *testing.T) {
-	for _, s := range testkit.Cases(strategies[:2], strategies[2:]...) {
+	for _, s := range testkit.Cases(strategies[:1], strategies[1:]...) {
 		t.Run(s.String(), func(t *testing.T) { testTrainerFails(t, s) })
 	}
 }

@@ -103,6 +103,7 @@ func TestResumedTournamentEqualsAnUnbrokenOne(t *testing.T) {
 
 // Trainer 1 leaves before the Configs are compared, or in the first Save, where the others wait for it.
 func TestAgesFollowTheirTrainers(t *testing.T) {
+	t.Parallel()
 	for _, inSave := range []bool{false, true} {
 		run(t, 4, 1, func(ctx context.Context, m *lbcomm.Manager) error {
 			var saved []Progress

@@ -87,6 +87,7 @@ func TestEvolutionSamplesEvenly(t *testing.T) {
 }
 
 func TestSelectionFollowsASerialOne(t *testing.T) {
+	t.Parallel()
 	const rounds = 4
 	for _, c := range []struct {
 		strategy        Strategy

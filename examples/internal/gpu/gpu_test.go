@@ -1,4 +1,4 @@
-package gpu
+package gpu_test
 
 import (
 	"errors"
@@ -10,6 +10,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine"
 	"github.com/lbcomm/lbcomm/engine/cuda"
 	"github.com/lbcomm/lbcomm/examples/internal/fashion"
+	"github.com/lbcomm/lbcomm/examples/internal/gpu"
 	"github.com/lbcomm/lbcomm/examples/internal/nn"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
@@ -27,7 +28,7 @@ func compareWithHost(t *testing.T, convs []nn.Conv) {
 	world, err := engine.Init(ctx, engine.Config{})
 	require.NoError(t, err)
 	defer world.Close()
-	device, err := Move(ctx, onDevice, world)
+	device, err := gpu.Move(ctx, onDevice, world)
 	if errors.Is(err, cuda.ErrUnavailable) {
 		t.Skip(err)
 	}
