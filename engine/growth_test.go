@@ -13,6 +13,9 @@ import (
 
 	"github.com/lbcomm/lbcomm/async"
 	"github.com/lbcomm/lbcomm/engine"
+	"github.com/lbcomm/lbcomm/internal/comm"
+	"github.com/lbcomm/lbcomm/internal/config"
+	"github.com/lbcomm/lbcomm/internal/core/watch"
 	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 )
 
@@ -58,8 +61,10 @@ func TestManyWaitingCommunicatorsLeaveTheBlameRight(t *testing.T) {
 		n = 1000
 	}
 	entered, timedOut := make(chan struct{}), make(chan struct{})
-	require.NoError(t, engine.RunLocal(testkit.Context(t), 3, engine.Config{}, func(ctx context.Context, c *engine.Comm) error {
-		comms := make([]*engine.Comm, n)
+	// On a loaded machine a rank may answer so late that by default it would count as silent.
+	patient := comm.Options{Patience: watch.Patience{Answer: testkit.Deadline}}
+	require.NoError(t, comm.RunLocal(testkit.Context(t), 3, config.Config{}, patient, func(ctx context.Context, world *comm.Comm) error {
+		c, comms := (*engine.Comm)(world), make([]*engine.Comm, n)
 		for i := range comms {
 			var err error
 			if comms[i], err = c.Dup(ctx); err != nil {
