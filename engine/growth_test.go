@@ -85,9 +85,10 @@ func TestManyWaitingCommunicatorsLeaveTheBlameRight(t *testing.T) {
 		}
 		if c.Rank() == 0 {
 			<-entered
-			short, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
-			defer cancel()
-			failure, ok := errors.AsType[*engine.OpError](comms[0].Barrier(short))
+			short, pass := testkit.DeadlineOnDemand()
+			doomed := comms[0].IBarrier(short)
+			time.AfterFunc(300*time.Millisecond, pass)
+			failure, ok := errors.AsType[*engine.OpError](doomed.Wait())
 			close(timedOut)
 			if assert.True(t, ok) {
 				assert.Equal(t, []int{2}, failure.Ranks)

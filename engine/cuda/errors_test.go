@@ -176,9 +176,9 @@ func TestSyncReportsTheCallThatSharesItsDeadline(t *testing.T) {
 		c, x := r.Dup(), alloc(r, 10)
 		defer c.Close()
 		if r.Comm.Rank() == 0 {
-			ctx, cancel := context.WithTimeout(r.Ctx, 20*time.Millisecond)
-			defer cancel()
+			ctx, pass := testkit.DeadlineOnDemand()
 			require.NoError(r, errors.Join(cuda.Broadcast(ctx, c, x, 0, r.Stream), cuda.Broadcast(ctx, c, x, 0, r.Stream)))
+			time.AfterFunc(20*time.Millisecond, pass)
 			var failure *engine.OpError
 			require.ErrorAs(r, r.Stream.Sync(ctx), &failure)
 			assert.Equal(r, "broadcast", failure.Op)

@@ -262,15 +262,14 @@ func TestCloseSaysWhatAPeerHasNotTaken(t *testing.T) {
 		t.Run(fmt.Sprint("tls ", tls), func(t *testing.T) {
 			t.Parallel()
 			job{size: 2, nodes: 2, config: engine.Config{TLS: tls}, long: true}.run(t, func(r *rank) {
-				c := r.dup("c")
+				c, hasty := r.dup("c"), r.dup("hasty", engine.WithTimeout(50*time.Millisecond))
 				r.whileFrozen(1, func() {
 					for range 4 {
 						require.NoError(r, engine.Send(r.ctx, c, make([]byte, 256<<10), 1, 0))
 					}
-					ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
-					defer cancel()
-					_, err := c.Probe(ctx, 1, 0) // which cuts the wait of Close short
+					_, err := hasty.Probe(r.ctx, 1, 0) // which cuts the wait of Close short
 					r.blames(err, context.DeadlineExceeded, 1)
+					require.NoError(r, hasty.Close(), "nothing was sent on it")
 					for _, closing := range []*engine.Comm{c, r.world} {
 						err = closing.Close()
 						r.blames(err, context.DeadlineExceeded, 1)
