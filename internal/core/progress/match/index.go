@@ -1,28 +1,13 @@
 package match
 
-import (
-	"math"
+import "github.com/lbcomm/lbcomm/internal/call"
 
-	"github.com/lbcomm/lbcomm/internal/call"
-)
-
-// An index lists a Queue's values by the key of a receive, oldest first. It is not generic,
-// because every package that can reach a Queue through a Comm compiles all that is.
+// An index lists a Queue's items by the key of a receive, oldest first. It knows an item
+// by its number, which counts those that were added before it.
 type index struct {
-	lists         map[Key][]*indexed
-	holdsMessages bool // so each is listed under all its takers
-	added         int
-}
-
-// indexed is an Item as the index lists it. It is emptied when the Item is removed, and
-// dropped from a list once it has come to the front.
-type indexed struct {
-	value any
-	order int
-}
-
-func newIndex(holdsMessages bool) *index {
-	return &index{lists: make(map[Key][]*indexed), holdsMessages: holdsMessages}
+	lists         map[Key][]int
+	holdsMessages bool   // so each is listed under all its takers
+	removed       []bool // by number; such an item leaves a list once it has come to the front
 }
 
 // takers returns the keys of all receives that take a message.
@@ -33,33 +18,31 @@ func takers(message Key) [4]Key {
 	}
 }
 
-// add lists the newest value.
-func (x *index) add(key Key, value any) *indexed {
-	newest := &indexed{value, x.added}
-	x.added++
+// add lists the newest item, and returns its number.
+func (x *index) add(key Key) (number int) {
+	number, x.removed = len(x.removed), append(x.removed, false)
 	for i, taker := range takers(key) {
 		if i == 0 || x.holdsMessages {
-			x.lists[taker] = append(x.lists[taker], newest)
+			x.lists[taker] = append(x.lists[taker], number)
 		}
 	}
-	return newest
+	return number
 }
 
-// oldest returns the oldest value that is listed under any of the keys, or nil.
-func (x *index) oldest(keys []Key) any {
-	oldest := &indexed{order: math.MaxInt}
+// oldest returns the oldest item that is listed under any of the keys.
+func (x *index) oldest(keys []Key) (number int, found bool) {
 	for _, key := range keys {
 		listed := x.lists[key]
 		if len(listed) == 0 {
 			continue
 		}
-		for len(listed) > 0 && listed[0].value == nil {
+		for len(listed) > 0 && x.removed[listed[0]] {
 			listed = listed[1:]
 		}
 		x.lists[key] = listed
-		if len(listed) > 0 && listed[0].order < oldest.order {
-			oldest = listed[0]
+		if len(listed) > 0 && (!found || listed[0] < number) {
+			number, found = listed[0], true
 		}
 	}
-	return oldest.value
+	return number, found
 }

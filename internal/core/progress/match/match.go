@@ -23,7 +23,7 @@ type Item[T any] struct {
 
 	queue      *Queue[T]
 	prev, next *Item[T]
-	indexed    *indexed // meaningful only while the queue has an index
+	number     int // in the queue's index, while it has one
 }
 
 // Most matches are among the first few items. A search that passes maxScan builds an
@@ -34,7 +34,9 @@ const maxScan = 16
 type Queue[T any] struct {
 	head, tail *Item[T]
 	length     int
-	index      *index // nil until a search needs one
+
+	index   *index // nil until a search needs one
+	indexed []*T   // by their numbers there
 }
 
 // Len returns the number of items.
@@ -59,7 +61,7 @@ func (q *Queue[T]) Push(item *Item[T]) {
 	q.tail = item
 	q.length++
 	if q.index != nil {
-		item.indexed = q.index.add(item.Key, item.Value)
+		q.addToIndex(item)
 	}
 }
 
@@ -84,9 +86,9 @@ func (item *Item[T]) Remove() {
 	if q.index == nil {
 		return
 	}
-	item.indexed.value = nil
-	if q.index.added > 2*q.length {
-		q.index = nil
+	q.index.removed[item.number], q.indexed[item.number] = true, nil
+	if len(q.indexed) > 2*q.length {
+		q.index, q.indexed = nil, nil
 	}
 }
 
@@ -122,11 +124,17 @@ func (q *Queue[T]) FindMessage(receive Key) *T {
 // lookUp returns the oldest value that the index lists under any of the keys, or nil.
 func (q *Queue[T]) lookUp(keys []Key, holdsMessages bool) *T {
 	if q.index == nil {
-		q.index = newIndex(holdsMessages)
+		q.index = &index{lists: make(map[Key][]int), holdsMessages: holdsMessages}
 		for item := q.head; item != nil; item = item.next {
-			item.indexed = q.index.add(item.Key, item.Value)
+			q.addToIndex(item)
 		}
 	}
-	value, _ := q.index.oldest(keys).(*T)
-	return value
+	if number, found := q.index.oldest(keys); found {
+		return q.indexed[number]
+	}
+	return nil
+}
+
+func (q *Queue[T]) addToIndex(item *Item[T]) {
+	item.number, q.indexed = q.index.add(item.Key), append(q.indexed, item.Value)
 }

@@ -61,7 +61,7 @@ func TestQueuesMatchAsAPlainSearchDoes(t *testing.T) {
 			require.Equal(t, len(plain), q.Len())
 			if q.index != nil {
 				indexed++
-				require.LessOrEqual(t, q.index.added, 2*q.Len(), "the index holds on to removed items")
+				require.LessOrEqual(t, len(q.indexed), 2*q.Len(), "the index holds on to removed items")
 			}
 		}
 		assert.Greater(t, indexed, 1000)
