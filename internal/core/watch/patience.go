@@ -2,6 +2,7 @@ package watch
 
 import (
 	"context"
+	"os"
 	"runtime"
 	"time"
 
@@ -48,6 +49,9 @@ func (j *Job) askPatiently(ctx context.Context, rank int, q health.Question) hea
 // On this node the kernel tells whether it computes. Elsewhere only its earlier answers do.
 func (j *Job) watchForLife(rank int) func() bool {
 	pid := j.LocalPIDs[rank]
+	if pid == os.Getpid() { // a goroutine rank cannot be frozen while this one runs
+		return func() bool { return true }
+	}
 	before, known := sys.ProcessTime(pid)
 	if !known {
 		return func() bool { return j.Peers.IsSlow(rank) }

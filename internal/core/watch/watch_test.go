@@ -3,6 +3,7 @@ package watch
 import (
 	"cmp"
 	"context"
+	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -101,6 +102,14 @@ func TestSlowRanksAreWaitedForAndCalledAlive(t *testing.T) {
 		}
 		assert.Equal(t, "timed out: rank 1 is alive but has not entered call #5; rank 2 is alive but too busy to answer; rank 3 is not responding",
 			job.watcher(t, 4).DiagnoseTimeout(5, "timed out", []int{1}).Text)
+	})
+}
+
+func TestRankInThisProcessIsNeverTakenForFrozen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := (&ranks{reports: map[int]diagnosis.Report{0: in(broadcastOf(1))}}).watcher(t, 2)
+		w.LocalPIDs = map[int]int{0: os.Getpid(), 1: os.Getpid()}
+		assert.Equal(t, "timed out: rank 1 is alive but too busy to answer", w.DiagnoseTimeout(5, "timed out", []int{1}).Text)
 	})
 }
 

@@ -58,7 +58,7 @@ type Job struct {
 	Context   context.Context // ends with the rank
 	Rank      int
 	Peers     Peers
-	LocalPIDs map[int]int // of the node's other processes, by rank
+	LocalPIDs map[int]int // of the node's ranks
 	Patience  Patience
 	Logger    *zap.Logger
 	WarnAfter time.Duration // not positive for never
