@@ -15,6 +15,7 @@ import (
 	"github.com/lbcomm/lbcomm/engine/cuda"
 	"github.com/lbcomm/lbcomm/internal/testing/fakegpu"
 	"github.com/lbcomm/lbcomm/internal/testing/gputest"
+	"github.com/lbcomm/lbcomm/internal/testing/testkit"
 	"github.com/lbcomm/lbcomm/lbcomm"
 	"github.com/lbcomm/lbcomm/matrix"
 	"github.com/lbcomm/lbcomm/trainer/checkpoint"
@@ -299,4 +300,28 @@ func TestLackOfMemoryForADistLayerIsNoInvalidArgument(t *testing.T) {
 			return nil
 		})
 	})
+}
+
+// The trainers share a GPU, which at some of the widths has room for only one of them.
+func TestLackOfMemoryReachesAllTrainers(t *testing.T) {
+	gputest.UseFake(t)
+	assert.NoError(t, lbcomm.RunLocal(testkit.Context(t), 4, engine.Config{}, func(ctx context.Context, m *lbcomm.Manager) error {
+		if err := errors.Join(m.SplitTrainers(ctx, 2, 0), m.SplitTrainerGrid(ctx, lbcomm.SubgridConfig{Primary: 1})); err != nil {
+			return err
+		}
+		return primaryOnHost.with(m, func(s matrix.Stream) error {
+			for width := 500; ; width += 100 {
+				layers := placeLayers(s, []kfac.Layer[float32]{{Weights: dense(width, 1), WeightGrad: dense(width, 1)}})
+				p, err := kfac.New(ctx, m, layers, kfac.Config{AcrossTrainers: true})
+				failed, errGather := lbcomm.AllGather(ctx, m.World(), err != nil)
+				if errGather != nil || slices.Contains(failed, true) {
+					assert.ErrorContains(t, err, "out of memory")
+					return errGather
+				}
+				if err := p.Close(ctx); err != nil {
+					return err
+				}
+			}
+		})
+	}))
 }

@@ -58,6 +58,9 @@ func New[T float32 | float64](ctx context.Context, m *lbcomm.Manager, layers []L
 	if err == nil {
 		err = p.fail(p.allocate(m, cfg))
 	}
+	if err == nil && cfg.AcrossTrainers { // so that no trainer goes on if another's allocate has failed
+		err = p.fail(p.peers.Barrier(ctx))
+	}
 	if err == nil {
 		err = p.meetOtherSide(ctx)
 	}
@@ -144,7 +147,7 @@ func (p *Preconditioner[T]) allocate(m *lbcomm.Manager, cfg Config) (err error) 
 	return err
 }
 
-// meetOtherSide finds out whether that is on the host. It fails if any rank's allocate has.
+// meetOtherSide finds out whether that is on the host. It fails if any rank of the trainer has.
 func (p *Preconditioner[T]) meetOtherSide(ctx context.Context) error {
 	onHost := []int{0}
 	if p.mem.stream == nil {
