@@ -86,11 +86,11 @@ func Local(n int, o Options) ([]*Job, error) {
 	return jobs, nil
 }
 
-// LocalPIDs returns the process ids of the ranks on this rank's node and in its PID namespace.
+// LocalPIDs returns the process ids of the ranks in this process, or on its node and in its PID namespace.
 func (j *Job) LocalPIDs() map[int]int {
 	pids, me := map[int]int{}, &j.Peers[j.Rank]
 	for rank := range j.Peers {
-		if p := &j.Peers[rank]; p.Node == me.Node && p.pids == me.pids {
+		if p := &j.Peers[rank]; p.Process == me.Process || p.Node == me.Node && p.pids == me.pids {
 			pids[rank] = p.PID
 		}
 	}
