@@ -61,8 +61,8 @@ func TestManyWaitingCommunicatorsLeaveTheBlameRight(t *testing.T) {
 		n = 1000
 	}
 	entered, timedOut := make(chan struct{}), make(chan struct{})
-	// On a loaded machine a rank may answer so late that by default it would count as silent.
-	patient := comm.Options{Patience: watch.Patience{Answer: testkit.Deadline}}
+	// A loaded machine needs more than the default, but answers that the other waits have starved still come too late.
+	patient := comm.Options{Patience: watch.Patience{Answer: 2 * time.Second}}
 	require.NoError(t, comm.RunLocal(testkit.Context(t), 3, config.Config{}, patient, func(ctx context.Context, world *comm.Comm) error {
 		c, comms := (*engine.Comm)(world), make([]*engine.Comm, n)
 		for i := range comms {

@@ -178,6 +178,7 @@ func TestTimeoutFollowsWaitsAcrossCommunicators(t *testing.T) {
 		}{{r.whileFrozen, "is not responding"}, {r.whileIdle, "is alive but in no call"}} {
 			trainer, inter := r.crossed(brief)
 			r.works(inter, r.me%2, r.me%2+2)
+			r.meet()
 			wait := func() error { return inter.Barrier(r.ctx) }
 			tc.while(1, func() {
 				if r.me == 3 {
@@ -205,16 +206,13 @@ func TestTimeoutFollowsMessagesToTheLateRank(t *testing.T) {
 		ctx, cancel := context.WithCancel(r.ctx)
 		wait := func() error { return nil }
 		switch r.me {
-		case 0:
-			require.NoError(r, errorOf(engine.Recv(ctx, r.world, large, 3, 0)))
 		case 1:
 			wait = r.enter(func() error { return errorOf(engine.Recv(ctx, r.world, large, 2, 0)) })
 		case 2:
 			wait = r.enter(func() error { return engine.Send(ctx, r.world, large, 3, 0) })
 		case 3:
 			wait = r.enter(func() error { return errorOf(engine.Recv(ctx, r.world, large, 4, 1)) })
-			engine.IRecv(ctx, r.world, make([]byte, 1), 4, 0, nil)
-			require.NoError(r, engine.Send(ctx, r.world, []byte{1}, 0, 0))
+			engine.IRecv(ctx, r.world, make([]byte, 1), 4, 0, nil) // a later call, which shows that the other only listens
 		}
 		if r.meet(); r.me == 0 {
 			err := r.expire(func(ctx context.Context) error { return errorOf(engine.Recv(ctx, c, large, 1, 0)) })

@@ -98,15 +98,17 @@ func TestShrinkKeepsOrderAndDropsOnlyTheClosed(t *testing.T) {
 // Were those that gave up left out, the late rank would go on as a job of its own.
 func TestShrinkWaitsForAFrozenRankAndCanBeRepeated(t *testing.T) {
 	job{size: 4, config: warnsSoon, long: true}.onBoth(t, func(r *rank) {
-		c := r.dup("c", brief)
+		c := r.dup("c", pick(r, 0, unlimited, brief))
 		r.whileFrozen(2, func() {
 			if r.me != 0 { // these may find each other late
-				assert.ErrorContains(r, errorOf(c.Shrink(r.ctx)), "rank 2 is not responding")
+				_, err := c.Shrink(r.ctx)
+				assert.ErrorIs(r, err, context.DeadlineExceeded)
+				assert.ErrorContains(r, err, "rank 2 is not responding")
 			}
 			if r.meet(2); r.me == 0 {
-				err := r.enter(func() error { return errorOf(c.Shrink(r.ctx)) })()
+				err := r.expire(func(ctx context.Context) error { return errorOf(c.Shrink(ctx)) })
 				r.blames(err, context.DeadlineExceeded, 2)
-				assert.EqualError(r, err, `shrink on "c": timed out after 1.5s: rank 2 is not responding`)
+				assert.EqualError(r, err, `shrink on "c": the context's deadline passed: rank 2 is not responding`)
 				assert.Equal(r, []string{`shrink on "c" is still waiting: rank 2 is not responding`}, r.warnings())
 			}
 		})

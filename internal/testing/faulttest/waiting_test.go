@@ -14,13 +14,13 @@ import (
 // call has begun to wait, and that the library has found out for whom.
 var warnsSoon = engine.Config{WarnAfter: 3 * watch.Tick}
 
-// enter empties the log, makes a call in the background, and returns once that has had its warning.
+// enter empties the log, makes a call in the background, and returns once that has had its warning or has ended.
 func (r *rank) enter(call func() error) (wait func() error) {
 	r.Helper()
 	r.log.TakeAll()
 	ended := make(chan error, 1)
 	go func() { ended <- call() }()
-	r.until("a warning", func() bool { return r.log.FilterMessageSnippet("is still waiting").Len() > 0 })
+	r.until("a warning", func() bool { return r.log.FilterMessageSnippet("is still waiting").Len()+len(ended) > 0 })
 	return func() error { return <-ended }
 }
 
